@@ -1,0 +1,327 @@
+"""The IR: what one thread does, as structured statements over pure expressions.
+
+Expressions have no effects and never trap, so they may be evaluated early or for idle lanes. They
+are trees: name a value with `Builder.let` rather than use a large expression twice. Front ends
+inline every call and emit their own bounds and division checks. Nodes are immutable and compare
+by identity. A statement object may stand in several places.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from treadle.compiler.ir.types import I32, REF, Type
+
+WARP_SIZE = 32
+MAX_CHECK_VALUES = 16
+
+
+class Position(NamedTuple):
+    """A place in the user's source. Lines count from 1, columns from 0."""
+
+    file: str
+    line: int
+    column: int = 0
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Const:
+    """A bool, a wrapped integer, or a float32 or float64 that `value` holds exactly."""
+
+    type: Type
+    value: bool | int | float
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Var:
+    """A thread's mutable variable. It has kernel scope and starts as zero (a null ref).
+
+    `name` is only a hint: it may repeat, and may be any text.
+    """
+
+    name: str
+    type: Type
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Param:
+    """A number that the launch derives from its argument `arg` and converts to `type`.
+
+    value: the scalar itself. shape, stride: of `axis`, in elements. size: the element count.
+    offset: elements from the array's lowest address to its first element; 0 unless a stride is
+    negative. alignment: the lowest address modulo 256, taking an allocation's start as 0 where
+    the device has no addresses. Its type is never narrow or bool.
+    """
+
+    name: str
+    type: Type
+    arg: int
+    field: Literal["value", "shape", "stride", "size", "offset", "alignment"] = "value"
+    axis: int = 0
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Special:
+    """A coordinate of the launch. The block's shape is not one: it is `Kernel.block`.
+
+    `lane` is the x-fastest thread index modulo 32; `shared_bytes` is the launch's dynamic size.
+    """
+
+    name: Literal["thread_idx", "block_idx", "grid_dim", "lane", "shared_bytes"]
+    axis: int = 0
+    type: Type = I32
+
+
+Space = Literal["global", "constant", "shared", "dynamic_shared", "local", "null"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Buffer:
+    """An allocation, and as an expression a ref to it.
+
+    global: the array argument `arg`, from its lowest address; these may overlap each other.
+    constant: the read-only bytes `data`. shared, local: `count` elements per block or thread, with
+    unspecified contents at first. dynamic_shared: the launch's `shared_bytes`; at most one.
+    `element` is how it was declared; an access may use any type, at an address aligned for it.
+    """
+
+    name: str
+    space: Space
+    element: Type
+    count: int = 0
+    arg: int = -1
+    data: bytes = b""
+    type: Type = REF
+
+    @property
+    def nbytes(self) -> int:
+        return self.count * self.element.size
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Op:
+    """An operation of `ops.py`, with result type `type`."""
+
+    op: str
+    type: Type
+    args: tuple[Expr, ...]
+
+
+Expr = Const | Var | Param | Special | Buffer | Op
+NULL = Buffer("null", "null", I32)
+
+
+class Address(NamedTuple):
+    """Byte `index * scale + offset` of an allocation, computed without wrapping.
+
+    `index` is int32 or int64. `base` is any ref until `resolve_buffers`, and a Buffer after it.
+    """
+
+    base: Expr
+    index: Expr  # type: ignore[assignment]  # hides tuple.index
+    scale: int
+    offset: int = 0
+
+    @property
+    def buffer(self) -> Buffer:
+        assert isinstance(self.base, Buffer), "run resolve_buffers first"
+        return self.base
+
+
+class Label:
+    """What a Break names."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Node:
+    pos: Position | None = field(default=None, kw_only=True)
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Assign(Node):
+    var: Var
+    value: Expr
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Load(Node):
+    """Read a `var.type`. A volatile access is never cached, merged or dropped."""
+
+    var: Var
+    address: Address
+    volatile: bool = False
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Store(Node):
+    address: Address
+    value: Expr
+    volatile: bool = False
+
+
+AtomicOp = Literal["add", "min", "max", "and", "or", "xor", "exchange", "cas"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Atomic(Node):
+    """A relaxed read-modify-write of any type but bool; `var` gets the old value.
+
+    cas stores `value` if the old bits are those of `expected`. Float min and max ignore a NaN.
+    """
+
+    var: Var
+    op: AtomicOp
+    address: Address
+    value: Expr
+    expected: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Prefetch(Node):
+    """A hint that any backend may drop. The address may be out of bounds."""
+
+    address: Address
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class If(Node):
+    cond: Expr
+    then: Body
+    otherwise: Body = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Loop(Node):
+    """Repeat `body` until a Break. Write a counted loop as test, work, step, in that order."""
+
+    label: Label
+    body: Body
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Scope(Node):
+    """Run `body` once. Breaking out of one expresses `continue` and an inlined `return`."""
+
+    label: Label
+    body: Body
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Break(Node):
+    """Go on after the enclosing Loop or Scope that has this label."""
+
+    label: Label
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Return(Node):
+    """End the thread. It counts as having reached every later barrier."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Barrier(Node):
+    """Wait for the block, and order its shared and global accesses.
+
+    With `vote`, the int32 `var` gets the number of arriving threads for which it is true.
+    """
+
+    var: Var | None = None
+    vote: Expr | None = None
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Fence(Node):
+    """Order this thread's accesses as the whole device sees them."""
+
+
+WarpOp = Literal["sync", "shuffle", "ballot", "sum", "min", "max"]
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Warp(Node):
+    """An operation over the lanes of the warp that reach it in the same iteration.
+
+    sync(): orders their memory accesses; no `var`. ballot(bool): uint32.
+    shuffle(value, int32 lane): that lane's value, or the caller's own if the lane is absent or
+    outside 0..31. sum, min, max(value): in no fixed order. Values are 32 or 64 bits wide.
+    """
+
+    var: Var | None
+    op: WarpOp
+    args: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Check(Node):
+    """Unless `cond` holds, fail the launch with `Kernel.messages[message]` and end the thread.
+
+    One failure is reported. Other threads may stop anywhere after it, or run on.
+    """
+
+    cond: Expr
+    message: int
+    values: tuple[Expr, ...] = ()
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Print(Node):
+    message: int
+    values: tuple[Expr, ...] = ()
+
+
+Stmt = (
+    Assign
+    | Load
+    | Store
+    | Atomic
+    | Prefetch
+    | If
+    | Loop
+    | Scope
+    | Break
+    | Return
+    | Barrier
+    | Fence
+    | Warp
+    | Check
+    | Print
+)
+Body = tuple[Stmt, ...]
+
+
+class Message(NamedTuple):
+    """The text of a Check or Print, which the host fills in from the values' raw bits.
+
+    `template` is for `str.format`, or for `%` if `printf`; a Print's holds its own newline.
+    `types` are the values' types, none of them narrow.
+    """
+
+    template: str
+    types: tuple[Type, ...]
+    pos: Position | None
+    printf: bool = False
+
+
+@dataclass(frozen=True, eq=False, slots=True)
+class Kernel:
+    """One kernel, specialised for a block shape and its arguments' types.
+
+    A launch binds `buffers` (the global ones) and `params` in order. `prepare` drops unused ones;
+    later passes keep both as they are, and `messages` too. `strict` asks a backend whose driver
+    reassociates floats to shield each operation.
+    """
+
+    name: str
+    block: tuple[int, int, int]
+    buffers: tuple[Buffer, ...]
+    params: tuple[Param, ...]
+    body: Body
+    messages: tuple[Message, ...] = ()
+    strict: bool = False
+
+    @property
+    def threads(self) -> int:
+        return self.block[0] * self.block[1] * self.block[2]

@@ -1,0 +1,1 @@
+"""IR-to-IR passes, one a module. A backend imports those that its capabilities call for."""

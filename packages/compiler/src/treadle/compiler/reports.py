@@ -1,0 +1,47 @@
+"""Turns what a device recorded for a Check or a Print into text."""
+
+from __future__ import annotations
+
+import linecache
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from treadle.compiler import ir
+
+
+class Fault(NamedTuple):
+    """A failed Check. `values` are the raw bits of its values."""
+
+    message: int
+    block: tuple[int, int, int]
+    thread: tuple[int, int, int]
+    values: Sequence[int]
+
+
+def format_message(message: ir.Message, raw: Sequence[int]) -> str:
+    """The message's text. `raw` may be longer than it needs."""
+    values = [ir.from_bits(type, bits) for type, bits in zip(message.types, raw, strict=False)]
+    if message.printf:
+        return message.template % tuple(values)
+    shown = [_Float32(v) if t is ir.F32 else v for t, v in zip(message.types, values, strict=True)]
+    return message.template.format(*shown)
+
+
+def describe_fault(kernel: ir.Kernel, fault: Fault) -> str:
+    """The text of the KernelError: what failed, in which thread, on which line."""
+    message = kernel.messages[fault.message]
+    text = format_message(message, fault.values)
+    text += f"\n  in kernel {kernel.name}, block {fault.block}, thread {fault.thread}"
+    if message.pos is None:
+        return text
+    source = linecache.getline(message.pos.file, message.pos.line).strip()
+    return f"{message.pos.file}:{message.pos.line}: {text}" + (f"\n    {source}" if source else "")
+
+
+class _Float32(float):
+    """Prints 0.1, not 0.10000000149011612, unless a format asks for digits."""
+
+    def __repr__(self) -> str:
+        return str(np.float32(self))
