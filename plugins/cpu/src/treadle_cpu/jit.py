@@ -1,0 +1,75 @@
+"""LLVM text to object code, and object code to callable addresses."""
+
+from __future__ import annotations
+
+import functools
+import itertools
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+import llvmlite.binding as llvm
+
+from treadle_cpu.target import Target
+
+_library_numbers = itertools.count()
+
+
+class Library(NamedTuple):
+    """Loaded code. Its addresses are valid for as long as this object lives."""
+
+    addresses: dict[str, int]
+    tracker: object
+
+
+def compile_object(text: str, target: Target) -> bytes:
+    with _optimised(text, target) as module:
+        return bytes(_machine(target).emit_object(module))
+
+
+def assembly(text: str, target: Target) -> str:
+    with _optimised(text, target) as module:
+        return str(_machine(target).emit_assembly(module))
+
+
+def load_object(data: bytes, names: Iterable[str]) -> Library:
+    """Link object code into this process, whose C library it may call."""
+    names = list(names)
+    builder = llvm.JITLibraryBuilder().add_object_img(data).add_current_process()
+    for name in names:
+        builder.export_symbol(name)
+    tracker = builder.link(_linker(), f"treadle{next(_library_numbers)}")
+    return Library({name: tracker[name] for name in names}, tracker)
+
+
+@contextmanager
+def _optimised(text: str, target: Target) -> Iterator[Any]:
+    machine = _machine(target)
+    header = f'target triple = "{target.triple}"\ntarget datalayout = "{machine.target_data}"\n'
+    # A context keeps every constant it has seen, so each module gets its own.
+    with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
+        module.verify()
+        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options.loop_vectorization = options.slp_vectorization = False  # it is vector code already
+        options.loop_interleaving = False
+        with llvm.create_pass_builder(machine, options) as builder:
+            with builder.getModulePassManager() as passes:
+                passes.run(module, builder)
+        yield module
+
+
+@functools.cache
+def _machine(target: Target) -> Any:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    return llvm.Target.from_triple(target.triple).create_target_machine(
+        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+    )
+
+
+@functools.cache
+def _linker() -> Any:
+    llvm.initialize_native_target()
+    llvm.initialize_native_asmprinter()
+    # JITLink keeps code and constants in one mapping, as the small code model needs.
+    return llvm.create_lljit_compiler(use_jit_link=True)
