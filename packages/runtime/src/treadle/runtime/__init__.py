@@ -1,0 +1,3 @@
+"""Treadle's arrays, streams, launches, graphs and caches."""
+
+from treadle.runtime import hookspecs as hookspecs
