@@ -311,7 +311,8 @@ class Kernel:
 
     A launch binds `buffers` (the global ones) and `params` in order. `prepare` drops unused ones;
     later passes keep both as they are, and `messages` too. `strict` asks a backend whose driver
-    reassociates floats to shield each operation.
+    reassociates floats to shield each operation. Unless `wide`, the grid has fewer than 2**30
+    threads and each array spans fewer than 2**30 elements.
     """
 
     name: str
@@ -321,6 +322,7 @@ class Kernel:
     body: Body
     messages: tuple[Message, ...] = ()
     strict: bool = False
+    wide: bool = True
 
     @property
     def threads(self) -> int:

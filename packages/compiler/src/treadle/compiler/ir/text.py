@@ -23,7 +23,8 @@ class _Printer:
         return self.names[node]
 
     def kernel(self, kernel: n.Kernel) -> str:
-        self.lines.append(f"kernel {kernel.name} block={kernel.block} strict={kernel.strict}")
+        flags = f"strict={kernel.strict} wide={kernel.wide}"
+        self.lines.append(f"kernel {kernel.name} block={kernel.block} {flags}")
         for buffer in dict.fromkeys((*kernel.buffers, *buffers(kernel.body))):
             detail = f"argument {buffer.arg}" if buffer.space == "global" else buffer.count
             declared = f"{buffer.space} {self.name(buffer)}: {buffer.element}[{detail}]"
