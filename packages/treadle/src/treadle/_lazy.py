@@ -1,0 +1,75 @@
+"""Resolves the names of `treadle`. A test keeps them equal to those that type checkers see."""
+
+import importlib
+import sys
+from importlib.util import find_spec
+from types import ModuleType
+
+_NAMES = {
+    "core": """
+        ArgumentError CompileError Device DeviceNotFoundError Dim3 DomainError KernelError
+        LaunchError MeshError OutOfMemoryError TreadleError UnsupportedError bfloat16 bool_
+        ceil_div device devices float8_e4m3fn float8_e5m2 float16 float32 float64 int8 int16 int32
+        int64 uint8 uint16 uint32 uint64 use_device
+    """,
+    "compiler": """
+        Const atomic bit_reverse bitcast block_dim block_idx clz dynamic_shared fence ffs fma func
+        global_idx global_size grid_dim local popcount prefetch rsqrt shared sync_threads
+        thread_idx tile warp
+    """,
+    "runtime": """
+        Array Event Graph Kernel Runtime Stream asarray autotune benchmark capture empty
+        from_dlpack full kernel memory_stats pipeline profile synchronize zeros
+    """,
+    "cudacpp": "CudaModule",
+}
+_PACKAGES = ("blas",)  # these are public names themselves
+_HOMES = {name: part for part, names in _NAMES.items() for name in names.split()}
+_HOMES |= {part: part for part in _PACKAGES}
+
+# The parts that the base installation lacks, and the extra that brings each.
+_EXTRAS = {"cudacpp": "cudacpp"}
+
+
+def __getattr__(name: str) -> object:
+    found: object
+    if name in _HOMES:
+        package = require(_HOMES[name], f"treadle.{name}")
+        found = package if name in _PACKAGES else getattr(package, name)
+    elif name == "__all__":
+        return _installed_names()
+    elif name == "__version__":
+        from importlib import metadata
+
+        found = metadata.version("treadle")
+    else:
+        raise AttributeError(
+            f"module 'treadle' has no attribute {name!r}", name=name, obj=sys.modules["treadle"]
+        )
+    setattr(sys.modules["treadle"], name, found)
+    return found
+
+
+def __dir__() -> list[str]:
+    return sorted({*vars(sys.modules["treadle"]), *_installed_names(), "__version__"})
+
+
+def require(part: str, user: str) -> ModuleType:
+    """Imports `treadle.PART`, or says how to install it. `user` names what needs it."""
+    try:
+        return importlib.import_module(f"treadle.{part}")
+    except ModuleNotFoundError as error:
+        if error.name != f"treadle.{part}":
+            raise
+    from treadle.core import UnsupportedError
+
+    extra = f" with its extra, treadle[{_EXTRAS[part]}]" if part in _EXTRAS else " again"
+    raise UnsupportedError(
+        f"{user} needs treadle-{part}, which is not installed. Install Treadle{extra}."
+    )
+
+
+def _installed_names() -> list[str]:
+    """Leaves out missing parts, which would break `import *`, `help` and completion."""
+    parts = {part for part in set(_HOMES.values()) if find_spec(f"treadle.{part}")}
+    return sorted(name for name, part in _HOMES.items() if part in parts)
