@@ -15,7 +15,7 @@ Expansion = Callable[[ir.Builder, ir.Op], ir.Expr]
 def expand_ops(kernel: ir.Kernel, missing: Set[str]) -> ir.Kernel:
     """Rewrite the operations named in `missing`. A name ending in 64 means 64-bit operands only.
 
-    mulhi, bit_reverse, popcount, clz, ctz, copysign, isnan, in_range: none of these is left.
+    mulhi, bit_reverse, popcount, clz, ctz, copysign, isnan, in_range, integer_abs: none is left.
     nan_min_max, nan_compare: the result no longer depends on what the target does with a NaN.
     saturate: a float is cast to an integer only when in range, and never to a narrow one.
     safe_div: no divisor is zero, and MIN is not divided by -1. shift: every count is in range.
@@ -46,6 +46,8 @@ def _kind(expr: ir.Op) -> str:
     match expr.op:
         case "min" | "max" if source.is_float:
             return "nan_min_max"
+        case "abs" if source.is_integer:
+            return "integer_abs"
         case "eq" | "ne" | "lt" | "le" if source.is_float:
             return "nan_compare"
         case "cast" if source.is_float and expr.type.is_integer:
@@ -155,6 +157,11 @@ def _safe_div(b: ir.Builder, expr: ir.Op) -> ir.Expr:
     return op(expr.op, x, select(traps, const(expr.type, 1), y))
 
 
+def _integer_abs(b: ir.Builder, expr: ir.Op) -> ir.Expr:
+    (x,) = expr.args
+    return select(op("lt", x, 0), op("neg", x), x) if x.type.kind == "int" else x
+
+
 def _shift(b: ir.Builder, expr: ir.Op) -> ir.Expr:
     return op(expr.op, expr.args[0], op("and", expr.args[1], expr.type.bits - 1))
 
@@ -172,5 +179,6 @@ _EXPANSIONS: dict[str, Expansion] = {
     "nan_compare": _nan_compare,
     "saturate": _saturate,
     "safe_div": _safe_div,
+    "integer_abs": _integer_abs,
     "shift": _shift,
 }

@@ -7,11 +7,12 @@ of the block run what it emits; `active` says which of them reached the operatio
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle.compiler.ir import WARP_SIZE, bitcast, cast, op, select
+from treadle.compiler.passes.records import halves
 
 LowerWarp = Callable[[ir.Builder, ir.Warp, ir.Expr], None]
 
@@ -77,14 +78,21 @@ def through_shared(kernel: ir.Kernel) -> LowerWarp:
 
 
 def through_subgroups(kernel: ir.Kernel) -> LowerWarp:
-    """Use operations of whole 32-lane subgroups, which need not know of absent lanes."""
+    """Use only `sync`, `ballot` and a uint32 `shuffle` from lanes 0..31, of whole subgroups."""
     if kernel.threads % WARP_SIZE:
         return through_shared(kernel)
+
+    def shuffle(b: ir.Builder, value: ir.Expr, lane: ir.Expr) -> ir.Expr:
+        value, lane = b.let(value, "own"), b.let(lane, "lane")
+        return _joined(
+            [b.warp("shuffle", ir.U32, half, lane) for half in halves(value)], value.type
+        )
 
     def lower(b: ir.Builder, stmt: ir.Warp, active: ir.Expr) -> None:
         if stmt.op == "sync":
             b.emit(stmt)
             return
+        result: ir.Expr
         if stmt.op == "ballot":
             result = b.warp("ballot", ir.U32, op("and", active, stmt.args[0]))
         elif stmt.op == "shuffle":
@@ -95,9 +103,12 @@ def through_subgroups(kernel: ir.Kernel) -> LowerWarp:
                     "shr", b.warp("ballot", ir.U32, active), cast(op("and", lane, 31), ir.U32)
                 )
                 found = op("and", found, op("ne", op("and", present, 1), 0))
-            result = b.warp("shuffle", value.type, value, select(found, lane, _LANE))
-        else:
-            result = b.warp(stmt.op, stmt.args[0].type, _share(stmt, active))
+            result = shuffle(b, value, select(found, lane, _LANE))
+        else:  # drivers' own reductions do not say what becomes of a NaN
+            result = b.let(_share(stmt, active), "total")
+            for distance in (16, 8, 4, 2, 1):
+                other = shuffle(b, result, op("xor", _LANE, distance))
+                result = b.let(op(_COMBINE[stmt.op], result, other), "total")
         _deliver(b, stmt, active, result)
 
     return lower
@@ -138,22 +149,22 @@ class _Words:
     """A shared array for values of 32 or 64 bits. The high words take room only if used."""
 
     def __init__(self, name: str, count: int) -> None:
-        self.low = ir.Buffer(name, "shared", ir.U32, count)
-        self.high = ir.Buffer(f"{name}_high", "shared", ir.U32, count)
+        self.halves = [ir.Buffer(n, "shared", ir.U32, count) for n in (name, f"{name}_high")]
 
     def store(self, b: ir.Builder, index: ir.Expr, value: ir.Expr) -> None:
-        bits = bitcast(value, ir.integer_type(value.type.bits, False))
-        if bits.type is ir.U64:
-            bits = b.let(bits, "bits")
-            b.store(ir.Address(self.high, index, 4), cast(op("shr", bits, 32), ir.U32))
-        b.store(ir.Address(self.low, index, 4), cast(bits, ir.U32))
+        for words, half in zip(self.halves, halves(b.let(value)), strict=False):
+            b.store(ir.Address(words, index, 4), half)
 
     def load(self, b: ir.Builder, index: ir.Expr, type: ir.Type) -> ir.Expr:
-        bits: ir.Expr = b.load(ir.U32, ir.Address(self.low, index, 4))
-        if type.bits == 64:
-            high = cast(b.load(ir.U32, ir.Address(self.high, index, 4)), ir.U64)
-            bits = op("or", op("shl", high, 32), cast(bits, ir.U64))
-        return bitcast(bits, type)
+        used = self.halves[: type.bits // 32]
+        return _joined([b.load(ir.U32, ir.Address(words, index, 4)) for words in used], type)
+
+
+def _joined(words: Sequence[ir.Expr], type: ir.Type) -> ir.Expr:
+    if type.bits == 32:
+        return bitcast(words[0], type)
+    low, high = (cast(word, ir.U64) for word in words)
+    return bitcast(op("or", op("shl", high, 32), low), type)
 
 
 def _always(active: ir.Expr) -> bool:

@@ -1,0 +1,82 @@
+"""Runs the portability passes that a target's capabilities call for, in the right order."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from treadle.compiler import ir, status
+from treadle.compiler.passes import records, warps
+from treadle.compiler.passes.atomics import lower_atomics
+from treadle.compiler.passes.checks import lower_checks
+from treadle.compiler.passes.convergence import converge
+from treadle.compiler.passes.expand_ops import expand_ops
+from treadle.compiler.passes.narrow_floats import lower_narrow_floats
+from treadle.compiler.passes.ranges import drop_proven_checks
+from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.passes.strict import shield
+
+__all__ = ["Target", "lower"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Target:
+    """What a target does by itself. Every target has `cas` on uint32, and on uint64 if asked."""
+
+    native_atomic: Callable[[ir.AtomicOp, ir.Type, str], bool] = lambda op, type, space: False
+
+    missing: frozenset[str] = frozenset()
+    """Operations to write in terms of others; `expand_ops` lists the names."""
+
+    missing_math: Callable[[str, ir.Type], bool] = lambda name, type: True
+
+    native_floats: frozenset[ir.Type] = frozenset()
+    """The narrow floats that it converts to and from float32."""
+
+    warps: Literal["emulated", "converged", "native"] = "emulated"
+    """converged: it has subgroups of 32, if all lanes take part. native: any Warp may stay."""
+
+    native_votes: bool = False
+
+    lenient_barriers: bool = False
+    """Whether a barrier counts returned threads as arrived, and may stand in divergent code."""
+
+    opaque_zero: ir.Expr | None = None
+    """For a driver that reassociates floats: a uint32 that it cannot know to be 0."""
+
+
+def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    """Reduce a kernel that `prepare` and `status.attach` have seen to what `target` has.
+
+    The result is flat, and has no Check, Print or Prefetch. `lower_atomics` may append params.
+    """
+    marks = status.marks(kernel)
+    lowers_warps = target.warps != "native" and any(
+        isinstance(stmt, ir.Warp) for stmt in ir.walk(kernel.body)
+    )
+    lenient = target.lenient_barriers and target.native_votes and not lowers_warps
+    body = ir.rewrite(kernel.body, lambda stmt: () if isinstance(stmt, ir.Prefetch) else (stmt,))
+    kernel = drop_proven_checks(replace(kernel, body=body))
+    kernel = simplify(records.lower_prints(lower_checks(kernel, marks, lenient)))
+    if lowers_warps:
+        through = warps.through_shared if target.warps == "emulated" else warps.through_subgroups
+        kernel = converge(kernel, through(kernel))
+    elif not lenient:
+        kernel = converge(kernel)
+    if not target.native_votes:
+        kernel = warps.lower_votes(kernel)
+    kernel = lower_atomics(kernel, target.native_atomic)
+    kernel = _expand_math(lower_narrow_floats(kernel, target.native_floats), target)
+    if kernel.strict and target.opaque_zero:
+        kernel = shield(kernel, target.opaque_zero)
+    return records.skip_if_failed(simplify(expand_ops(kernel, target.missing)), marks)
+
+
+def _expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:
+    calls = (e for e in ir.expressions(kernel.body) if isinstance(e, ir.Op) and e.op in ir.MATH)
+    if not any(target.missing_math(call.op, call.type) for call in calls):
+        return kernel
+    from treadle.compiler.passes.expand_math import expand_math  # slow to import
+
+    return expand_math(kernel, target.missing_math)
