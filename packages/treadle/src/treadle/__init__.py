@@ -76,13 +76,16 @@ if typing.TYPE_CHECKING:
     from treadle.runtime import autotune as autotune
     from treadle.runtime import benchmark as benchmark
     from treadle.runtime import capture as capture
+    from treadle.runtime import current_stream as current_stream
     from treadle.runtime import empty as empty
     from treadle.runtime import from_dlpack as from_dlpack
     from treadle.runtime import full as full
     from treadle.runtime import kernel as kernel
     from treadle.runtime import memory_stats as memory_stats
+    from treadle.runtime import persistent as persistent
     from treadle.runtime import pipeline as pipeline
     from treadle.runtime import profile as profile
+    from treadle.runtime import release_memory as release_memory
     from treadle.runtime import synchronize as synchronize
     from treadle.runtime import zeros as zeros
 

@@ -18,8 +18,9 @@ _NAMES = {
         thread_idx tile warp
     """,
     "runtime": """
-        Array Event Graph Kernel Runtime Stream asarray autotune benchmark capture empty
-        from_dlpack full kernel memory_stats pipeline profile synchronize zeros
+        Array Event Graph Kernel Runtime Stream asarray autotune benchmark capture current_stream
+        empty
+        from_dlpack full kernel memory_stats pipeline persistent profile release_memory synchronize zeros
     """,
     "cudacpp": "CudaModule",
 }

@@ -37,7 +37,10 @@ def run(arguments: argparse.Namespace) -> None:
         header = ["", "device", "name", "kind", "memory", "units", "details"]
         rows = [["*" if d == default else "", *_describe(d)] for d in listed]
         print(format_table(header, rows, right={"memory", "units"}), end="\n\n")
-    print(problem or "* is the default. TREADLE_DEVICE or td.use_device chooses another.")
+    if default:
+        print("* is the default. TREADLE_DEVICE or td.use_device chooses another.")
+    else:
+        print(problem if listed else "No device is usable.")
     for failure in failures:
         print(f"\n{failure.name} is unusable: {failure.reason.rstrip('.')}.\n  {failure.remedy}")
 

@@ -1,0 +1,59 @@
+import ast
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import treadle as td
+from treadle import _lazy, compiler
+
+
+def python(code):
+    subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_type_checkers_see_the_names_that_run():
+    tree = ast.parse(Path(td.__file__).read_text())
+    typed = next(node for node in tree.body if isinstance(node, ast.If)).body
+    homes = {
+        alias.asname: node.module.partition(".")[2] or alias.name
+        for node in typed
+        if isinstance(node, ast.ImportFrom)
+        for alias in node.names
+    }
+    assert homes == _lazy._HOMES
+
+
+def test_every_installed_name_resolves():
+    names = {}
+    exec("from treadle import *", names)
+    assert (
+        {"kernel", "float32", "blas", *compiler.__all__} - {"Func"}
+        <= names.keys()
+        <= {
+            *dir(td),
+            "__builtins__",
+        }
+    )
+
+
+def test_importing_loads_no_package():
+    python(
+        "import sys, treadle\n"
+        "loaded = {name for name in sys.modules if name.startswith(('treadle', 'numpy'))}\n"
+        "assert loaded == {'treadle', 'treadle._lazy'}, loaded"
+    )
+
+
+def test_a_missing_part_names_its_extra(monkeypatch):
+    monkeypatch.setitem(sys.modules, "treadle.cudacpp", None)
+    monkeypatch.delitem(vars(td), "CudaModule", raising=False)
+    with pytest.raises(td.UnsupportedError, match=r"treadle\[cudacpp\]"):
+        from treadle import CudaModule  # noqa: F401
+    assert "CudaModule" not in [*dir(td), *td.__all__]
+
+
+def test_an_unknown_name_is_an_attribute_error():
+    with pytest.raises(AttributeError, match="flaot32"):
+        td.flaot32  # noqa: B018
