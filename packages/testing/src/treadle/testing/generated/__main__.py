@@ -1,0 +1,65 @@
+"""`python -m treadle.testing.generated DEVICE FIRST COUNT` tries many seeds on a device."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+import traceback
+from functools import partial
+from pathlib import Path
+
+from treadle import core
+from treadle.testing.backend import Backend
+from treadle.testing.generated.checking import check, reproducer, shrink
+from treadle.testing.generated.generator import generate
+from treadle.testing.generated.program import Program
+
+
+def _failure(backend: Backend, program: Program) -> Exception | None:
+    try:
+        check(backend, program)
+    except Exception as error:  # a compiler's crash is a finding too
+        return error
+    return None
+
+
+def _fails_with(backend: Backend, kind: type, program: Program) -> bool:
+    return type(_failure(backend, program)) is kind
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        prog="python -m treadle.testing.generated",
+        description="Run generated kernels, and write a shrunk script for each that fails.",
+    )
+    parser.add_argument("device", help="a selector, such as cpu or opencl:1")
+    parser.add_argument("first", type=int, help="the first seed")
+    parser.add_argument("count", type=int, help="how many seeds to try")
+    parser.add_argument("--folder", type=Path, default=Path(), help="where scripts go")
+    parser.add_argument("--max-failures", type=int, default=3, help="stop after this many")
+    arguments = parser.parse_args()
+    try:
+        backend = Backend(core.device(arguments.device))
+    except core.DeviceNotFoundError as error:
+        parser.error(str(error))
+    passed = failed = 0
+    with core.use_device(backend.device):
+        for seed in range(arguments.first, arguments.first + arguments.count):
+            program = generate(seed, backend.capabilities.int64)
+            if not (failure := _failure(backend, program)):
+                passed += 1
+                continue
+            print(f"seed {seed}: {traceback.format_exception_only(failure)[0]}", flush=True)
+            small = shrink(program, partial(_fails_with, backend, type(failure)))
+            arguments.folder.mkdir(parents=True, exist_ok=True)
+            path = arguments.folder / f"{backend.device.backend}_seed_{seed}.py"
+            path.write_text(reproducer(small))
+            print(f"to reproduce: TREADLE_DEVICE={backend.device} python {path}", flush=True)
+            if (failed := failed + 1) == arguments.max_failures:
+                break
+    print(f"{passed} passed, {failed} failed")
+    return int(failed > 0)
+
+
+if __name__ == "__main__":
+    sys.exit(main())
