@@ -1,0 +1,96 @@
+"""Arithmetic that WGSL defines too loosely, in terms of what it gets right."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from treadle.compiler import ir
+from treadle.compiler.ir import bitcast, const, op, select
+from treadle.compiler.passes.expand_ops import expand_ops
+from treadle.compiler.passes.strict import shield
+from treadle_webgpu.wgsl.expressions import ZERO
+
+_MISSING = frozenset(
+    {"mulhi", "copysign", "isnan", "in_range", "nan_min_max", "nan_compare", "saturate"}
+    | {"bit_reverse64", "popcount64", "clz64", "ctz64"}
+)
+
+
+def expand_loose_operations(kernel: ir.Kernel) -> ir.Kernel:
+    return expand_ops(_expand(kernel, "rem", _remainder), _MISSING)
+
+
+def expand_functions(kernel: ir.Kernel) -> ir.Kernel:
+    """WGSL's own `sin` and `log` may be wrong in the fourth digit, and have no special values."""
+    if not any(isinstance(e, ir.Op) and e.op in ir.MATH for e in ir.expressions(kernel.body)):
+        return kernel
+    from treadle.compiler.passes.expand_math import expand_math  # slow to import
+
+    return expand_math(kernel, lambda name, type: True, ZERO)
+
+
+def emulate_fma(kernel: ir.Kernel) -> ir.Kernel:
+    """For a driver that rounds the product. Exact unless the product overflows or underflows."""
+
+    def shielded(b: ir.Builder, expr: ir.Op) -> ir.Expr:
+        with b.collect() as steps:
+            result = b.let(_fma(b, *expr.args))
+        b.emit(*shield(replace(kernel, body=tuple(steps)), ZERO).body)
+        return result
+
+    return _expand(kernel, "fma", shielded)
+
+
+def _expand(
+    kernel: ir.Kernel, name: str, expansion: Callable[[ir.Builder, ir.Op], ir.Expr]
+) -> ir.Kernel:
+    def lower(stmt: ir.Stmt) -> ir.Body:
+        b = ir.Builder(stmt.pos)
+
+        def change(expr: ir.Expr) -> ir.Expr:
+            if not (isinstance(expr, ir.Op) and expr.op == name):
+                return expr
+            args = tuple(b.let(arg) if isinstance(arg, ir.Op) else arg for arg in expr.args)
+            return expansion(b, replace(expr, args=args))
+
+        b.emit(ir.map_operands(stmt, lambda operand: ir.map_expr(operand, change)))
+        return b.body()
+
+    if not any(isinstance(e, ir.Op) and e.op == name for e in ir.expressions(kernel.body)):
+        return kernel
+    return replace(kernel, body=ir.rewrite(kernel.body, lower))
+
+
+def _remainder(b: ir.Builder, expr: ir.Op) -> ir.Expr:
+    """Vulkan leaves the remainder of negative numbers undefined."""
+    x, y = expr.args
+    return op("sub", x, op("mul", op("div", x, y), y)) if expr.type.kind == "int" else expr
+
+
+def _fma(b: ir.Builder, x: ir.Expr, y: ir.Expr, z: ir.Expr) -> ir.Expr:
+    """An exact product and sum, whose two errors are added with rounding to odd."""
+    type, bits = x.type, ir.integer_type(x.type.bits, True)
+    dropped = 12 if type is ir.F32 else 27
+
+    def split(value: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        rounded = op("and", op("add", bitcast(value, bits), 1 << dropped - 1), -1 << dropped)
+        head = b.let(bitcast(rounded, type))
+        return head, b.let(op("sub", value, head))
+
+    def two_sum(first: ir.Expr, second: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
+        total = b.let(op("add", first, second))
+        part = b.let(op("sub", total, first))
+        lost = op("add", op("sub", first, op("sub", total, part)), op("sub", second, part))
+        return total, b.let(lost)
+
+    (x_head, x_tail), (y_head, y_tail), product = split(x), split(y), b.let(op("mul", x, y))
+    error = op("neg", product)
+    for pair in ((x_head, y_head), (x_head, y_tail), (x_tail, y_head), (x_tail, y_tail)):
+        error = b.let(op("add", error, op("mul", *pair)))
+    total, lost = two_sum(z, product)
+    small, rest = two_sum(lost, error)
+    raw = b.let(bitcast(small, bits))
+    toward_zero = op("add", raw, op("shr", op("xor", raw, bitcast(rest, bits)), type.bits - 1))
+    odd = select(op("eq", rest, 0), small, bitcast(op("or", toward_zero, const(bits, 1)), type))
+    return select(op("or", op("isnan", small), op("eq", small, 0)), total, op("add", total, odd))
