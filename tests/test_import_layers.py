@@ -28,8 +28,8 @@ def imports(node, package, eager=True):
         module = ".".join([*base, *filter(None, [node.module])])
         yield from ((node.lineno, f"{module}.{alias.name}", eager) for alias in node.names)
     elif isinstance(node, ast.Call) and ast.unparse(node.func).endswith(IMPORT_FUNCTIONS):
-        if isinstance(node.args[0], ast.Constant):
-            yield node.lineno, node.args[0].value, eager
+        names = [arg.value for arg in node.args[:1] if isinstance(arg, ast.Constant)]
+        yield from ((node.lineno, name, eager) for name in names)
     deferred = isinstance(node, ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda)
     typing_only = isinstance(node, ast.If) and ast.unparse(node.test).endswith("TYPE_CHECKING")
     for child in ast.iter_child_nodes(node):

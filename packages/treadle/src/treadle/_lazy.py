@@ -19,8 +19,8 @@ _NAMES = {
     """,
     "runtime": """
         Array Event Graph Kernel Runtime Stream asarray autotune benchmark capture current_stream
-        empty
-        from_dlpack full kernel memory_stats pipeline persistent profile release_memory synchronize zeros
+        empty from_dlpack full kernel memory_stats persistent pipeline profile release_memory
+        synchronize zeros
     """,
     "cudacpp": "CudaModule",
 }
