@@ -164,6 +164,8 @@ def _cast(expr: ir.Op, value: str) -> str:
     source, type = expr.args[0].type, expr.type
     if type is ir.BOOL:
         return f"(!({value} == 0))" if source.is_float else f"({value} != 0)"
+    if source.bits < type.bits == 64 and {source.kind, type.kind} == {"int", "uint"}:
+        value = f"{source.kind[0]}64({value})"  # naga would extend by the result's signedness
     if type_name(source) != type_name(type):
         value = f"{type_name(type)}({value})"
     fits = source is ir.BOOL or (type.min <= source.min and source.max <= type.max)

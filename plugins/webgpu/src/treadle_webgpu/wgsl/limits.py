@@ -23,7 +23,7 @@ def check_body(kernel: ir.Kernel, features: Features) -> None:
     local = sum(buffer.nbytes for buffer in ir.buffers(kernel.body) if buffer.space == "local")
     remedy = "Keep the data in an array argument."
     require(kernel, "bytes of local arrays a thread", local, MAX_LOCAL_BYTES, remedy)
-    remedy = "Each elif is one more: use a table, or a run of separate ifs."
+    remedy = "Nest fewer loops."
     require(kernel, "levels of branches and loops", _depth(kernel.body), MAX_NESTING, remedy)
 
 

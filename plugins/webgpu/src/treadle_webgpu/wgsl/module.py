@@ -16,6 +16,7 @@ from treadle_webgpu.wgsl.barriers import fences_as_barriers, order_global_memory
 from treadle_webgpu.wgsl.expressions import ZERO, Expressions, type_name
 from treadle_webgpu.wgsl.inputs import Inputs
 from treadle_webgpu.wgsl.memory import Memory, lower_memory
+from treadle_webgpu.wgsl.nesting import limit_nesting
 from treadle_webgpu.wgsl.statements import Statements
 
 _FORMATS = {ir.I32: "i", ir.U32: "I", ir.F32: "f", ir.I64: "q", ir.U64: "Q", ir.F64: "d"}
@@ -41,7 +42,8 @@ def generate(kernel: ir.Kernel, aliases: Sequence[int], features: Features) -> C
         if home.space == "global" and home not in (status.STATUS, status.OUTPUT)
     }
     kernel = order_global_memory(memory.kernel, arguments, always=has_fences)
-    kernel = simplify(arithmetic.expand_loose_operations(inputs.replace_specials(kernel)))
+    kernel = arithmetic.expand_loose_operations(inputs.replace_specials(kernel))
+    kernel = simplify(limit_nesting(kernel))
     limits.check_body(kernel, features)
     return _Module(memory._replace(kernel=kernel), inputs, features).code()
 
