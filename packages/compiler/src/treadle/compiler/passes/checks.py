@@ -41,12 +41,12 @@ def _has_checks(body: ir.Body) -> bool:
 
 
 class _Notes:
-    """The variables in which a thread keeps its failure, and the code that sets and reports them."""
+    """The variables that keep a thread's failure, and the code that sets and reports them."""
 
     def __init__(self, marks: status.Marks) -> None:
         self.marks = marks
         self.fault = ir.Var("fault", I32)  # 0, _QUIET, or the message's number plus one
-        self.claims_at_once = False  # so that watching loops learn of it before the thread ends
+        self.claims_at_once = False  # rather than when the thread ends
         self.words: dict[int, ir.Var] = {}
 
     def is_sound(self) -> ir.Expr:
@@ -77,6 +77,7 @@ class _Lowering:
     def __init__(self, kernel: ir.Kernel, marks: status.Marks, meeting: tuple[type, ...]) -> None:
         self.kernel = kernel
         self.meeting = meeting
+        self.written = ir.written_buffers(kernel.body)
         self.notes = _Notes(marks)
         self.uniform: set[ir.Var] = set()
         self.followed: set[ir.Expr] = set()  # the uniform values that bystanders steer by
@@ -90,6 +91,9 @@ class _Lowering:
         meets = [self.meets(stmt) for stmt in body]
         end = len(meets) - meets[::-1].index(True) if any(meets) else 0
         dependences = loop_exits.Dependences(body)
+        # One failure may cause another, which must not be the one that is reported.
+        tests = (s for s in ir.walk(body) if isinstance(s, ir.If | ir.Check) and _has_checks((s,)))
+        self.notes.claims_at_once = any(map(self.hears_others, dependences.feeding(tests)))
         head, tail = (self.watch(part, dependences) for part in (body[:end], body[end:]))
         count = -1
         while count != len(self.abandoned) + len(self.followed):
@@ -107,21 +111,21 @@ class _Lowering:
     def meets(self, stmt: ir.Stmt) -> bool:
         return any(isinstance(inner, self.meeting) for inner in ir.walk([stmt]))
 
+    def hears_others(self, stmt: ir.Stmt) -> bool:
+        """Whether another thread may decide the statement's result."""
+        if isinstance(stmt, ir.Load):
+            buffer = stmt.address.buffer
+            return stmt.volatile or (buffer in self.written and buffer.space != "local")
+        return isinstance(stmt, ir.Atomic | ir.Warp | ir.Barrier)
+
     def watch(self, body: ir.Body, dependences: loop_exits.Dependences) -> ir.Body:
         """Stop the loops that a failed thread could leave running for ever."""
-        written = ir.written_buffers(self.kernel.body)
-
-        def hears_others(stmt: ir.Stmt) -> bool:
-            if isinstance(stmt, ir.Load):
-                buffer = stmt.address.buffer
-                return stmt.volatile or (buffer in written and buffer.space != "local")
-            return isinstance(stmt, ir.Atomic | ir.Warp | ir.Barrier)
 
         def visit(stmt: ir.Stmt) -> ir.Body:
             inner = ir.map_bodies(stmt, lambda body: sum(map(visit, body), ()))
             if not isinstance(stmt, ir.Loop) or not isinstance(inner, ir.Loop):
                 return (inner,)
-            heard = set(filter(hears_others, dependences.deciding(stmt)))
+            heard = set(filter(self.hears_others, dependences.deciding(stmt)))
             endless = self.meets(stmt) and not loop_exits.is_counted(stmt)
             if not (heard or endless):
                 return (inner,)

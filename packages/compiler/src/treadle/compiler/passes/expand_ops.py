@@ -13,14 +13,14 @@ Expansion = Callable[[ir.Builder, ir.Op], ir.Expr]
 
 
 def expand_ops(kernel: ir.Kernel, missing: Set[str]) -> ir.Kernel:
-    """Rewrite the operations named in `missing`. A name ending in 64 means 64-bit operands only.
+    """Rewrite the operations named in `missing`. A suffix 32 or 64 picks operands that wide.
 
     mulhi, bit_reverse, popcount, clz, ctz, copysign, isnan, in_range, integer_abs: none is left.
     nan_min_max, nan_compare: the result no longer depends on what the target does with a NaN.
     saturate: a float is cast to an integer only when in range, and never to a narrow one.
     safe_div: no divisor is zero, and MIN is not divided by -1. shift: every count is in range.
     """
-    if unknown := {name.removesuffix("64") for name in missing} - _EXPANSIONS.keys():
+    if unknown := {name.rstrip("2346") for name in missing} - _EXPANSIONS.keys():
         raise ValueError(f"cannot expand {sorted(unknown)}; choose from {sorted(_EXPANSIONS)}")
 
     def change(b: ir.Builder, expr: ir.Expr) -> ir.Expr:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 
 from treadle.compiler import ir
 
@@ -25,8 +25,12 @@ class Dependences:
 
     def deciding(self, loop: ir.Loop) -> set[ir.Stmt]:
         """The statements whose results can change how long `loop` runs."""
+        return self.feeding(exit_tests(loop.body))
+
+    def feeding(self, statements: Iterable[ir.Stmt]) -> set[ir.Stmt]:
+        """These statements, and those whose results they depend on."""
         found: set[ir.Stmt] = set()
-        pending: list[ir.Stmt] = list(exit_tests(loop.body))
+        pending = list(statements)
         while pending:
             if (stmt := pending.pop()) not in found:
                 found.add(stmt)
