@@ -1,0 +1,74 @@
+"""The back end and its code generator, neither of which needs OpenCL to be installed."""
+
+from __future__ import annotations
+
+from treadle.compiler import ir
+from treadle.core import ArgumentError, Device, UnsupportedError
+from treadle.runtime.driver import Backend, Code, CodeGenerator, Driver
+from treadle_opencl.features import ARCHITECTURES, Features
+
+# CPU drivers keep a block's local arrays on a worker's stack, and crash if that overflows.
+_CPU_LOCAL_BYTES = 2**20
+
+
+class OpenCLGenerator(CodeGenerator):
+    def __init__(self, features: Features, compiler: str = "") -> None:
+        self.features = features
+        self.key = f"opencl {compiler} {features}"
+
+    def generate(self, kernel: ir.Kernel, aliases: tuple[int, ...]) -> Code:
+        from treadle.compiler.cfamily import print_kernel
+        from treadle_opencl.dialect import OpenCL
+
+        features = self.features
+        values = (*ir.assigned(kernel.body), *ir.expressions(kernel.body))
+        if not features.float64 and any(value.type is ir.F64 for value in values):
+            raise UnsupportedError(
+                f"Kernel {kernel.name} uses float64, which this OpenCL device lacks. "
+                "Use float32, or another device."
+            )
+        source = print_kernel(kernel, OpenCL(features, kernel.block))
+        entry = source.entry
+        # A pointer and an offset for each buffer; the dynamic shared memory and its size.
+        parameter_bytes = 16 * len(kernel.buffers) + sum(p.type.size for p in kernel.params) + 12
+        _require(kernel, "arguments", parameter_bytes, features.parameter_bytes, "Pass fewer")
+        remedy = "Pass the largest as an argument"
+        _require(kernel, "constant arrays", source.constant_bytes, features.constant_bytes, remedy)
+        if features.is_cpu:
+            needed, remedy = source.local_bytes * kernel.threads, "Use smaller arrays or blocks"
+            _require(kernel, "local arrays in a block", needed, _CPU_LOCAL_BYTES, remedy)
+        options = ["-w"]
+        if features.rounds_division:
+            options.append("-cl-fp32-correctly-rounded-divide-sqrt")
+        if entry.uses & {"fence", "warp"}:
+            options.append(f"-cl-std={features.language}")
+        info = {
+            "entry": entry.name,
+            "options": " ".join(options),
+            "takes_shared_bytes": "shared_bytes" in entry.uses,
+            "takes_dynamic_shared": entry.dynamic_shared is not None,
+        }
+        return Code(source.text, info, source.shared_bytes)
+
+
+def _require(kernel: ir.Kernel, what: str, needed: int, allowed: int, remedy: str) -> None:
+    if needed > allowed:
+        raise UnsupportedError(
+            f"Kernel {kernel.name} needs {needed} bytes for its {what}, but this OpenCL device "
+            f"allows {allowed}. {remedy}."
+        )
+
+
+class OpenCLBackend(Backend):
+    def generator(self, architecture: str | None) -> CodeGenerator:
+        if architecture not in ARCHITECTURES:
+            known = ", ".join(f"opencl:{name}" if name else "opencl" for name in ARCHITECTURES)
+            raise ArgumentError(f"There is no target opencl:{architecture}. Choose from {known}.")
+        return OpenCLGenerator(ARCHITECTURES[architecture])
+
+    def open(self, device: Device) -> Driver:
+        from treadle_opencl.devices import native_devices, require_same_process
+        from treadle_opencl.driver import OpenCLDriver
+
+        require_same_process()
+        return OpenCLDriver(native_devices()[device.id])

@@ -1,0 +1,59 @@
+"""One OpenCL device."""
+
+from __future__ import annotations
+
+import pyopencl as cl
+
+from treadle.runtime.driver import Capabilities, Code, Driver, Interface, Limits, Queue
+from treadle_opencl.backend import OpenCLGenerator
+from treadle_opencl.devices import features_of
+from treadle_opencl.errors import translated
+from treadle_opencl.features import Features
+from treadle_opencl.program import Program, compile_binary
+from treadle_opencl.queues import OpenCLQueue
+
+
+class OpenCLDriver(Driver):
+    has_clock = True
+
+    def __init__(self, device: cl.Device, features: Features | None = None) -> None:
+        """`features` may name fewer than the device has."""
+        features = features or features_of(device)
+        try:
+            self.context = cl.Context([device])
+        except cl.Error as error:
+            raise translated(error, f"open {device.name}") from None
+        compiler = f"{device.platform.version} {device.name} {device.driver_version}"
+        self.generator = OpenCLGenerator(features, compiler)
+        self.capabilities = Capabilities(
+            float64=features.float64,
+            int64=True,
+            atomics64=features.atomics64,
+            native_float16=features.float16,
+            native_warps=features.subgroups,
+        )
+        x, y, z = device.max_work_item_sizes[:3]
+        self.limits = Limits(
+            threads_per_block=device.max_work_group_size,
+            block=(x, y, z),
+            shared_bytes=device.local_mem_size,
+            allocation_bytes=device.max_mem_alloc_size,
+        )
+
+    def allocate(self, nbytes: int) -> cl.Buffer:
+        try:
+            return cl.Buffer(self.context, cl.mem_flags.READ_WRITE, nbytes)
+        except cl.Error as error:
+            raise MemoryError(str(error)) from None
+
+    def free(self, memory: cl.Buffer) -> None:
+        memory.release()
+
+    def compile(self, code: Code) -> bytes:
+        return compile_binary(self.context, code)
+
+    def load(self, binary: bytes, interface: Interface) -> Program:
+        return Program(self.context, binary, interface)
+
+    def create_queue(self) -> Queue:
+        return OpenCLQueue(self.context)

@@ -1,0 +1,27 @@
+"""What the generated code depends on in a device."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+
+class Features(NamedTuple):
+    """The defaults are what OpenCL 1.2 promises."""
+
+    float64: bool = False
+    float16: bool = False  # conversions, with denormals
+    atomics64: bool = False
+    subgroups: bool = False  # of 32 lanes, with shuffles
+    is_cpu: bool = False
+    rounds_division: bool = False  # can divide and take roots of float32 exactly
+    language: str = "CL1.2"
+    parameter_bytes: int = 1024
+    constant_bytes: int = 65536
+
+
+ARCHITECTURES = {
+    None: Features(float64=True, atomics64=True),
+    "minimal": Features(),
+    "cpu": Features(float64=True, atomics64=True, is_cpu=True),
+    "intel": Features(float64=True, float16=True, atomics64=True, subgroups=True, language="CL3.0"),
+}
