@@ -52,9 +52,11 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = False  # it is vector code already
         options.loop_interleaving = False
-        with llvm.create_pass_builder(machine, options) as builder:
-            with builder.getModulePassManager() as passes:
-                passes.run(module, builder)
+        with (
+            llvm.create_pass_builder(machine, options) as builder,
+            builder.getModulePassManager() as passes,
+        ):
+            passes.run(module, builder)
         yield module
 
 

@@ -21,11 +21,14 @@ from treadle.compiler.passes.uniformity import breaks_uniformly, is_uniform, uni
 LowerWarp = Callable[[ir.Builder, ir.Warp, ir.Expr], None]
 
 
-def converge(kernel: ir.Kernel, lower_warp: LowerWarp | None = None) -> ir.Kernel:
+def converge(
+    kernel: ir.Kernel, lower_warp: LowerWarp | None = None, alive: ir.Var | None = None
+) -> ir.Kernel:
     """Put each Barrier of a flat kernel under uniform control, with no divergent Return before it.
 
     With `lower_warp(builder, statement, active)`, each Warp is replaced by what that emits, which
     all threads of the block run. It may assign the statement's variable in idle threads too.
+    `alive` is the flag to use for threads that have not returned.
     """
     meeting = (ir.Barrier, ir.Warp) if lower_warp else (ir.Barrier,)
     meets = [any(isinstance(s, meeting) for s in ir.walk([stmt])) for stmt in kernel.body]
@@ -33,7 +36,9 @@ def converge(kernel: ir.Kernel, lower_warp: LowerWarp | None = None) -> ir.Kerne
         return kernel
     end = len(meets) - meets[::-1].index(True)
     head, tail = kernel.body[:end], kernel.body[end:]
-    converger = _Converger(uniform_variables(kernel.body), meeting)
+    converger = _Converger(
+        uniform_variables(kernel.body), meeting, alive or ir.Var("alive", ir.BOOL)
+    )
     count = -1
     while count != len(converger.needed):
         count = len(converger.needed)
@@ -48,11 +53,11 @@ class _Place(NamedTuple):
 
 
 class _Converger:
-    def __init__(self, uniform: set[ir.Var], meeting: tuple[type, ...]) -> None:
+    def __init__(self, uniform: set[ir.Var], meeting: tuple[type, ...], alive: ir.Var) -> None:
         self.uniform = uniform
         self.meeting = meeting
         self.needed: set[ir.Var] = set()  # uniform variables that collective control flow reads
-        self.alive = ir.Var("alive", ir.BOOL)
+        self.alive = alive
         self.b = ir.Builder()
         self.lower_warp: LowerWarp | None = None
         self.may_be_empty = False  # whether all threads may have returned since the last vote

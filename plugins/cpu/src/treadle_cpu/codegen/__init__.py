@@ -1,0 +1,41 @@
+"""Treadle's IR to LLVM's. docs/cpu.md describes the method."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from treadle.compiler import ir
+from treadle.compiler.passes.narrow_floats import lower_narrow_floats
+from treadle.compiler.passes.ranges import drop_proven_checks
+from treadle.compiler.passes.unroll import unroll
+from treadle_cpu.codegen import geometry, regions
+from treadle_cpu.codegen.blocks import KernelWriter
+from treadle_cpu.codegen.shapes import Shape
+from treadle_cpu.target import Target
+
+__all__ = ["Generated", "generate"]
+
+
+class Generated(NamedTuple):
+    """A module with the function that `abi` describes."""
+
+    text: str
+    scratch_bytes: int
+
+
+def generate(kernel: ir.Kernel, target: Target) -> Generated:
+    """The LLVM text of a prepared kernel."""
+    kernel = drop_proven_checks(unroll(kernel))
+    kernel = lower_narrow_floats(kernel, {ir.F16} if target.converts_float16 else set())
+    if any(isinstance(e, ir.Op) and e.op in ir.MATH for e in ir.expressions(kernel.body)):
+        from treadle.compiler.passes.expand_math import expand_math  # slow to import
+
+        kernel = expand_math(kernel, lambda name, type: True)
+    layout = geometry.choose(kernel, target)
+    cut = regions.cut(kernel, layout.warps)
+    kept: dict[ir.Var, Shape] = {}
+    while True:
+        writer = KernelWriter(cut, layout, target, kept)
+        text = writer.write()
+        if not writer.stale:
+            return Generated(text, writer.effects.storage.scratch_bytes)

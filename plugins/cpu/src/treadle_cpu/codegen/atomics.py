@@ -1,0 +1,132 @@
+"""Atomic operations. Only global memory needs the processor's: one thread runs a whole block."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from treadle.compiler import ir
+from treadle_cpu.codegen.memory import Place
+from treadle_cpu.codegen.values import TRUE, Value, uniform
+from treadle_cpu.codegen.warps import Warps
+from treadle_cpu.codegen.writer import Scalar, llvm_type
+
+
+class Atomics:
+    def __init__(self, warps: Warps) -> None:
+        self.warps = warps
+        self.memory = warps.memory
+        self.lanes = warps.lanes
+        self.w = warps.w
+
+    def apply(
+        self, stmt: ir.Atomic, place: Place, operands: list[Value], mask: Value, wanted: bool
+    ) -> Value | None:
+        """`operands` are the value and any expected one. `wanted`: the old value is read."""
+        name, value = stmt.op, operands[0]
+        update = self.locked if stmt.address.buffer.space == "global" else self.plain
+        combines = name not in ("cas", "exchange") and not value.type.is_narrow
+        if place.index.is_uniform and combines and (name == "add" or not wanted):
+            pointer = self.memory.pointer(place, place.index.bases[0])
+            if not value.type.is_float or name != "add":
+                total = self.warps.reduce(name, value, mask).bases[0]
+                old = uniform(value.type, update(name, value.type, pointer, [total], place.tag))
+                return (
+                    self.warps.op("add", old, self.warps.sums_before(value, mask))
+                    if wanted
+                    else None
+                )
+            if not wanted:
+                self.add_in_order(pointer, value, mask)
+                return None
+        return self.lane_by_lane(name, place, operands, mask, update, wanted)
+
+    def lane_by_lane(
+        self,
+        name: ir.AtomicOp,
+        place: Place,
+        operands: list[Value],
+        mask: Value,
+        update: Callable[[ir.AtomicOp, ir.Type, str, list[Scalar], str], str],
+        wanted: bool,
+    ) -> Value | None:
+        memory, type = self.memory, operands[0].type
+        kept = [x if x.is_uniform else memory.on_stack(x) for x in (place.index, *operands)]
+        results = memory.on_stack(uniform(type, 0)) if wanted else None
+        with self.warps.each_lane(mask) as number:
+            lane = uniform(ir.I32, number)
+            index, *scalars = (
+                (x if isinstance(x, Value) else memory.load(t, x._replace(index=lane), TRUE)).bases[
+                    0
+                ]
+                for x, t in zip(kept, (place.index.type, type, type), strict=False)
+            )
+            old = update(name, type, memory.pointer(place, index), scalars, place.tag)
+            if results:
+                memory.store(results._replace(index=lane), uniform(type, old), TRUE)
+        return memory.load(type, results, TRUE) if results else None
+
+    def plain(
+        self, name: ir.AtomicOp, type: ir.Type, pointer: str, operands: list[Scalar], tag: str
+    ) -> str:
+        scalars, where = self.lanes.scalars, f"ptr {pointer}, align {type.size}{tag}"
+        old = self.w.emit(f"load {llvm_type(type)}, {where}")
+        new = operands[0]
+        if name == "cas":
+            raw = ir.integer_type(type.bits, False)
+            bits = [scalars.convert("bitcast", x, type, raw) for x in (old, operands[1])]
+            new = scalars.select(type, scalars.binary("icmp eq", raw, *bits), new, old)
+        elif name != "exchange":
+            new = self.lanes.exact.apply(name, type, type, [old, new])
+        self.w.do(f"store {scalars.typed(type, new)}, {where}")
+        return old
+
+    def locked(
+        self, name: ir.AtomicOp, type: ir.Type, pointer: str, operands: list[Scalar], tag: str
+    ) -> str:
+        if name == "cas":
+            return self.swap(type, pointer, operands[1], operands[0])[0]
+        if type.is_float and name != "exchange":
+            exact = self.lanes.exact
+            return self.retry(
+                type, pointer, lambda old: exact.apply(name, type, type, [old, *operands])
+            )
+        unsigned = "u" if type.kind == "uint" and name in ("min", "max") else ""
+        instruction = "xchg" if name == "exchange" else unsigned + name
+        typed = self.lanes.scalars.typed(type, operands[0])
+        return self.w.emit(f"atomicrmw {instruction} ptr {pointer}, {typed} monotonic")
+
+    def add_in_order(self, pointer: str, value: Value, mask: Value) -> None:
+        """One exchange for the warp, which rounds just as lane after lane would."""
+        name = llvm_type(value.type)
+        addends = self.lanes.typed(self.warps.neutral_where_idle("add", value, mask))
+        self.retry(
+            value.type,
+            pointer,
+            lambda old: self.w.pure(
+                f"call {name} @llvm.vector.reduce.fadd({name} {old}, {addends})"
+            ),
+        )
+
+    def swap(self, type: ir.Type, pointer: str, expected: Scalar, new: Scalar) -> tuple[str, str]:
+        """The old value, and whether it was replaced."""
+        scalars, raw = self.lanes.scalars, ir.integer_type(type.bits, False)
+        old, new = (
+            scalars.typed(raw, scalars.convert("bitcast", x, type, raw)) for x in (expected, new)
+        )
+        pair = self.w.emit(f"cmpxchg ptr {pointer}, {old}, {new} monotonic monotonic")
+        found, done = (
+            self.w.pure(f"extractvalue {{i{type.bits}, i1}} {pair}, {n}") for n in (0, 1)
+        )
+        return scalars.convert("bitcast", found, raw, type), done
+
+    def retry(self, type: ir.Type, pointer: str, change: Callable[[str], str]) -> str:
+        w, name = self.w, llvm_type(type)
+        first = w.emit(f"load atomic {name}, ptr {pointer} monotonic, align {type.size}"), w.current
+        w.join(w.current)
+        old = w.register()
+        found, done = self.swap(type, pointer, old, change(old))
+        w.phi(name, first, (found, w.current), name=old)
+        after = w.block("swapped")
+        w.branch(done, after, w.current, likely=True)
+        w.current = after
+        return old

@@ -1,0 +1,157 @@
+"""The kernel's function: a loop over blocks, and in it a loop over warps for each region."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from treadle.compiler import ir
+from treadle_cpu import abi
+from treadle_cpu.codegen.control import Control
+from treadle_cpu.codegen.effects import MASK, Effects, Env
+from treadle_cpu.codegen.geometry import Geometry
+from treadle_cpu.codegen.liveness import Live
+from treadle_cpu.codegen.regions import Regions
+from treadle_cpu.codegen.shapes import VECTOR, Shape
+from treadle_cpu.codegen.values import TRUE, Value, uniform
+from treadle_cpu.codegen.writer import Block, literal
+from treadle_cpu.target import Target
+
+
+class KernelWriter(Control):
+    """`kept` has the shapes in which variables cross barriers. Writing widens them as it must, and
+    sets `stale` if it had relied on one: then the text is wrong, and a new writer must start over.
+    """
+
+    def __init__(
+        self, regions: Regions, geometry: Geometry, target: Target, kept: dict[ir.Var, Shape]
+    ) -> None:
+        copies = geometry.warps if regions.has_barriers else 1
+        super().__init__(Effects(regions.kernel, target, geometry, copies), regions.liveness)
+        self.regions, self.geometry, self.target = regions, geometry, target
+        self.kept = kept
+        self.slots: dict[ir.Var, tuple[Shape | None, list[tuple[str, int]]]] = {}
+        self.next_block: Block = self.w.block("next")
+
+    @property
+    def stale(self) -> bool:
+        return any(shape != self.kept.get(var) for var, (shape, _) in self.slots.items())
+
+    def write(self) -> str:
+        self.each_block()
+        self.effects.storage.finish()
+        bits = self.target.vector_bytes * 8
+        return self.w.text(
+            f"void @{abi.ENTRY}(ptr %launch, ptr noalias align 64 %scratch, i64 %first, i64 %end) "
+            f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        )
+
+    def each_block(self) -> None:
+        w, scalar, specials = self.w, self.lanes.scalar, self.effects.specials
+        grid = [specials["grid_dim", axis] for axis in range(3)]
+        starts, rest = [], "%first"
+        for extent in grid:
+            length = self.lanes.scalars.cast(extent.bases[0], ir.U32, ir.U64)
+            starts.append(w.emit(f"trunc i64 {w.emit(f'urem i64 {rest}, {length}')} to i32"))
+            rest = w.emit(f"udiv i64 {rest}, {length}")
+        w.join(w.entry)
+        head, indices = w.current, [w.register() for _ in grid]
+        w.split(scalar("lt", ir.I64, "%block", "%end")).end = "ret void"
+        self.effects.poll()
+        for axis, (index, extent) in enumerate(zip(indices, grid, strict=True)):
+            assert extent.bounds
+            specials["block_idx", axis] = uniform(ir.I32, index, (0, extent.bounds[1] - 1))
+        if self.body(self.regions.kernel.body, {MASK: TRUE}, frozenset()) is not None:
+            w.jump(self.next_block)
+        w.current, carry = self.next_block, "1"
+        steps = [("i64", "%block", "%first", w.emit("add i64 %block, 1"))]
+        for index, start, extent in zip(indices, starts, grid, strict=True):
+            moved = w.emit(f"add i32 {index}, {carry}")
+            wraps = w.emit(f"icmp eq i32 {moved}, {extent.bases[0]}")
+            steps.append(("i32", index, start, w.emit(f"select i1 {wraps}, i32 0, i32 {moved}")))
+            carry = w.emit(f"zext i1 {wraps} to i32")
+        w.jump(head)
+        w.current = head
+        for type, name, start, later in steps:
+            w.phi(type, (start, w.entry), (later, self.next_block), name=name)
+
+    def statement(self, stmt: ir.Stmt, env: Env, after: Live) -> Env | None:
+        if isinstance(stmt, ir.Scope):
+            return self.region(stmt, env, after)
+        if isinstance(stmt, ir.Return):
+            self.w.jump(self.next_block)
+            return None
+        return super().statement(stmt, env, after)
+
+    def region(self, region: ir.Scope, env: Env, after: Live) -> Env | None:
+        w, warps = self.w, self.geometry.warps
+        if warps == 1:
+            return self.warp(region, uniform(ir.I32, 0), env, after)
+        before = w.current
+        w.join(before)
+        head, number = w.current, w.register()
+        end = self.warp(region, uniform(ir.I32, number, (0, warps - 1)), env, after)
+        if end is None:
+            return None
+        carried = [(number, w.emit(f"add nuw nsw i32 {number}, 1"))]
+        if region.body and isinstance(vote := region.body[0], ir.Barrier) and vote.var in end:
+            total = w.register()
+            end[vote.var] = self.op("add", uniform(ir.I32, total), end[vote.var])
+            carried.append((total, literal(ir.I32, end[vote.var].bases[0])))
+        last, done = w.current, w.block("done")
+        w.branch(w.emit(f"icmp ult i32 {carried[0][1]}, {warps}"), head, done)
+        w.current = head
+        for name, later in carried:
+            w.phi("i32", ("0", before), (later, last), name=name)
+        w.current = done
+        return end
+
+    def warp(self, region: ir.Scope, number: Value, outer: Env, after: Live) -> Env | None:
+        """Runs the region for one warp, and returns the block's uniform values after it."""
+        effects, (_, _, _, shared, recipes) = self.effects, self.regions
+        effects.warp = number
+        indices, present = self.geometry.threads(self.op, number)
+        effects.specials.update({("thread_idx", axis): indices[axis] for axis in range(3)})
+        env, live = outer | {MASK: present}, self.liveness.before(region, after)
+        for var in ir.variables(region.body):
+            if var in live and var not in shared:
+                value = effects.evaluate(recipes[var], {}) if var in recipes else self.fetch(var)
+                env.update({var: value} if value else {})
+        if (end := self.body(region.body, env, after)) is None:
+            return None
+        results = {var: end[var] for var in self.changed(region, after) if var in end}
+        for var, value in results.items():
+            if var not in shared and var not in recipes:
+                self.keep(var, value)
+        return self.updated(outer, region, {v: x for v, x in results.items() if v in shared})
+
+    def addresses(self, var: ir.Var) -> list[str]:
+        """Of the parts of a variable, for the present warp."""
+        storage, shape = self.effects.storage, self.kept.get(var)
+        _, slots = self.slots.setdefault(var, (shape, []))
+        types = self.shapes.types(shape, var.type) if shape else []
+        while len(slots) < len(types):
+            is_vector = types[len(slots)].startswith("<") and var.type is not ir.BOOL
+            nbytes = var.type.size * self.lanes.count if is_vector else 8
+            slots.append((storage.reserve(nbytes * storage.copies), nbytes))
+        return [storage.of_warp(start, n, self.effects.warp) for start, n in slots[: len(types)]]
+
+    def fetch(self, var: ir.Var) -> Value | None:
+        addresses, tag = self.addresses(var), self.w.alias_tag("kept")
+        if (shape := self.kept.get(var)) is None:
+            return None
+        pairs = zip(self.shapes.types(shape, var.type), addresses, strict=True)
+        parts = [self.w.emit(f"load {type}, ptr {at}, align 1{tag}") for type, at in pairs]
+        value = self.shapes.value(shape, var.type, parts)
+        if var.type is not ir.BOOL or shape != VECTOR:
+            return value
+        bits, full = self.lanes.bits(value), (1 << self.lanes.count) - 1
+        every, none = (self.lanes.scalar("eq", ir.U64, bits, wanted) for wanted in (full, 0))
+        return replace(value, all=every, none=none)
+
+    def keep(self, var: ir.Var, value: Value) -> None:
+        if var.type is ir.BOOL:  # the bits themselves give better hints
+            value = replace(value, all=False, none=False)
+        shape = self.kept[var] = self.shapes.widen(self.kept.get(var), value)
+        types, parts = self.shapes.types(shape, var.type), self.shapes.parts(shape, var.type, value)
+        for type, part, at in zip(types, parts, self.addresses(var), strict=True):
+            self.w.do(f"store {type} {part}, ptr {at}, align 1{self.w.alias_tag('kept')}")

@@ -1,0 +1,131 @@
+"""Expressions, and the statements that hold no others, for one warp."""
+
+from __future__ import annotations
+
+from treadle.compiler import ir
+from treadle_cpu import abi
+from treadle_cpu.codegen.arithmetic import Arithmetic
+from treadle_cpu.codegen.atomics import Atomics
+from treadle_cpu.codegen.geometry import Geometry
+from treadle_cpu.codegen.memory import Memory, Place
+from treadle_cpu.codegen.reports import Reports
+from treadle_cpu.codegen.storage import Storage
+from treadle_cpu.codegen.values import Lanes, Value, uniform
+from treadle_cpu.codegen.warps import Warps
+from treadle_cpu.codegen.writer import Writer, llvm_type
+from treadle_cpu.target import Target
+
+Env = dict[ir.Var, Value]  # each is right in the active lanes; nothing will read a missing one
+
+MASK = ir.Var("mask", ir.BOOL)  # the active lanes
+SURELY = "surely"  # an Op of the generator's own: `Lanes.surely`, as a uniform bool
+
+_SMALL = 2**30  # what no size reaches unless the kernel is wide
+
+
+class Effects:
+    def __init__(self, kernel: ir.Kernel, target: Target, geometry: Geometry, copies: int) -> None:
+        """`copies` is how many warps of a block are under way at once."""
+        self.kernel = kernel
+        self.w = Writer()
+        self.lanes = Lanes(self.w, geometry.lanes, geometry.rows, not kernel.strict)
+        self.op = Arithmetic(self.lanes)
+        self.memory = Memory(self.op)
+        self.warps = Warps(self.memory, target)
+        self.atomics = Atomics(self.warps)
+        self.reports = Reports(self.warps, geometry)
+        self.storage = Storage(kernel, self.memory, copies)
+        self.read_variables = {e for e in ir.expressions(kernel.body) if isinstance(e, ir.Var)}
+        self.params = {param: self.param(n, param) for n, param in enumerate(kernel.params)}
+        self.warp = uniform(ir.I32, 0)
+        blocks = ir.I32.max if kernel.wide else _SMALL // kernel.threads
+        self.specials: dict[tuple[str, int], Value] = {
+            ("lane", 0): self.lanes.index,
+            ("shared_bytes", 0): uniform(ir.I32, self.field("i32", abi.SHARED_BYTES)),
+        }
+        for axis in range(3):
+            extent = self.field("i32", abi.GRID + 4 * axis)
+            self.specials["grid_dim", axis] = uniform(ir.I32, extent, (1, blocks))
+
+    def field(self, type: str, offset: int) -> str:
+        return self.w.emit(f"load {type}, ptr {self.memory.displaced('%launch', offset)}")
+
+    def param(self, number: int, param: ir.Param) -> Value:
+        offset = abi.ARGUMENTS + 8 * (len(self.kernel.buffers) + number)
+        counts = param.field in ("shape", "size") and not self.kernel.wide
+        return uniform(
+            param.type, self.field(llvm_type(param.type), offset), (0, _SMALL) if counts else None
+        )
+
+    def poll(self) -> None:
+        """Returns if the launch was stopped."""
+        pointer = self.memory.displaced("%launch", abi.STOP)
+        stop = self.w.emit(f"load volatile i32, ptr {pointer}, align 4{self.w.alias_tag('stop')}")
+        self.w.split(self.lanes.scalar("eq", ir.I32, stop, 0), likely=True).end = "ret void"
+
+    def evaluate(self, expr: ir.Expr, env: Env) -> Value:
+        match expr:
+            case ir.Var():
+                return env.get(expr) or uniform(expr.type, ir.from_bits(expr.type, 0))
+            case ir.Op():
+                args = [self.evaluate(arg, env) for arg in expr.args]
+                if expr.op == SURELY:
+                    return uniform(ir.BOOL, self.lanes.surely(args[0]))
+                return self.op.apply(expr.op, expr.type, args)
+            case ir.Const():
+                return uniform(expr.type, expr.value)
+            case ir.Param():
+                return self.params[expr]
+            case ir.Special():
+                value = self.specials[expr.name, expr.axis]
+                return value if expr.type is ir.I32 else self.op("cast", value, result=expr.type)
+        raise ir.InvalidIRError("a ref is left outside an address")
+
+    def place(self, address: ir.Address, env: Env) -> Place:
+        return self.storage.place(address, self.evaluate(address.index, env), self.warp)
+
+    def run(self, stmt: ir.Stmt, env: Env) -> None:
+        mask = env[MASK]
+        if volatile := getattr(stmt, "volatile", False):
+            self.order_accesses()
+        match stmt:
+            case ir.Assign():
+                env[stmt.var] = self.evaluate(stmt.value, env)
+            case ir.Load():
+                env[stmt.var] = self.memory.load(stmt.var.type, self.place(stmt.address, env), mask)
+            case ir.Store():
+                self.memory.store(
+                    self.place(stmt.address, env), self.evaluate(stmt.value, env), mask
+                )
+            case ir.Check():
+                self.reports.check(
+                    stmt.message,
+                    self.evaluate(stmt.cond, env),
+                    lambda: [self.evaluate(value, env) for value in stmt.values],
+                    mask,
+                    self.warp,
+                )
+            case ir.Atomic():
+                operands = [self.evaluate(x, env) for x in ir.operands(stmt)[2:]]
+                place, wanted = self.place(stmt.address, env), stmt.var in self.read_variables
+                if old := self.atomics.apply(stmt, place, operands, mask, wanted):
+                    env[stmt.var] = old
+            case ir.Warp() if stmt.var:
+                args = [self.evaluate(arg, env) for arg in stmt.args]
+                env[stmt.var] = self.warps.apply(stmt.op, args, mask)
+            case ir.Barrier() if stmt.var and stmt.vote:  # this warp's share of the vote
+                env[stmt.var] = self.warps.count(
+                    self.op("and", mask, self.evaluate(stmt.vote, env))
+                )
+            case ir.Print():
+                self.reports.print(stmt.message, [self.evaluate(v, env) for v in stmt.values], mask)
+            case ir.Prefetch():
+                self.memory.prefetch(self.place(stmt.address, env))
+            case ir.Fence():
+                self.w.do("fence seq_cst")
+        if volatile:
+            self.order_accesses()
+
+    def order_accesses(self) -> None:
+        """Stops LLVM, not the processor, from moving accesses across this place."""
+        self.w.do('fence syncscope("singlethread") seq_cst')

@@ -1,0 +1,70 @@
+"""How the threads of a block are dealt into vectors."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from treadle.compiler import ir
+from treadle_cpu.codegen.arithmetic import Arithmetic
+from treadle_cpu.codegen.values import TRUE, Value, uniform
+from treadle_cpu.target import Target
+
+_MAX_ROWS = 4  # beyond this, a scalar for each row costs more than a vector
+
+
+class Geometry(NamedTuple):
+    """`pitch` is the lanes given to each row of the block: its width, or more if it is padded."""
+
+    block: tuple[int, int, int]
+    lanes: int
+    pitch: int
+
+    @property
+    def slots(self) -> int:
+        return self.pitch * self.block[1] * self.block[2]
+
+    @property
+    def warps(self) -> int:
+        return -(-self.slots // self.lanes)
+
+    @property
+    def rows(self) -> int:
+        """How many rows of a warp have scalars of their own."""
+        rows, rest = divmod(self.lanes, self.pitch)
+        return 1 if rest or rows > _MAX_ROWS else rows
+
+    def threads(self, op: Arithmetic, warp: Value) -> tuple[list[Value], Value]:
+        """The thread indices of a warp's lanes, and which lanes have a thread."""
+        (width, height, depth), zero = self.block, uniform(ir.I32, 0)
+        slot = op("add", op("mul", warp, self.lanes), op.lanes.index)
+        x, row = slot, zero
+        if height * depth > 1:
+            x, row = op("rem", slot, self.pitch), op("div", slot, self.pitch)
+        y, z = row, zero
+        if depth > 1:
+            y, z = op("rem", row, height), op("div", row, height)
+        present = op("lt", slot, self.slots) if self.slots % self.lanes else TRUE
+        if self.pitch != width:
+            present = op("and", present, op("lt", x, width))
+        return [x, y, z], present
+
+
+def choose(kernel: ir.Kernel, target: Target) -> Geometry:
+    """Real warps if the kernel can tell; else what suits the registers, with rows kept whole."""
+    width, height, depth = kernel.block
+    lanes, pitch = ir.WARP_SIZE, width
+    if not _sees_warps(kernel.body):
+        lanes = 32 if target.vector_bytes == 64 else 16
+        if height * depth > 1:
+            pitch = _power_of_two(width) if width < lanes else -(-width // lanes) * lanes
+    return Geometry(kernel.block, min(lanes, _power_of_two(pitch * height * depth)), pitch)
+
+
+def _power_of_two(at_least: int) -> int:
+    return 1 << (at_least - 1).bit_length()
+
+
+def _sees_warps(body: ir.Body) -> bool:
+    return any(
+        isinstance(stmt, ir.Warp) or getattr(stmt, "volatile", False) for stmt in ir.walk(body)
+    ) or any(isinstance(e, ir.Special) and e.name == "lane" for e in ir.expressions(body))

@@ -1,0 +1,239 @@
+"""Loads and stores, each as the cheapest access that its lanes' addresses allow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from treadle.compiler import ir
+from treadle_cpu.codegen.arithmetic import Arithmetic
+from treadle_cpu.codegen.forms import MAX_SPAN
+from treadle_cpu.codegen.values import TRUE, Value
+from treadle_cpu.codegen.writer import Scalar, llvm_type, vector_literal
+
+_MAX_SPREAD = 4  # elements that one vector access may span for each lane that it serves
+
+
+class Place(NamedTuple):
+    """Where each lane points: `index * scale` bytes past `pointer`."""
+
+    pointer: str
+    index: Value
+    scale: int
+    tag: str  # of Writer.alias_tag
+    small: bool = False  # whether no valid index is near the end of its type
+
+
+class _Run(NamedTuple):
+    """Neighbouring lanes that use the elements `picks` after the index `base`."""
+
+    first: int
+    base: Scalar
+    picks: tuple[int, ...]
+
+    @property
+    def span(self) -> int:
+        return 1 << max(self.picks).bit_length()
+
+    @property
+    def is_dense(self) -> bool:
+        return self.picks == tuple(range(len(self.picks)))
+
+    @property
+    def cost(self) -> int:
+        return 1 if self.is_dense or self.span == 1 else 3 + self.span // 16
+
+
+class Memory:
+    """Every method needs at least one lane of `mask` to hold."""
+
+    def __init__(self, op: Arithmetic) -> None:
+        self.op = op
+        self.lanes = op.lanes
+        self.w = op.lanes.w
+
+    def load(self, type: ir.Type, place: Place, mask: Value) -> Value:
+        if type is ir.BOOL:
+            return self.op("cast", self.load(ir.U8, place, mask), result=ir.BOOL)
+        runs = self.runs(type, place, repeats=mask.number is True)
+        if not runs:
+            return Value(type, vector=self.gather(type, place, mask))
+        if place.index.guard is True:
+            return self.load_runs(type, place, runs, mask)
+        otherwise = self.w.split(place.index.guard, likely=True)
+        quick = self.lanes.vector(self.load_runs(type, place, runs, mask)), self.w.current
+        with self.w.at(otherwise):
+            slow = self.gather(type, place, mask), otherwise
+        self.w.join(self.w.current, otherwise)
+        return Value(type, vector=self.w.phi(llvm_type(type, self.lanes.count), quick, slow))
+
+    def store(self, place: Place, value: Value, mask: Value) -> None:
+        if value.type is ir.BOOL:
+            value = self.op("cast", value, result=ir.U8)
+        type = value.type
+        if place.index.is_uniform:
+            scalar = self.lanes.pick(value, 0 if value.is_uniform else self.last_lane(mask))
+            pointer = self.pointer(place, place.index.bases[0])
+            typed = self.lanes.scalars.typed(type, scalar)
+            self.w.do(f"store {typed}, ptr {pointer}, align {type.size}{place.tag}")
+            return
+        runs = self.runs(type, place, repeats=False)
+        if not runs or any(len(set(run.picks)) < len(run.picks) for run in runs):
+            self.scatter(place, value, mask)
+            return
+        self.either(
+            place.index.guard,
+            lambda: self.store_runs(place, runs, value, mask),
+            lambda: self.scatter(place, value, mask),
+        )
+
+    def prefetch(self, place: Place) -> None:
+        """Asks for each cache line that a regular access would touch."""
+        index = place.index
+        length = self.lanes.count // max(len(index.bases), 1)
+        for row, base in enumerate(index.bases):
+            offsets = index.offsets[row * length : (row + 1) * length] or (0,)
+            for line in sorted({offset * place.scale // 64 for offset in offsets}):
+                pointer = self.displaced(self.pointer(place, base), line * 64)
+                self.w.do(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 3, i32 1)")
+
+    def either(self, cond: Scalar, usual: Callable[[], None], other: Callable[[], None]) -> None:
+        if cond is True:
+            usual()
+            return
+        otherwise = self.w.split(cond, likely=True)
+        usual()
+        end, self.w.current = self.w.current, otherwise
+        other()
+        self.w.join(end, self.w.current)
+
+    def last_lane(self, mask: Value) -> Scalar:
+        scalar = self.lanes.scalar
+        zeros = scalar("cast", ir.U64, scalar("clz", ir.U64, self.lanes.bits(mask)), result=ir.I32)
+        return scalar("sub", ir.I32, 63, zeros)
+
+    def displaced(self, pointer: str, bytes: int) -> str:
+        return self.w.pure(f"getelementptr i8, ptr {pointer}, i64 {bytes}") if bytes else pointer
+
+    def pointer(self, place: Place, index: Scalar) -> str:
+        """The address of one index. An index that wraps is out of bounds, so need not be right."""
+        if not isinstance(index, str):
+            return self.displaced(place.pointer, int(index) * place.scale)
+        root, constant = self.lanes.sums.get(index, (index, 0))
+        if not (-MAX_SPAN if place.small else 0) <= constant < MAX_SPAN:
+            root, constant = index, 0
+        typed = f"{llvm_type(place.index.type)} {root}"
+        moved = self.w.pure(f"getelementptr [{place.scale} x i8], ptr {place.pointer}, {typed}")
+        return self.displaced(moved, constant * place.scale)
+
+    def pointers(self, place: Place) -> str:
+        index = self.lanes.typed(place.index)
+        return self.w.pure(f"getelementptr [{place.scale} x i8], ptr {place.pointer}, {index}")
+
+    def runs(self, type: ir.Type, place: Place, repeats: bool) -> list[_Run]:
+        """Splits an access into a few compact ones, if it can. `repeats`: lanes may share."""
+        if not place.index.bases:
+            return []
+        choices = []
+        for index in (place.index, self.lanes.by_rows(place.index)):
+            bytes = [offset * place.scale for offset in index.offsets] or [0] * self.lanes.count
+            length = self.lanes.count // len(index.bases)
+            runs = [
+                _Run(first, base, tuple(b // type.size for b in bytes[first : first + length]))
+                for first, base in zip(range(0, len(bytes), length), index.bases, strict=True)
+            ]
+            aligned = not any(byte % type.size for byte in bytes)
+            if aligned and all(self.is_compact(run, repeats) for run in runs):
+                choices.append(runs)
+        return min(choices, key=lambda runs: sum(run.cost for run in runs), default=[])
+
+    def is_compact(self, run: _Run, repeats: bool) -> bool:
+        distinct = len(set(run.picks))
+        fits = run.span <= _MAX_SPREAD * len(run.picks)
+        return distinct == 1 or (fits and (repeats or distinct == len(run.picks)))
+
+    def run_mask(self, run: _Run, mask: Value) -> str:
+        """Which elements of the run's span the lanes of `mask` use; empty if that is all."""
+        lanes = self.lanes
+        if mask.number is True:
+            used = tuple(element in run.picks for element in range(run.span))
+            return "" if all(used) else vector_literal(ir.BOOL, used)
+        owners = self.owners(run, lanes.count)
+        return self.w.shuffle(ir.BOOL, lanes.count, lanes.vector(mask), "zeroinitializer", owners)
+
+    def owners(self, run: _Run, nobody: int) -> tuple[int, ...]:
+        lane_of = {pick: run.first + n for n, pick in enumerate(run.picks)}
+        return tuple(lane_of.get(element, nobody) for element in range(run.span))
+
+    def load_runs(self, type: ir.Type, place: Place, runs: list[_Run], mask: Value) -> Value:
+        if all(run.span == 1 for run in runs):
+            return Value(type, tuple(self.load_scalar(type, place, run, mask) for run in runs))
+        parts = []
+        for run in runs:
+            if run.span == 1:
+                scalar = self.load_scalar(type, place, run, mask)
+                parts.append(self.lanes.splat(type, scalar, len(run.picks)))
+                continue
+            vector, pointer = llvm_type(type, run.span), self.pointer(place, run.base)
+            # With every lane active, all that lies between their elements is in bounds too.
+            filled = run._replace(picks=tuple(range(max(run.picks) + 1)))
+            if used := self.run_mask(filled if mask.number is True else run, mask):
+                loaded = self.w.emit(
+                    f"call {vector} @llvm.masked.load(ptr align {type.size} {pointer}, "
+                    f"<{run.span} x i1> {used}, {vector} zeroinitializer){place.tag}"
+                )
+            else:
+                loaded = self.w.emit(f"load {vector}, ptr {pointer}, align {type.size}{place.tag}")
+            if not run.is_dense:
+                loaded = self.w.shuffle(type, run.span, loaded, "poison", run.picks)
+            parts.append(loaded)
+        return Value(type, vector=self.lanes.concatenate(type, parts))
+
+    def load_scalar(self, type: ir.Type, place: Place, run: _Run, mask: Value) -> str:
+        pointer, length = self.pointer(place, run.base), len(run.picks)
+        if length < self.lanes.count and mask.number is not True:
+            row = self.lanes.scalar(
+                "and", ir.U64, self.lanes.bits(mask), ~(-1 << length) << run.first
+            )
+            active = self.lanes.scalars.typed(ir.BOOL, self.lanes.scalar("ne", ir.U64, row, 0))
+            self.w.definitions["idle"] = "@idle = private constant i64 0, align 8"
+            pointer = self.w.pure(f"select {active}, ptr {pointer}, ptr @idle")
+        return self.w.emit(f"load {llvm_type(type)}, ptr {pointer}, align {type.size}{place.tag}")
+
+    def store_runs(self, place: Place, runs: list[_Run], value: Value, mask: Value) -> None:
+        type, count = value.type, self.lanes.count
+        whole = self.lanes.vector(value)
+        for run in runs:
+            part, pointer = whole, self.pointer(place, run.base)
+            if len(runs) > 1 or not run.is_dense:
+                part = self.w.shuffle(type, count, whole, "poison", self.owners(run, run.first))
+            typed = f"{llvm_type(type, run.span)} {part}"
+            if used := self.run_mask(run, mask):
+                self.w.do(
+                    f"call void @llvm.masked.store({typed}, ptr align {type.size} {pointer}, "
+                    f"<{run.span} x i1> {used}){place.tag}"
+                )
+            else:
+                self.w.do(f"store {typed}, ptr {pointer}, align {type.size}{place.tag}")
+
+    def gather(self, type: ir.Type, place: Place, mask: Value) -> str:
+        count = self.lanes.count
+        vector = llvm_type(type, count)
+        return self.w.emit(
+            f"call {vector} @llvm.masked.gather(<{count} x ptr> align {type.size} "
+            f"{self.pointers(place)}, {self.lanes.typed(mask)}, {vector} zeroinitializer)"
+            + place.tag
+        )
+
+    def scatter(self, place: Place, value: Value, mask: Value) -> None:
+        self.w.do(
+            f"call void @llvm.masked.scatter({self.lanes.typed(value)}, <{self.lanes.count} x ptr> "
+            f"align {value.type.size} {self.pointers(place)}, {self.lanes.typed(mask)}){place.tag}"
+        )
+
+    def on_stack(self, value: Value) -> Place:
+        """A copy of the lanes in memory, for picking some by a number known only at run time."""
+        slot = self.w.stack(llvm_type(value.type, self.lanes.count))
+        place = Place(slot, self.lanes.index, value.type.size, "")
+        self.store(place, value, TRUE)
+        return place

@@ -1,0 +1,74 @@
+"""Copies of branches and loops for the usual case, in which every lane goes the same way.
+
+A copy needs no mask, and one scalar test chooses it. The statement itself stays for other cases.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from treadle.compiler import ir
+from treadle.compiler.passes.breaks import breaks_to
+from treadle.compiler.passes.unroll import size
+from treadle_cpu.codegen.effects import SURELY
+
+_MAX_COPIED = 2500  # operations
+
+
+def _surely(cond: ir.Expr) -> ir.Expr:
+    return ir.Op(SURELY, ir.BOOL, (cond,))
+
+
+class Versions:
+    def __init__(self) -> None:
+        self.general: set[ir.Stmt] = set()  # the fallbacks, in which nothing is copied again
+        self._made: dict[tuple[ir.Stmt, bool, bool], ir.Body] = {}
+
+    def fallback(self, stmt: ir.Stmt) -> ir.Stmt:
+        self.general.add(copy := replace(stmt))
+        return copy
+
+    def is_usual(self, stmt: ir.If) -> bool:
+        """Whether the branch chooses between a copy and its fallback."""
+        return len(stmt.otherwise) == 1 and stmt.otherwise[0] in self.general
+
+    def of_branch(self, stmt: ir.If, when_all: bool, when_none: bool) -> ir.Body:
+        """Copies of the sides that a scalar test can choose."""
+        key = stmt, when_all, when_none
+        if key not in self._made:
+            body: ir.Body = (self.fallback(stmt),)
+            if when_none and size(stmt.otherwise) <= _MAX_COPIED:
+                body = (ir.If(_surely(ir.op("not", stmt.cond)), stmt.otherwise, body),)
+            if when_all and size(stmt.then) <= _MAX_COPIED:
+                body = (ir.If(_surely(stmt.cond), stmt.then, body),)
+            self._made[key] = body
+        return self._made[key]
+
+    def of_loop(self, loop: ir.Loop, test: ir.If) -> ir.Body:
+        """The trips that all lanes make, and then the rest, for a loop with this `head_test`."""
+        key = loop, True, True
+        if key not in self._made:
+            at = loop.body.index(test)
+            some_leave = ir.op("not", _surely(ir.op("not", test.cond)))
+            together = (*loop.body[:at], ir.If(some_leave, test.then), *loop.body[at + 1 :])
+            rest = ir.If(_surely(test.cond), (), (self.fallback(loop),))
+            self._made[key] = replace(loop, body=together), rest
+        return self._made[key]
+
+
+def head_test(loop: ir.Loop) -> ir.If | None:
+    """The loop's only exit, if all that comes before it can be run twice."""
+    read: set[ir.Var] = set()
+    for at, stmt in enumerate(loop.body):
+        if isinstance(stmt, ir.Assign):
+            read.update(ir.reads(stmt))
+            if stmt.var in read:
+                return None
+        elif isinstance(stmt, ir.If) and not stmt.otherwise and len(stmt.then) == 1:
+            alone = isinstance(stmt.then[0], ir.Break) and not breaks_to(
+                loop.label, *loop.body[at + 1 :]
+            )
+            return stmt if alone and size(loop.body) <= _MAX_COPIED else None
+        else:
+            break
+    return None
