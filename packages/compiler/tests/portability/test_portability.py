@@ -21,6 +21,7 @@ BARE = Target(native_atomic=has_atomic, missing=frozenset([*BIT_OPERATIONS, "int
 TARGETS = {
     "bare": (BARE, 36),
     "subgroups": (Target(native_atomic=has_atomic, warps="converged", native_votes=True), 32),
+    "regions": (Target(native_atomic=has_atomic, unrolls=False, vectorizes_regions=True), 8),
     "lenient": (Target(warps="native", native_votes=True, lenient_barriers=True), 8),
 }
 

@@ -69,6 +69,7 @@ def _version(text: str) -> tuple[int, int]:
 
 def features_of(device: cl.Device) -> Features:
     extensions = set(device.extensions.split())
+    is_cpu = bool(device.type & cl.device_type.CPU)
     # OpenCL 3.0 devices report the newest C that has no optional features, which is often 1.2.
     newest = (3, 0) if _version(device.version) >= (3, 0) else _version(device.opencl_c_version)
     return Features(
@@ -81,7 +82,11 @@ def features_of(device: cl.Device) -> Features:
         subgroups={"cl_intel_subgroups", "cl_intel_required_subgroup_size"} <= extensions
         and "Intel" in device.platform.vendor
         and newest >= (3, 0),
-        is_cpu=bool(device.type & cl.device_type.CPU),
+        is_cpu=is_cpu,
+        is_pocl_cpu=is_cpu and device.platform.name == "Portable Computing Language",
+        vector_width=device.native_vector_width_float
+        if is_cpu and "cl_intel_vec_len_hint" in extensions
+        else 0,
         rounds_division=bool(
             device.single_fp_config & cl.device_fp_config.CORRECTLY_ROUNDED_DIVIDE_SQRT
         ),

@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+from dataclasses import replace
+
 from treadle.compiler import ir
 from treadle.compiler.cfamily import Dialect, Entry
+from treadle.compiler.passes.portability import Target
 from treadle_opencl.features import Features
 
 _BOTH = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
@@ -60,6 +63,15 @@ class OpenCL(Dialect):
                 "shuffle": "intel_sub_group_shuffle({0}, (uint){1})",
             }
 
+    def target(self, kernel: ir.Kernel) -> Target:
+        target = replace(super().target(kernel), unrolls=not self.features.is_cpu)
+        if not self.features.is_pocl_cpu:
+            return target
+        # PoCL runs threads one by one around a call to its own maths.
+        return replace(
+            target, vectorizes_regions=True, missing_math=lambda name, type: type is ir.F32
+        )
+
     def bitcast(self, operand: str, source: ir.Type, result: ir.Type) -> str:
         return f"as_{self.types[result]}({operand})"
 
@@ -87,6 +99,9 @@ class OpenCL(Dialect):
         attributes = f"reqd_work_group_size{entry.block}"
         if "warp" in entry.uses:
             attributes += f", intel_reqd_sub_group_size({ir.WARP_SIZE})"
+        elif 0 < (width := self.features.vector_width) <= entry.block[0]:
+            # Its cost model would run some kernels thread by thread, which ruins their locality.
+            attributes += f", intel_vec_len_hint({width})"
         listed = ",\n    ".join(arguments)
         signature = f"__kernel __attribute__(({attributes}))\nvoid {entry.name}(\n    {listed})\n{{"
         return "\n    ".join([signature, *first])

@@ -13,6 +13,8 @@ class Features(NamedTuple):
     atomics64: bool = False
     subgroups: bool = False  # of 32 lanes, with shuffles
     is_cpu: bool = False
+    is_pocl_cpu: bool = False
+    vector_width: int = 0  # for Intel's CPU compiler, if it takes a hint
     rounds_division: bool = False  # can divide and take roots of float32 exactly
     language: str = "CL1.2"
     parameter_bytes: int = 1024

@@ -80,7 +80,8 @@ class Program:
                         last[at] = value
                     at += 1
                 if self.takes_dynamic_shared:  # no size may be 0
-                    set_arg(at, cl.LocalMemory(max(-(-launch.shared_bytes // 16), 1) * 16))
+                    size = max(-(-launch.shared_bytes // 16), 1) * 16
+                    set_arg(at, cl.LocalMemory(size))  # type: ignore[arg-type]
                 cl.enqueue_nd_range_kernel(queue, self.kernel, threads, self.block)
             except cl.Error as error:
                 raise translated(error, f"launch kernel {self.name}") from None

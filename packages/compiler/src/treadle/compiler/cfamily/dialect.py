@@ -81,6 +81,7 @@ class Dialect(ABC):
 
     barrier: str
     fence: str
+    end_thread: str = "return"
 
     vote: str = ""
     """A barrier that counts the threads for which {0} holds."""

@@ -147,7 +147,7 @@ class _Printer:
             case ir.Break():
                 self.line("break;", pos)
             case ir.Return():
-                self.line("return;", pos)
+                self.line(f"{self.dialect.end_thread};", pos)
             case ir.Barrier(ir.Var() as var, vote) if vote:
                 self.assign(var, self.dialect.vote.format(text(vote)), pos)
             case ir.Barrier():

@@ -15,62 +15,47 @@ from dataclasses import replace
 from itertools import groupby
 
 from treadle.compiler import ir, status
-from treadle.compiler.ir import I32, const, op
+from treadle.compiler.ir import op
 from treadle.compiler.passes import loop_exits, ranges, records
-from treadle.compiler.passes.breaks import flatten
+from treadle.compiler.passes.breaks import flatten, without_returns
+from treadle.compiler.passes.fault_notes import QUIET, Notes
 from treadle.compiler.passes.uniformity import breaks_uniformly, is_uniform, uniform_variables
-
-_QUIET = -1  # as a message or a fault: the thread stops, but another one reports
 
 
 def lower_checks(
-    kernel: ir.Kernel, marks: status.Marks, lenient_barriers: bool = False
+    kernel: ir.Kernel, marks: status.Marks, lenient_barriers: bool = False, apart: bool = False
 ) -> ir.Kernel:
     """Replace the Checks of a flat kernel that `status.attach` has seen. The result is flat.
 
-    With `lenient_barriers` a failed thread goes straight to the end.
+    With `lenient_barriers` a failed thread goes straight to the end. With `apart` a kernel that has
+    no barrier gets one before the report.
     """
     if not _has_checks(kernel.body):
         return kernel
     meeting = () if lenient_barriers else (ir.Barrier, ir.Warp)
-    return _Lowering(kernel, marks, meeting).run()
+    return _Lowering(kernel, marks, meeting).run(apart)
 
 
 def _has_checks(body: ir.Body) -> bool:
     return any(isinstance(stmt, ir.Check) for stmt in ir.walk(body))
 
 
-class _Notes:
-    """The variables that keep a thread's failure, and the code that sets and reports them."""
-
-    def __init__(self, marks: status.Marks) -> None:
-        self.marks = marks
-        self.fault = ir.Var("fault", I32)  # 0, _QUIET, or the message's number plus one
-        self.claims_at_once = False  # rather than when the thread ends
-        self.words: dict[int, ir.Var] = {}
-
-    def is_sound(self) -> ir.Expr:
-        return op("eq", self.fault, 0)
-
-    def take(self, check: ir.Check) -> ir.Body:
-        b, fault = ir.Builder(check.pos), const(I32, check.message + 1)
-        if check.message == _QUIET:
-            fault = const(I32, _QUIET)
-        elif self.claims_at_once:
-            fault = ir.select(records.claim(b), fault, const(I32, _QUIET))
-        b.assign(self.fault, fault)
-        for number, value in enumerate(check.values):
-            for place, half in enumerate(records.halves(value), 2 * number):
-                b.assign(self.words.setdefault(place, ir.Var("fault_value", ir.U32)), half)
-        return b.body()
-
-    def report(self) -> ir.Body:
-        b = ir.Builder()
-        with b.if_(op("lt", 0, self.fault)):
-            first = ir.TRUE if self.claims_at_once else records.claim(b)
-            with b.if_(first):
-                records.report(b, self.marks, op("sub", self.fault, 1), self.words)
-        return b.body()
+def _invariants_first(body: ir.Body) -> ir.Body:
+    """Put what depends only on the launch and the block before any check, so it stays uniform."""
+    counts = ir.assigned(body)
+    first: list[ir.Stmt] = []
+    rest: list[ir.Stmt] = []
+    moved: set[ir.Var] = set()
+    read: set[ir.Expr] = set()
+    for stmt in body:
+        once = isinstance(stmt, ir.Assign) and counts[stmt.var] == 1 and stmt.var not in read
+        if once and isinstance(stmt, ir.Assign) and is_uniform(stmt.value, moved):
+            moved.add(stmt.var)
+            first.append(stmt)
+        else:
+            rest.append(stmt)
+        read.update(ir.expressions([stmt]))
+    return (*first, *rest)
 
 
 class _Lowering:
@@ -78,7 +63,7 @@ class _Lowering:
         self.kernel = kernel
         self.meeting = meeting
         self.written = ir.written_buffers(kernel.body)
-        self.notes = _Notes(marks)
+        self.notes = Notes(marks)
         self.uniform: set[ir.Var] = set()
         self.followed: set[ir.Expr] = set()  # the uniform values that bystanders steer by
         self.abandoned: set[ir.Label] = set()  # the loops that bystanders leave
@@ -86,8 +71,8 @@ class _Lowering:
         self.unguarded: set[ir.Stmt] = set()
         self.final_return = ir.Return()  # stands for the report and a Return
 
-    def run(self) -> ir.Kernel:
-        body = self.kernel.body
+    def run(self, apart: bool) -> ir.Kernel:
+        body = _invariants_first(self.kernel.body)
         meets = [self.meets(stmt) for stmt in body]
         end = len(meets) - meets[::-1].index(True) if any(meets) else 0
         dependences = loop_exits.Dependences(body)
@@ -104,6 +89,8 @@ class _Lowering:
             head = self.plan(head)
         self.may_have_failed = False
         body = self.guard_unproven(flatten((*self.follow(head), *self.guard(tail))))
+        if apart and not end:
+            body = (*without_returns(body), *self.notes.across_barrier(self.kernel))
         report = self.notes.report()
         body = ir.rewrite(body, lambda s: (*report, s) if s is self.final_return else (s,))
         return replace(self.kernel, body=body + report)
@@ -132,7 +119,7 @@ class _Lowering:
             self.notes.claims_at_once = True
             b = ir.Builder(stmt.pos)
             claimed = b.load(ir.U32, records.field(status.CLAIM), volatile=True)
-            b.emit(ir.Check(op("eq", claimed, 0), _QUIET, pos=stmt.pos))
+            b.emit(ir.Check(op("eq", claimed, 0), QUIET, pos=stmt.pos))
             if endless or not heard.isdisjoint(ir.walk(stmt.body)):
                 return (replace(inner, body=b.body() + inner.body),)
             return (*b.body(), inner)

@@ -16,6 +16,7 @@ from treadle.compiler.passes.narrow_floats import lower_narrow_floats
 from treadle.compiler.passes.ranges import drop_proven_checks
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.strict import shield
+from treadle.compiler.passes.unroll import unroll
 
 __all__ = ["Target", "lower"]
 
@@ -42,6 +43,13 @@ class Target:
     lenient_barriers: bool = False
     """Whether a barrier counts returned threads as arrived, and may stand in divergent code."""
 
+    unrolls: bool = True
+    """Whether its compiler unrolls short loops, even around barriers."""
+
+    vectorizes_regions: bool = False
+    """Whether it vectorises each stretch between barriers whole or not at all. Then the skip and
+    the report, which would prevent that, are set apart by barriers."""
+
     opaque_zero: ir.Expr | None = None
     """For a driver that reassociates floats: a uint32 that it cannot know to be 0."""
 
@@ -57,8 +65,10 @@ def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     )
     lenient = target.lenient_barriers and target.native_votes and not lowers_warps
     body = ir.rewrite(kernel.body, lambda stmt: () if isinstance(stmt, ir.Prefetch) else (stmt,))
-    kernel = drop_proven_checks(replace(kernel, body=body))
-    kernel = simplify(records.lower_prints(lower_checks(kernel, marks, lenient)))
+    kernel = replace(kernel, body=body)
+    kernel = drop_proven_checks(kernel if target.unrolls else unroll(kernel))
+    kernel = lower_checks(kernel, marks, lenient, target.vectorizes_regions)
+    kernel = simplify(records.lower_prints(kernel))
     if lowers_warps:
         through = warps.through_shared if target.warps == "emulated" else warps.through_subgroups
         kernel = converge(kernel, through(kernel))
@@ -70,7 +80,12 @@ def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     kernel = _expand_math(lower_narrow_floats(kernel, target.native_floats), target)
     if kernel.strict and target.opaque_zero:
         kernel = shield(kernel, target.opaque_zero)
-    return records.skip_if_failed(simplify(expand_ops(kernel, target.missing)), marks)
+    kernel = simplify(expand_ops(kernel, target.missing))
+    if target.vectorizes_regions and not any(
+        isinstance(s, ir.Barrier) for s in ir.walk(kernel.body)
+    ):
+        kernel = replace(kernel, body=(ir.Barrier(), *kernel.body))
+    return records.skip_if_failed(kernel, marks)
 
 
 def _expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:

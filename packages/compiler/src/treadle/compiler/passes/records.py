@@ -50,12 +50,12 @@ def skip_if_failed(kernel: ir.Kernel, marks: status.Marks) -> ir.Kernel:
     if not marks.read:
         return kernel
     b = ir.Builder()
-    spoilt: ir.Expr = ir.FALSE
+    spoilt = const(U32, 0)
     for index in marks.read:
         mark = ir.Var("mark", U32)
         b.emit(ir.Load(mark, ir.Address(status.STATUS, index, 4)))
-        spoilt = op("or", spoilt, op("and", op("ne", mark, 0), op("ne", mark, status.TAG)))
-    with b.if_(spoilt):
+        spoilt = op("or", spoilt, op("min", mark, op("xor", mark, status.TAG)))  # with no branch
+    with b.if_(op("ne", spoilt, 0)):
         _spoil(b, marks)
         b.emit(ir.Return())
     return replace(kernel, body=b.body() + kernel.body)
