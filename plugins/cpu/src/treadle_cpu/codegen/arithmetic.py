@@ -145,6 +145,8 @@ class Arithmetic:
             every, none = compare(name, a, b), compare("le" if name == "lt" else "lt", b, a)
         elif name == "in_range":
             every = compare(name, a, b)
+            decides = every is not False and all(arg.has_form for arg in args)
+            exact = replace(exact, only_if=decides)
         else:
             difference = self.forms.sum("sub", a, b)
             if not difference.offsets:

@@ -10,6 +10,7 @@ from treadle.compiler import ir
 from treadle.compiler.passes.breaks import without_returns
 from treadle.compiler.passes.convergence import converge
 from treadle.compiler.passes.uniformity import uniform_variables
+from treadle_cpu.codegen.coalescing import coalesce
 from treadle_cpu.codegen.liveness import Liveness
 
 _MAX_RECIPE = 32  # nodes of an expression
@@ -28,8 +29,9 @@ class Regions(NamedTuple):
 def cut(kernel: ir.Kernel, warps: int) -> Regions:
     alive = ir.Var("alive", ir.BOOL)
     liveness = Liveness(alive)
-    if warps > 1:  # the lanes of one warp are always together
-        kernel = converge(kernel, alive=alive)
+    # The lanes of one warp are always together, so they need no cuts.
+    if warps > 1 and any(map(_has_barrier, kernel.body)):
+        kernel = converge(coalesce(kernel), alive=alive)
     meets = [warps > 1 and _has_barrier(stmt) for stmt in kernel.body]
     end = len(meets) - meets[::-1].index(True) if any(meets) else 0
     head, tail = kernel.body[:end], without_returns(kernel.body[end:])

@@ -32,14 +32,15 @@ class Reports:
         lanes, w = self.lanes, self.w
         if (surely := lanes.surely(cond)) is True:
             return
-        passed = [w.current]
+        passed = []
         if surely is not False:
             doubtful = w.split(surely, likely=True)
             passed, w.current = [w.current], doubtful
         failing = lanes.bits(self.op("and", mask, self.op("not", cond)))
-        failed = w.split(lanes.scalar("eq", ir.U64, failing, 0), likely=True)
-        passed = [w.current] if surely is False else [*passed, w.current]
-        w.current = failed
+        decided = cond.is_uniform or (mask.number is True and (cond.only_if or cond.has_form))
+        if not (passed and decided):
+            failed = w.split(lanes.scalar("eq", ir.U64, failing, 0), likely=True)
+            passed, w.current = [*passed, w.current], failed
         lane = lanes.first(failing)
         first = lanes.scalar("mul", ir.I32, warp.bases[0], lanes.count)
         slot = literal(ir.I32, lanes.scalar("add", ir.I32, first, lane))
@@ -48,7 +49,9 @@ class Reports:
         arguments = ["ptr %launch", "i64 %block", f"i32 {slot}", f"i64 {message}", *words]
         w.do(f"call void @fail{len(words)}({', '.join(arguments)})")
         w.current.end = "ret void"
-        w.join(*passed)
+        w.current = passed[0]
+        if len(passed) > 1:
+            w.join(*passed)
 
     def print(self, message: int, values: Sequence[Value], mask: Value) -> None:
         self.w.definitions[f"print{len(values)}"] = _print_function(len(values) + 1)

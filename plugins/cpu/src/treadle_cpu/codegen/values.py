@@ -32,6 +32,7 @@ class Value:
     constant: tuple[Number, ...] = ()  # the lanes of a constant vector of bools or floats
     all: Scalar = False  # of a vector of bools: if this holds, so does every lane
     none: Scalar = False  # if this holds, no lane does
+    only_if: bool = False  # unless `all` holds, some lane does not
 
     @property
     def has_form(self) -> bool:
@@ -86,6 +87,7 @@ class Lanes:
         self.vectors = Instructions(writer, count, fuse)
         self.exact = Instructions(writer, 0, False)  # scalar, and never fused
         self.sums: dict[str, tuple[str, int]] = {}  # registers that are another plus a constant
+        self._packed = ir.Type("a bit for each lane", "uint", count)
         self.index = self.constant(ir.I32, range(count))
 
     def scalar(
@@ -200,6 +202,9 @@ class Lanes:
         if value.number is None and (numbers := self.numbers(value)):
             return vector_literal(type, numbers)
         length = self.count // len(value.bases)
+        if type is ir.BOOL and len(value.bases) > 1:  # LLVM would join the rows bit by bit
+            packed = self.scalars.convert("trunc", self.bits(value), ir.U64, self._packed)
+            return self.w.pure(f"bitcast i{self.count} {packed} to <{self.count} x i1>")
         bases = self.concatenate(type, [self.splat(type, base, length) for base in value.bases])
         if not value.offsets:
             return bases
@@ -221,8 +226,15 @@ class Lanes:
         """A uint64 with a bit for each lane that holds."""
         if numbers := self.numbers(mask):
             return sum(1 << lane for lane, holds in enumerate(numbers) if holds)
+        if mask.has_form:
+            length = self.count // len(mask.bases)
+            total: Scalar = 0
+            for row, holds in enumerate(mask.bases):
+                own = self.scalar("select", ir.U64, holds, ~(-1 << length) << row * length, 0)
+                total = self.scalar("or", ir.U64, total, own)
+            return total
         packed = self.w.pure(f"bitcast {self.typed(mask)} to i{self.count}")
-        return packed if self.count == 64 else self.w.pure(f"zext i{self.count} {packed} to i64")
+        return self.scalars.convert("zext", packed, self._packed, ir.U64)
 
     def any(self, mask: Value) -> Scalar:
         if mask.has_form:
