@@ -1,0 +1,88 @@
+"""What is printed, and what is refused. None of it needs a device."""
+
+import re
+
+import numpy as np
+import pytest
+
+from treadle import compiler as tc
+from treadle.core import ArgumentError, UnsupportedError
+from treadle.runtime import kernel
+
+X = np.zeros(256, np.float32)
+TABLE = np.arange(20000, dtype=np.float32)
+TABLE.flags.writeable = False
+
+
+@kernel
+def tree_sum(x, out):
+    s = tc.shared(256, np.float32)
+    t = tc.thread_idx.x
+    s[t] = x[tc.global_idx.x]
+    tc.sync_threads()
+    step = 128
+    while step > 0:
+        if t < step:
+            s[t] += s[t + step]
+        tc.sync_threads()
+        step //= 2
+    out[tc.block_idx.x] = s[0]
+
+
+@kernel
+def warp_total(x):
+    x[tc.thread_idx.x] = tc.warp.sum(x[tc.thread_idx.x])
+
+
+@kernel
+def count(x):
+    tc.atomic.add(x, 0, 1)
+
+
+def test_checks_cost_a_reduction_no_barrier_and_no_test_of_shared_indices():
+    text = tree_sum.source(X, X, target="opencl", block=256)
+    assert text.count("barrier(") == 2
+    loop = text[text.index("while (") : text.rindex("barrier(")]
+    assert "fault" not in loop
+
+
+def test_cpu_drivers_see_consecutive_addresses():
+    load = re.compile(r"= x_0\[.* \+ \(long\)get_local_id\(0\)\]")
+    assert load.search(tree_sum.source(X, X, target="opencl:cpu", block=256))
+    assert not load.search(tree_sum.source(X, X, target="opencl", block=256))
+
+
+def test_statements_name_their_line():
+    text = count.source(X, target="opencl", block=1)
+    line = count.definition.fn.__code__.co_firstlineno + 2
+    assert re.search(rf'#line {line} ".*test_opencl_source.py"', text)
+
+
+@pytest.mark.parametrize(
+    ("target", "block", "native"),
+    [("opencl:intel", 64, True), ("opencl:intel", (16, 4), False), ("opencl", 64, False)],
+)
+def test_warps_are_subgroups_only_where_they_coincide(target, block, native):
+    text = warp_total.source(X, target=target, block=block)
+    assert ("intel_reqd_sub_group_size(32)" in text, "__local" not in text) == (native, native)
+
+
+@pytest.mark.parametrize(("dtype", "lack"), [(np.float64, "float64"), (np.int64, "64-bit atomics")])
+def test_what_a_device_lacks_is_refused(dtype, lack):
+    assert count.source(X.astype(dtype), target="opencl", block=1)
+    with pytest.raises(UnsupportedError, match=lack):
+        count.source(X.astype(dtype), target="opencl:minimal", block=1)
+
+
+def test_too_much_constant_memory_is_refused():
+    @kernel
+    def look_up(x):
+        x[0] = TABLE[int(x[0])]
+
+    with pytest.raises(UnsupportedError, match=r"80000 bytes for its constant arrays.* 65536"):
+        look_up.source(X, target="opencl", block=1)
+
+
+def test_an_unknown_architecture_lists_the_known_ones():
+    with pytest.raises(ArgumentError, match="opencl:minimal"):
+        count.source(X, target="opencl:fermi", block=1)
