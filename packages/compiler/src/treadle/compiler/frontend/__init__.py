@@ -1,0 +1,57 @@
+"""The Python front end. The lowering itself is imported when the first kernel is compiled."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from treadle.compiler import ir
+from treadle.compiler.frontend.parameters import constant_key, declared_parameters
+from treadle.compiler.language import Func, func
+from treadle.compiler.source import Lowered, Signature
+
+__all__ = ["PythonSource", "constant_key", "inline_function", "watch_function"]
+
+
+class PythonSource:
+    """A Python function as a `KernelSource`."""
+
+    convert = None
+
+    def __init__(self, fn: Callable[..., Any], checked: bool = True, strict: bool = False) -> None:
+        self.func = func(fn)
+        self.fn = self.func.fn
+        self.name = self.fn.__name__
+        self.parameters = declared_parameters(self.fn)
+        self.checked = checked
+        self.strict = strict
+
+    def lower(self, signature: Signature) -> Lowered:
+        from treadle.compiler.frontend.lowering import lower_kernel
+
+        return lower_kernel(self.func, self.parameters, signature, self.checked, self.strict)
+
+
+def inline_function(
+    builder: ir.Builder,
+    func: Func,
+    args: Sequence[Any],
+    *,
+    checked: bool = True,
+    wide: bool = False,
+    weak_float: ir.Type = ir.F32,
+) -> Any:
+    """Emit a call of `func`, and give its result: an expression, a tuple of them, or None.
+
+    `args` are expressions or Python constants. If `builder.pos` is set, the statements take it.
+    """
+    from treadle.compiler.frontend.lowering import lower_call
+
+    return lower_call(builder, func, args, checked, wide, weak_float)[0]
+
+
+def watch_function(func: Func, args: Sequence[Any]) -> Callable[[], str | None]:
+    """A `Lowered.changed` for the globals and helpers that `inline_function` would compile in."""
+    from treadle.compiler.frontend.lowering import lower_call
+
+    return lower_call(ir.Builder(), func, args, True, False, ir.F32)[1]

@@ -1,0 +1,115 @@
+"""The attributes of arrays, dtypes, modules and built-ins."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Iterable
+
+import numpy as np
+
+from treadle.compiler import ir, language
+from treadle.compiler.frontend import arrays
+from treadle.compiler.frontend.constants import admit
+from treadle.compiler.frontend.context import MISSING, Context
+from treadle.compiler.frontend.promotion import typed
+from treadle.compiler.frontend.values import (
+    Array,
+    Method,
+    Refusal,
+    Scalar,
+    Tile,
+    Value,
+    describe,
+    from_expr,
+    is_number,
+)
+from treadle.compiler.ir import op
+
+# Nobody rebinds what these hold, so launches need not look.
+_FIXED_MODULES = {"math", "numpy", "ml_dtypes", "treadle", "treadle.compiler", "treadle.core"}
+_AXES = ("x", "y", "z")
+
+
+def attribute(cx: Context, owner: Value, name: str) -> Value:
+    known: Iterable[str] = ()
+    if isinstance(owner, types.ModuleType):
+        label = f"{owner.__name__}.{name}"
+        found = getattr(owner, name, MISSING)
+        if found is not MISSING:
+            if owner.__name__ not in _FIXED_MODULES:
+                cx.watches.attribute(owner, name, label)
+            return admit(cx, found, label)
+        known = dir(owner)
+    elif isinstance(owner, language.Coordinates):
+        if name in (known := _AXES):
+            return _coordinate(cx, owner.name, _AXES.index(name))
+    elif owner is language.warp or isinstance(owner, Tile):
+        from treadle.compiler.frontend.warps import member
+
+        if name in (known := [*language.warp.members, "size"]):
+            return member(owner if isinstance(owner, Tile) else Tile(ir.WARP_SIZE), name)
+    elif isinstance(owner, language.Namespace):
+        if name in (known := owner.members):
+            return getattr(owner, name)
+    elif owner is language.ops:
+        return getattr(owner, name)
+    elif isinstance(owner, tuple):
+        if name in (known := getattr(owner, "_fields", ())):
+            return owner[type(owner)._fields.index(name)]  # type: ignore[attr-defined]
+    elif isinstance(owner, type):
+        return admit(cx, _class_attribute(cx, owner, name), f"{owner.__name__}.{name}")
+    else:
+        known = table = _table(cx, owner, name)
+        if name in table:
+            return table[name]
+    raise Refusal(f"{describe(owner)} has no attribute {name!r} in a kernel.{hint(name, known)}")
+
+
+def _class_attribute(cx: Context, owner: type, name: str) -> Value:
+    if not hasattr(owner, name):
+        raise Refusal(f"{owner.__name__} has no attribute {name!r}.{hint(name, dir(owner))}")
+    return cx.watches.attribute(owner, name, f"{owner.__name__}.{name}")
+
+
+def _table(cx: Context, owner: Value, name: str) -> dict[str, Value]:
+    if isinstance(owner, Array):
+        return {
+            "shape": tuple(map(from_expr, owner.shape)),
+            "size": from_expr(arrays.size_of(cx, owner)) if name == "size" else None,
+            "ndim": owner.ndim,
+            "dtype": owner.element,
+            "itemsize": owner.element.size,
+            "T": arrays.transposed(owner),
+            "view": Method("view", arrays.view, owner),
+        }
+    if isinstance(owner, ir.Type):
+        return {"itemsize": owner.size, "name": owner.name, "kind": owner.kind[0], "type": owner}
+    if isinstance(owner, np.finfo | np.iinfo):
+        names = ("min", "max", "bits", "eps", "tiny", "smallest_normal", "nmant", "maxexp")
+        return {n: admit(cx, getattr(owner, n), n) for n in names if hasattr(owner, n)}
+    return {"dtype": typed(cx, owner).type} if is_number(owner) else {}
+
+
+def hint(name: str, known: Iterable[str]) -> str:
+    import difflib
+
+    public = [other for other in known if not other.startswith("_")]
+    if close := difflib.get_close_matches(name, public, 1, 0.7):
+        return f" Did you mean {close[0]!r}?"
+    return f" It has {', '.join(public)}." if 0 < len(public) < 12 else ""
+
+
+def _coordinate(cx: Context, name: str, axis: int) -> Value:
+    if cx.block is None:
+        raise Refusal(f"td.{name} is not known in a function that is fused into another operation.")
+    extent = cx.block[axis]
+    if name == "block_dim":
+        return extent
+    thread = cx.size(0) if extent == 1 else ir.cast(ir.Special("thread_idx", axis), cx.index)
+    block = ir.cast(ir.Special("block_idx", axis), cx.index)
+    blocks = ir.cast(ir.Special("grid_dim", axis), cx.index)
+    if name == "global_idx":
+        return Scalar(op("add", op("mul", block, extent), thread))
+    if name == "global_size":
+        return Scalar(op("mul", blocks, extent))
+    return Scalar({"thread_idx": thread, "block_idx": block, "grid_dim": blocks}[name])

@@ -1,0 +1,94 @@
+"""Turns the Python objects that a kernel names into values."""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler import ir, language
+from treadle.compiler.frontend.arrays import dense
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import numpy_scalar
+from treadle.compiler.frontend.values import Array, Refusal, Scalar, Value
+from treadle.core.dtypes import as_dtype, dtype_name
+from treadle.core.errors import ArgumentError
+
+_AS_THEY_ARE = (
+    str,
+    range,
+    ir.Type,
+    type,
+    types.EllipsisType,
+    types.ModuleType,
+    types.FunctionType,
+    types.BuiltinFunctionType,
+    np.ufunc,
+    language.Func,
+    language.Intrinsic,
+    language.Coordinates,
+    language.Namespace,
+    type(language.ops),
+)
+
+
+def admit(cx: Context, found: Any, name: str) -> Value:
+    """The value of a global, a closure variable or a Const argument."""
+    if found is None or type(found) in (bool, int, float):
+        return found
+    if isinstance(found, np.dtype) or (isinstance(found, type) and issubclass(found, np.generic)):
+        return _element_type(found)
+    if isinstance(found, _AS_THEY_ARE):
+        return found
+    if isinstance(found, np.generic):
+        _element_type(found.dtype)
+        return Scalar(numpy_scalar(found))
+    if isinstance(found, int | float):  # a subclass, such as an IntEnum
+        return int(found) if isinstance(found, int) else float(found)
+    if id(found) not in cx.constants:
+        if isinstance(found, tuple):
+            items = [admit(cx, item, f"{name}[{at}]") for at, item in enumerate(found)]
+            value: Value = tuple.__new__(type(found) if hasattr(found, "_fields") else tuple, items)
+        elif isinstance(found, np.ndarray) and not found.flags.writeable:
+            value = constant_array(cx, found, name)
+        else:
+            raise Refusal(_why_not(found, name))
+        cx.constants[id(found)] = found, value
+    return cx.constants[id(found)][1]
+
+
+def constant_array(cx: Context, array: np.ndarray[Any, Any], name: str) -> Array:
+    type = _element_type(array.dtype)
+    data = array.tobytes() or bytes(type.size)  # no target can declare an empty table
+    buffer = ir.Buffer(name, "constant", type, len(data) // type.size, data=data)
+    return dense(cx, name, buffer, type, [cx.size(extent) for extent in array.shape])
+
+
+def _element_type(dtype: Any) -> ir.Type:
+    try:
+        return ir.type_named(dtype_name(as_dtype(dtype)))
+    except ArgumentError as error:
+        raise Refusal(str(error)) from None
+
+
+def _why_not(found: Any, name: str) -> str:
+    kind = type(found).__name__
+    if isinstance(found, np.ndarray):
+        return (
+            f"{name} is a writable array, which could change after the kernel is compiled. Pass it "
+            f"as an argument, or make it a constant with {name}.setflags(write=False)."
+        )
+    if isinstance(found, list):
+        return (
+            f"{name} is a list, which could change after the kernel is compiled. Pass it as an "
+            "array argument, or make it a tuple."
+        )
+    if hasattr(found, "launch"):
+        return f"{name} is a kernel, which a kernel cannot call. Make it a @td.func."
+    if callable(found):
+        return f"{name} cannot be called in a kernel. Write it as a function marked @td.func."
+    return (
+        f"{name} is a {kind}, which a kernel cannot use. Pass it, or the numbers in it, as "
+        "arguments. Globals may be numbers, dtypes, tuples, None, @td.func and read-only arrays."
+    )

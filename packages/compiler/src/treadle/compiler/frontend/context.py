@@ -1,0 +1,117 @@
+"""The state that all the functions of one kernel share while they are lowered."""
+
+from __future__ import annotations
+
+import types
+from collections.abc import Callable
+from typing import Any, Literal
+
+from treadle.compiler import ir
+from treadle.compiler.frontend.values import Value
+from treadle.compiler.language import Func
+
+MISSING: Any = object()
+Field = Literal["value", "shape", "stride", "size", "offset", "alignment"]
+
+
+class Watches:
+    """The Python objects that were compiled in, and where each was found."""
+
+    def __init__(self) -> None:
+        self._items: dict[tuple[int, str], tuple[dict[str, Any], str, Any, str]] = {}
+        self._attributes: dict[tuple[int, str], tuple[Any, str, Any, str]] = {}
+
+    def item(self, scope: dict[str, Any], key: str, label: str) -> Any:
+        value = scope.get(key, MISSING)
+        self._items.setdefault((id(scope), key), (scope, key, value, label))
+        return value
+
+    def attribute(self, owner: Any, name: str, label: str) -> Any:
+        value = getattr(owner, name, MISSING)
+        self._attributes.setdefault((id(owner), name), (owner, name, value, label))
+        return value
+
+    def cell(self, cell: types.CellType, label: str) -> Any:
+        try:
+            return self.attribute(cell, "cell_contents", label)
+        except ValueError:
+            return MISSING
+
+    def checker(self) -> Callable[[], str | None]:
+        items, attributes = tuple(self._items.values()), tuple(self._attributes.values())
+
+        def changed() -> str | None:
+            for scope, key, value, label in items:
+                if scope.get(key, MISSING) is not value:
+                    return label
+            try:
+                for owner, name, value, label in attributes:
+                    if getattr(owner, name) is not value:
+                        return label
+            except (AttributeError, ValueError):  # it was deleted
+                return label
+            return None
+
+        return changed
+
+
+class Context:
+    """`index` is the type of indices and weak integers, and `weak_float` that of weak floats."""
+
+    def __init__(
+        self,
+        builder: ir.Builder,
+        inline: Callable[[Context, Func, list[Value], dict[str, Value], bool], Value],
+        *,
+        checked: bool,
+        wide: bool,
+        weak_float: ir.Type,
+        block: tuple[int, int, int] | None = None,
+    ) -> None:
+        self.b = builder
+        self.inline = inline
+        self.checked = checked
+        self.index = ir.I64 if wide else ir.I32
+        self.weak_float = weak_float
+        self.block = block
+        self.watches = Watches()
+        self.params: dict[tuple[ir.Type, int, str, int], ir.Param] = {}
+        self.constants: dict[int, tuple[Any, Value]] = {}  # by id, with the object kept alive
+        self.dynamic_shared: ir.Buffer | None = None
+        self.calls: list[Func] = []
+        self.keeps_position = False  # statements take the caller's line
+        self.in_library = False  # so do errors, and no global is watched
+        self._gaps: dict[ir.Label, list[ir.Stmt]] = {}
+
+    def param(
+        self, name: str, type: ir.Type, arg: int, field: Field = "value", axis: int = 0
+    ) -> ir.Param:
+        key = type, arg, field, axis
+        if key not in self.params:
+            self.params[key] = ir.Param(name, type, arg, field, axis)
+        return self.params[key]
+
+    def size(self, value: int) -> ir.Expr:
+        return ir.const(self.index, value)
+
+    def library(self, name: str, *args: Value) -> Value:
+        """Call a function of `library.py`."""
+        from treadle.compiler.frontend import library
+
+        return self.inline(self, getattr(library, name), list(args), {}, True)
+
+    def gap(self) -> list[ir.Stmt]:
+        """A place for statements that are not known yet. `filled` puts them in."""
+        label = ir.Label()
+        self.b.emit(ir.Scope(label, ()))
+        return self._gaps.setdefault(label, [])
+
+    def drop_gap(self, stmt: ir.Stmt) -> None:
+        assert isinstance(stmt, ir.Scope)
+        del self._gaps[stmt.label]
+
+    def filled(self, statements: list[ir.Stmt]) -> ir.Body:
+        def fill(stmt: ir.Stmt) -> list[ir.Stmt]:
+            return self._gaps.get(stmt.label, [stmt]) if isinstance(stmt, ir.Scope) else [stmt]
+
+        return ir.rewrite(tuple(statements), fill) if self._gaps else tuple(statements)

@@ -1,0 +1,333 @@
+"""Lowers the expressions of one call of a function."""
+
+from __future__ import annotations
+
+import ast
+import builtins
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+from treadle.compiler import ir
+from treadle.compiler.frontend import arrays, calls, operators, sequences, text
+from treadle.compiler.frontend.attributes import attribute, hint
+from treadle.compiler.frontend.constants import admit
+from treadle.compiler.frontend.context import MISSING, Context
+from treadle.compiler.frontend.merging import choose, owned
+from treadle.compiler.frontend.promotion import truth
+from treadle.compiler.frontend.syntax import syntax_of
+from treadle.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Conflict,
+    Maybe,
+    Refusal,
+    Scalar,
+    Value,
+    describe,
+    from_expr,
+    is_bool,
+    is_number,
+    known,
+)
+from treadle.compiler.language import Func
+
+_OPERATORS: dict[type[ast.AST], str] = {
+    ast.Add: "add",
+    ast.Sub: "sub",
+    ast.Mult: "mul",
+    ast.Div: "truediv",
+    ast.FloorDiv: "floordiv",
+    ast.Mod: "mod",
+    ast.Pow: "pow",
+    ast.LShift: "lshift",
+    ast.RShift: "rshift",
+    ast.BitAnd: "and_",
+    ast.BitOr: "or_",
+    ast.BitXor: "xor",
+    ast.USub: "neg",
+    ast.UAdd: "pos",
+    ast.Invert: "invert",
+    ast.Eq: "eq",
+    ast.NotEq: "ne",
+    ast.Lt: "lt",
+    ast.LtE: "le",
+    ast.Gt: "gt",
+    ast.GtE: "ge",
+}
+
+_INSTEAD = {
+    "List": ("lists", "Use a tuple, or td.local(shape, dtype) for an array to write to."),
+    "ListComp": ("lists", "Write tuple(... for ...), or fill a td.local(shape, dtype) in a loop."),
+    "Dict": ("dicts", "Use a tuple or an array."),
+    "DictComp": ("dicts", "Use a tuple or an array."),
+    "Set": ("sets", "Use a tuple."),
+    "SetComp": ("sets", "Use a tuple."),
+    "Lambda": ("lambdas", "Define a @td.func outside the kernel."),
+    "NamedExpr": (":=", "Assign in a statement of its own."),
+    "Yield": ("generators", "Write the values to an array."),
+    "YieldFrom": ("generators", "Write the values to an array."),
+    "FunctionDef": ("nested functions", "Define a @td.func outside the kernel."),
+    "ClassDef": ("classes", "Group values in a tuple."),
+    "Delete": ("`del`", "Leave it out: variables cost nothing once they are unused."),
+    "With": ("`with`", "Write its body on its own."),
+    "Match": ("`match`", "Use if and elif."),
+    "Raise": ("`raise`", 'Write `assert condition, "message"`, which raises KernelError.'),
+    "Try": ("`try`", "Test for the case with `if`."),
+    "Import": ("`import`", "Import it outside the kernel."),
+    "ImportFrom": ("`import`", "Import it outside the kernel."),
+    "Global": ("`global`", "Write results to an array argument."),
+    "Nonlocal": ("`nonlocal`", "Write results to an array argument."),
+}
+
+
+class Expressions:
+    """`names` holds the value of each local variable at the place being lowered."""
+
+    def __init__(self, cx: Context, func: Func) -> None:
+        self.cx = cx
+        self.b = cx.b
+        self.fn = func.fn
+        self.syntax = syntax_of(func)
+        self.names: dict[str, Value] = {}
+
+    def lower(self, node: ast.expr | ast.stmt) -> Value:
+        """Lower a node at its own position, which any refusal inside it takes too."""
+        outer = self.b.pos
+        if not self.cx.keeps_position:
+            self.b.pos = self.syntax.position(node)
+        try:
+            return getattr(self, "lower_" + type(node).__name__, self.unsupported)(node)
+        except Refusal as refusal:
+            raise self.located(refusal, node) from None
+        finally:
+            self.b.pos = outer
+
+    def located(self, refusal: Refusal, node: ast.expr | ast.stmt) -> Exception:
+        if self.cx.in_library:
+            return refusal
+        return self.syntax.error(str(refusal), node)
+
+    def unsupported(self, node: ast.AST) -> None:
+        kind = type(node).__name__
+        what, instead = _INSTEAD.get(kind, (f"{kind} syntax", "Do this outside the kernel."))
+        raise Refusal(f"kernels do not support {what}. {instead}")
+
+    def condition(self, node: ast.expr) -> ir.Expr:
+        """Whether an expression is true. Its operands need no common type."""
+        if isinstance(node, ast.BoolOp):
+            result = self.condition(node.values[0])
+            for operand in node.values[1:]:
+                result = self._connect(isinstance(node.op, ast.And), result, operand)
+            return result
+        try:
+            return truth(self.cx, self.lower(node))
+        except Refusal as refusal:
+            raise self.located(refusal, node) from None
+
+    def _connect(self, is_and: bool, first: ir.Expr, second: ast.expr) -> ir.Expr:
+        sides = [lambda: from_expr(self.condition(second)), lambda: not is_and]
+        return truth(self.cx, choose(self.cx, first, *(sides if is_and else sides[::-1])))
+
+    def lower_Constant(self, node: ast.Constant) -> Value:
+        if isinstance(node.value, complex | bytes):
+            kind = type(node.value).__name__
+            raise Refusal(f"kernels do not support {kind} values. Use real numbers or a tuple.")
+        return node.value
+
+    def lower_Name(self, node: ast.Name) -> Value:
+        name = node.id
+        value = self.names.get(name, UNBOUND)
+        if value is UNBOUND:
+            if name in self.syntax.assigned:
+                raise Refusal(f"{name} is used before it has a value. Assign it earlier.")
+            return self._outer_name(name)
+        if isinstance(value, Maybe):
+            self.b.check(value.is_bound, f"{name} is used before it has a value")
+            value = value.value
+        if isinstance(value, Conflict):
+            raise Refusal(f"{name} is {value.reason}. Give it one kind of value, or use two names.")
+        return value
+
+    def _outer_name(self, name: str) -> Value:
+        fn, watches = self.fn, self.cx.watches
+        if fn.__closure__ and name in fn.__code__.co_freevars:
+            found = watches.cell(fn.__closure__[fn.__code__.co_freevars.index(name)], name)
+        else:
+            found = fn.__globals__.get(name, MISSING)
+            if not self.cx.in_library:
+                watches.item(fn.__globals__, name, name)
+            if found is MISSING:
+                found = getattr(builtins, name, MISSING)
+        if found is MISSING:
+            close = hint(name, [*self.names, *fn.__globals__, *vars(builtins)])
+            raise Refusal(f"{name} is not defined.{close}")
+        return admit(self.cx, found, name)
+
+    def lower_Attribute(self, node: ast.Attribute) -> Value:
+        return attribute(self.cx, self.lower(node.value), node.attr)
+
+    def lower_Tuple(self, node: ast.Tuple) -> Value:
+        return tuple(self._spread(node.elts))
+
+    def _spread(self, nodes: Sequence[ast.expr]) -> list[Value]:
+        values: list[Value] = []
+        for node in nodes:
+            if isinstance(node, ast.Starred):
+                values += sequences.items(self.cx, self.lower(node.value))
+            else:
+                values.append(self.lower(node))
+        return values
+
+    def lower_BinOp(self, node: ast.BinOp) -> Value:
+        return self.binary(node.op, self.lower(node.left), self.lower(node.right))
+
+    def binary(self, operator: ast.operator, left: Value, right: Value) -> Value:
+        if isinstance(operator, ast.MatMult):
+            raise Refusal("kernels do not support @. Write a loop, or call td.blas.matmul outside.")
+        if isinstance(left, tuple | str) or isinstance(right, tuple | str):
+            if isinstance(left, str) and isinstance(operator, ast.Mod):
+                raise Refusal('kernels do not format with %. Use an f-string: f"{x}".')
+            left, right = known(left), known(right)
+        return operators.binary(self.cx, _OPERATORS[type(operator)], left, right)
+
+    def lower_UnaryOp(self, node: ast.UnaryOp) -> Value:
+        if isinstance(node.op, ast.Not):
+            return from_expr(ir.op("not", self.condition(node.operand)))
+        return operators.unary(self.cx, _OPERATORS[type(node.op)], self.lower(node.operand))
+
+    def lower_BoolOp(self, node: ast.BoolOp) -> Value:
+        is_and = isinstance(node.op, ast.And)
+
+        def value_from(at: int) -> Value:
+            value = self.lower(node.values[at])
+            if at == len(node.values) - 1:
+                return value
+            kept = not is_and if is_bool(value) else owned(self.cx, value, "operand")
+            cond = truth(self.cx, value if is_bool(value) else kept)
+            sides = [lambda: value_from(at + 1), lambda: kept]
+            return choose(self.cx, cond, *(sides if is_and else sides[::-1]))
+
+        return value_from(0)
+
+    def lower_IfExp(self, node: ast.IfExp) -> Value:
+        cond = self.condition(node.test)
+        return choose(self.cx, cond, lambda: self.lower(node.body), lambda: self.lower(node.orelse))
+
+    def lower_Compare(self, node: ast.Compare) -> Value:
+        def chain(left: Value, at: int) -> Value:
+            right = self.lower(node.comparators[at])
+            if at == len(node.ops) - 1:
+                return from_expr(self._compare(node.ops[at], left, right))
+            right = owned(self.cx, right, "operand")
+            holds = self._compare(node.ops[at], left, right)
+            return choose(self.cx, holds, lambda: chain(right, at + 1), lambda: False)
+
+        return chain(self.lower(node.left), 0)
+
+    def _compare(self, operator: ast.cmpop, left: Value, right: Value) -> ir.Expr:
+        if isinstance(operator, ast.Is | ast.IsNot):
+            holds = _identical(left, right)
+        elif isinstance(operator, ast.In | ast.NotIn):
+            left, holds = owned(self.cx, left, "sought"), ir.FALSE
+            for item in sequences.items(self.cx, right):
+                holds = self.b.let(ir.op("or", holds, operators.compare(self.cx, "eq", left, item)))
+        else:
+            return operators.compare(self.cx, _OPERATORS[type(operator)], left, right)
+        return ir.op("not", holds) if isinstance(operator, ast.IsNot | ast.NotIn) else holds
+
+    def lower_Subscript(self, node: ast.Subscript) -> Value:
+        owner, index = self.subscripted(node.value), self.index(node.slice)
+        if isinstance(owner, Array):
+            return arrays.read(self.cx, owner, index)
+        if isinstance(owner, tuple | range):
+            return sequences.item(self.cx, sequences.items(self.cx, owner), index)
+        raise Refusal(f"{describe(owner)} cannot be indexed; only arrays and tuples can.")
+
+    def subscripted(self, node: ast.expr) -> Value:
+        """The value of `node`; an array takes the name that it has here, for messages."""
+        value = self.lower(node)
+        if isinstance(value, Array) and isinstance(node, ast.Name) and value.name != node.id:
+            value = value.with_parts(list(value.parts))
+            value.name = node.id
+        return value
+
+    def index(self, node: ast.expr | None) -> Value:
+        match node:
+            case None:
+                return None
+            case ast.Slice():
+                return slice(self.index(node.lower), self.index(node.upper), self.index(node.step))
+            case ast.Tuple() if not any(isinstance(item, ast.Starred) for item in node.elts):
+                return tuple(map(self.index, node.elts))
+        value = self.lower(node)
+        negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
+        if negated and isinstance(number := known(value), int) and number < 0:
+            return arrays.FromEnd(-number)
+        return value
+
+    def lower_Call(self, node: ast.Call) -> Value:
+        callee = self.lower(node.func)
+        if calls.takes_index(callee) and len(node.args) > 1 and not _has_star(node.args[:2]):
+            args = [self.subscripted(node.args[0]), self.index(node.args[1])]
+            args += self._spread(node.args[2:])
+        else:
+            args = self._spread(node.args)
+        keywords = {}
+        for keyword in node.keywords:
+            if keyword.arg is None:
+                raise Refusal("kernels do not support **arguments. Name each one.")
+            keywords[keyword.arg] = self.lower(keyword.value)
+        return calls.call(self.cx, callee, args, keywords)
+
+    def lower_GeneratorExp(self, node: ast.GeneratorExp) -> Value:
+        outer, self.names = self.names, dict(self.names)
+        try:
+            return tuple(self._generate(node.elt, node.generators))
+        finally:
+            self.names = outer
+
+    def _generate(self, result: ast.expr, clauses: list[ast.comprehension]) -> Iterator[Value]:
+        if not clauses:
+            yield self.lower(result)
+            return
+        for item in sequences.items(self.cx, self.lower(clauses[0].iter)):
+            self.assign(clauses[0].target, item, in_place=False)
+            if all(map(self._constant_condition, clauses[0].ifs)):
+                yield from self._generate(result, clauses[1:])
+
+    def _constant_condition(self, node: ast.expr) -> Any:
+        cond = self.condition(node)
+        if not isinstance(cond, ir.Const):
+            message = "a generator's `if` must be known at compile time. Write a `for` loop."
+            raise self.located(Refusal(message), node)
+        return cond.value
+
+    def assign(self, target: ast.expr, value: Value, in_place: bool = True) -> None:
+        raise NotImplementedError
+
+    def lower_JoinedStr(self, node: ast.JoinedStr) -> Value:
+        whole = text.joined(self.cx, [self.lower(part) for part in node.values])
+        return whole if whole.values else whole.template.format()
+
+    def lower_FormattedValue(self, node: ast.FormattedValue) -> Value:
+        value = self.lower(node.value)
+        spec = self.lower(node.format_spec) if node.format_spec else ""
+        if not isinstance(spec, str):
+            raise Refusal("a format must be known at compile time.")
+        return text.formatted(self.cx, value, spec, quoted=node.conversion == ord("r"))
+
+
+def _has_star(nodes: list[ast.expr]) -> bool:
+    return any(isinstance(node, ast.Starred) for node in nodes)
+
+
+def _identical(left: Value, right: Value) -> ir.Expr:
+    for value, other in ((left, right), (right, left)):
+        if isinstance(value, Conflict):
+            raise Refusal(f"this is {value.reason}. Give it one kind of value.")
+        is_varying = isinstance(value, Scalar | Array | tuple) or (
+            is_number(value) and not isinstance(value, bool)
+        )
+        if is_varying and other is not None:
+            raise Refusal(f"`is` cannot compare {describe(value)}. Use ==, or `is None`.")
+    return ir.const(ir.BOOL, left is right)

@@ -1,0 +1,209 @@
+"""Treadle's own built-in functions, but for those of warps."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Literal
+
+from treadle.compiler import ir
+from treadle.compiler.frontend import arrays
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.math_functions import on_floats
+from treadle.compiler.frontend.operators import apply
+from treadle.compiler.frontend.promotion import (
+    as_type,
+    common,
+    convert,
+    integer,
+    shared_kind,
+    truth,
+    typed,
+    widened,
+)
+from treadle.compiler.frontend.values import (
+    Array,
+    Refusal,
+    Scalar,
+    Tile,
+    Value,
+    constant_integer,
+    describe,
+    from_expr,
+    is_float,
+)
+from treadle.compiler.ir import op
+
+Lowering = Callable[..., Value]
+_MAX_BYTES = 2**30
+
+
+def _allocation(space: Literal["shared", "local"]) -> Lowering:
+    def lower(cx: Context, shape: Value, dtype: Value) -> Array:
+        type = as_type(cx, dtype)
+        given = shape if isinstance(shape, tuple) else (shape,)
+        extents = [constant_integer(extent, f"the shape of a {space} array") for extent in given]
+        count = math.prod(extents)
+        if min(extents, default=0) < 0 or count * type.size >= _MAX_BYTES:
+            raise Refusal(
+                f"a {space} array cannot have the shape {tuple(extents)}: no extent may be "
+                "negative, and it must be smaller than 1 GiB."
+            )
+        buffer = ir.Buffer(space, space, type, max(count, 1))
+        return arrays.dense(cx, f"a {space} array", buffer, type, list(map(cx.size, extents)))
+
+    return lower
+
+
+def _dynamic_shared(cx: Context, dtype: Value) -> Array:
+    type = as_type(cx, dtype)
+    if cx.dynamic_shared is None:
+        cx.dynamic_shared = ir.Buffer("dynamic", "dynamic_shared", type)
+    count = op("shr", ir.cast(ir.Special("shared_bytes"), cx.index), type.size.bit_length() - 1)
+    return arrays.dense(cx, "dynamic shared memory", cx.dynamic_shared, type, [count])
+
+
+def _atomic_address(cx: Context, array: Value, index: Value) -> ir.Address:
+    arrays.require_writable(arrays.require_array(array))
+    if array.element is ir.BOOL:
+        raise Refusal("atomics do not work on bool arrays. Use uint8 or int32.")
+    if "local" in array.spaces:
+        raise Refusal("no other thread sees a local array. Update it with a plain assignment.")
+    return arrays.element_address(cx, array, index, cx.checked)
+
+
+def _atomic(name: ir.AtomicOp, negated: bool = False) -> Lowering:
+    def lower(cx: Context, array: Value, index: Value, value: Value) -> Scalar:
+        address, type = _atomic_address(cx, array, index), array.element
+        if type.is_float and name in ("and", "or", "xor"):
+            raise Refusal(f"atomic {name} takes integers, not {type}. Use a.view(td.uint32).")
+        operand = convert(cx, value, type)
+        if negated:
+            operand = ir.cast(op("neg", ir.cast(operand, widened(type))), type)
+        return Scalar(cx.b.atomic(name, address, operand))
+
+    return lower
+
+
+def _cas(cx: Context, array: Value, index: Value, expected: Value, value: Value) -> Scalar:
+    address = _atomic_address(cx, array, index)
+    new, old = convert(cx, value, array.element), convert(cx, expected, array.element)
+    return Scalar(cx.b.atomic("cas", address, new, old))
+
+
+def _prefetch(cx: Context, array: Value, index: Value) -> None:
+    address = arrays.element_address(cx, arrays.require_array(array), index, checked=False)
+    if "global" in array.spaces:
+        cx.b.emit(ir.Prefetch(address, pos=cx.b.pos))
+
+
+def _bitcast(cx: Context, value: Value, dtype: Value) -> Scalar:
+    type, scalar = as_type(cx, dtype), typed(cx, value)
+    source = scalar.type
+    if scalar.weak and not source.is_float:
+        source = ir.integer_type(type.bits, True)
+    elif scalar.weak and type.bits >= 32:
+        source = ir.F64 if type.bits == 64 else ir.F32
+    if source.bits != type.bits or ir.BOOL in (source, type):
+        raise Refusal(
+            f"bitcast needs two number types of one size, not {source} and {type}. "
+            "Cast the value first; arithmetic on narrow types gives 32 bits."
+        )
+    return Scalar(ir.bitcast(convert(cx, value, source), type))
+
+
+def _fma(cx: Context, a: Value, b: Value, c: Value) -> Scalar:
+    kind = common(cx, (a, b, c))
+    if kind.type.is_float:
+        return apply(cx, "fma", kind, a, b, c)
+    return apply(cx, "add", kind, apply(cx, "mul", kind, a, b), c)
+
+
+def _own_bits(cx: Context, value: Value, name: str) -> tuple[ir.Expr, ir.Type]:
+    """An integer's bits, with zeros above them, and the type that it had."""
+    if is_float(value) or typed(cx, value).type is ir.BOOL:
+        raise Refusal(f"{name} takes an integer, not {describe(value)}. Cast or bitcast it.")
+    expr = typed(cx, value).expr
+    unsigned = ir.cast(expr, ir.integer_type(expr.type.bits, False))
+    return ir.cast(unsigned, ir.U64 if expr.type.bits == 64 else ir.U32), expr.type
+
+
+def _popcount(cx: Context, x: Value) -> Scalar:
+    return Scalar(ir.cast(op("popcount", _own_bits(cx, x, "popcount")[0]), ir.I32))
+
+
+def _clz(cx: Context, x: Value) -> Scalar:
+    bits, type = _own_bits(cx, x, "clz")
+    return Scalar(op("sub", ir.cast(op("clz", bits), ir.I32), bits.type.bits - type.bits))
+
+
+def _ffs(cx: Context, x: Value) -> Scalar:
+    bits = cx.b.let(_own_bits(cx, x, "ffs")[0])
+    place = op("add", ir.cast(op("ctz", bits), ir.I32), 1)
+    return Scalar(ir.select(op("eq", bits, 0), ir.const(ir.I32, 0), place))
+
+
+def _bit_reverse(cx: Context, x: Value) -> Scalar:
+    bits, type = _own_bits(cx, x, "bit_reverse")
+    return Scalar(ir.cast(op("shr", op("bit_reverse", bits), bits.type.bits - type.bits), type))
+
+
+def _tile(cx: Context, size: Value) -> Tile:
+    lanes = constant_integer(size, "a tile's size")
+    if lanes not in (2, 4, 8, 16, 32):
+        raise Refusal(f"a tile has 2, 4, 8, 16 or 32 lanes, not {lanes}.")
+    return Tile(lanes)
+
+
+def _operation(name: str, cx: Context, *values: Value) -> Value:
+    if name == "select":
+        kind = shared_kind(cx, values[1:])
+        sides = [convert(cx, value, kind.type) for value in values[1:]]
+        return Scalar(ir.select(truth(cx, values[0]), *sides), kind.weak, kind.span)
+    if name in ("shl", "shr"):
+        kind = common(cx, values[:1])
+        return apply(cx, name, kind, values[0], Scalar(integer(cx, values[1], "a count")))
+    result = apply(cx, name, common(cx, values), *values)
+    return from_expr(result.expr) if result.type is ir.BOOL else result
+
+
+def _warp_member(name: str, cx: Context, *args: Value, **keywords: Value) -> Value:
+    from treadle.compiler.frontend.calls import call
+    from treadle.compiler.frontend.warps import member
+
+    return call(cx, member(Tile(ir.WARP_SIZE), name), list(args), keywords)
+
+
+_LOWERINGS: dict[str, Lowering] = {
+    "sync_threads": lambda cx: cx.b.emit(ir.Barrier(pos=cx.b.pos)),
+    "fence": lambda cx: cx.b.emit(ir.Fence(pos=cx.b.pos)),
+    "shared": _allocation("shared"),
+    "local": _allocation("local"),
+    "dynamic_shared": _dynamic_shared,
+    "prefetch": _prefetch,
+    "bitcast": _bitcast,
+    "fma": _fma,
+    "rsqrt": lambda cx, x: on_floats(cx, "rsqrt", x),
+    "popcount": _popcount,
+    "clz": _clz,
+    "ffs": _ffs,
+    "bit_reverse": _bit_reverse,
+    "tile": _tile,
+    "atomic.add": _atomic("add"),
+    "atomic.sub": _atomic("add", negated=True),
+    "atomic.min": _atomic("min"),
+    "atomic.max": _atomic("max"),
+    "atomic.and_": _atomic("and"),
+    "atomic.or_": _atomic("or"),
+    "atomic.xor": _atomic("xor"),
+    "atomic.exchange": _atomic("exchange"),
+    "atomic.cas": _cas,
+}
+
+
+def lowering_of(name: str) -> Lowering:
+    family, _, member = name.partition(".")
+    if family in ("ops", "warp"):
+        return partial(_operation if family == "ops" else _warp_member, member)
+    return _LOWERINGS[name]

@@ -1,0 +1,221 @@
+"""Lowers whole kernels and calls: binds their arguments, and gathers their results."""
+
+from __future__ import annotations
+
+import ast
+import inspect
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.frontend.arrays import dense
+from treadle.compiler.frontend.constants import admit
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.loops import Function
+from treadle.compiler.frontend.merging import join, moves
+from treadle.compiler.frontend.parameters import defaults
+from treadle.compiler.frontend.promotion import typed, widened
+from treadle.compiler.frontend.syntax import syntax_of
+from treadle.compiler.frontend.values import Array, Refusal, Scalar, Value, describe, is_constant
+from treadle.compiler.language import Func
+from treadle.compiler.source import Arg, ArrayArg, ConstArg, Lowered, Parameter, Signature
+from treadle.core.errors import ArgumentError, CompileError
+
+_MAX_RECURSION = 24
+
+
+def lower_kernel(
+    func: Func, parameters: Sequence[Parameter], signature: Signature, checked: bool, strict: bool
+) -> Lowered:
+    name, args = func.fn.__name__, signature.args
+    if len(args) != len(parameters):
+        raise ArgumentError(f"{name} takes {len(parameters)} arguments, but got {len(args)}.")
+    syntax = syntax_of(func)
+    b = ir.Builder(syntax.position(syntax.tree))
+    weak_float = ir.F64 if any(map(_is_float64, args)) else ir.F32
+    cx = Context(
+        b,
+        inline,
+        checked=checked,
+        wide=signature.wide,
+        weak_float=weak_float,
+        block=signature.block,
+    )
+    cx.watches.attribute(func.fn, "__code__", name)
+    function, buffers = Function(cx, func, None), []
+    for number, (parameter, arg) in enumerate(zip(parameters, args, strict=True)):
+        try:
+            value = _argument(cx, parameter.name, number, arg)
+        except Refusal as refusal:
+            raise ArgumentError(f"kernel {name}: {refusal}") from None
+        if isinstance(value, Array) and isinstance(arg, ArrayArg):
+            assert isinstance(value.base, ir.Buffer)
+            buffers.append(value.base)
+        function.bind(parameter.name, value)
+    with _only_user_frames(func):
+        function.block(syntax.body)
+    body, params = cx.filled(b.statements), tuple(cx.params.values())
+    kernel = ir.Kernel(
+        name,
+        signature.block,
+        tuple(buffers),
+        params,
+        body,
+        tuple(b.messages),
+        strict,
+        signature.wide,
+    )
+    return Lowered(kernel, cx.watches.checker())
+
+
+def lower_call(
+    b: ir.Builder, func: Func, args: Sequence[Any], checked: bool, wide: bool, weak_float: ir.Type
+) -> tuple[Any, Callable[[], str | None]]:
+    cx = Context(b, inline, checked=checked, wide=wide, weak_float=weak_float)
+    cx.keeps_position = b.pos is not None
+
+    def value_of(arg: Any) -> Value:
+        if type(arg) is tuple:
+            return tuple(map(value_of, arg))
+        return Scalar(arg) if isinstance(arg, ir.Expr) else admit(cx, arg, "an argument")
+
+    def expression_of(value: Value) -> Any:
+        if isinstance(value, tuple):
+            return tuple(map(expression_of, value))
+        return None if value is None else typed(cx, value).expr
+
+    with b.collect() as statements, _only_user_frames(func):
+        result = expression_of(inline(cx, func, list(map(value_of, args)), {}, False))
+    b.emit(*cx.filled(statements))
+    return result, cx.watches.checker()
+
+
+@contextmanager
+def _only_user_frames(func: Func) -> Iterator[None]:
+    """The compiler's own frames would only bury the error."""
+    syntax = syntax_of(func)
+    try:
+        yield
+    except CompileError as error:
+        raise error.with_traceback(None) from None
+    except Refusal as refusal:
+        raise syntax.error(str(refusal), syntax.tree) from None
+    except RecursionError:
+        message = "this is nested too deeply to compile. Split long expressions, or use a loop."
+        raise syntax.error(message, syntax.tree) from None
+
+
+def _is_float64(arg: Arg) -> bool:
+    if isinstance(arg, ConstArg):
+        return isinstance(arg.value, np.float64)
+    return arg.type is ir.F64 and (isinstance(arg, ArrayArg) or not arg.weak)
+
+
+def _argument(cx: Context, name: str, number: int, arg: Arg) -> Value:
+    if isinstance(arg, ConstArg):
+        return admit(cx, arg.value, name)
+    if isinstance(arg, ArrayArg):
+        return _array_argument(cx, name, number, arg)
+    if arg.weak and arg.type in (ir.I32, ir.F64):
+        type = cx.weak_float if arg.type.is_float else cx.index
+        return Scalar(cx.param(name, type, number), weak=True)
+    return Scalar(ir.cast(cx.param(name, widened(arg.type), number), arg.type))
+
+
+def _array_argument(cx: Context, name: str, number: int, arg: ArrayArg) -> Array:
+    axes = range(arg.ndim)
+    shape = [cx.param(f"{name}_shape", cx.index, number, "shape", axis) for axis in axes]
+    array = dense(cx, name, ir.Buffer(name, "global", arg.type, arg=number), arg.type, shape)
+    array.alignment = cx.param(f"{name}_alignment", ir.I32, number, "alignment")
+    if arg.layout != "contiguous":
+        strides = [cx.param(f"{name}_stride", cx.index, number, "stride", axis) for axis in axes]
+        if arg.layout == "rows":
+            array.strides = (*strides[:-1], *array.strides[-1:])
+        else:
+            array.strides = tuple(strides)
+            array.offset = cx.param(f"{name}_offset", cx.index, number, "offset")
+    return array
+
+
+def inline(
+    cx: Context, func: Func, args: list[Value], keywords: dict[str, Value], is_library: bool
+) -> Value:
+    """Lower a call of `func` in place. The lines of a library function stay out of messages."""
+    name = func.fn.__name__
+    if cx.calls.count(func) >= _MAX_RECURSION:
+        raise Refusal(f"{name} calls itself, and kernels have no stack. Write it as a loop.")
+    exit, outer = ir.Label(), (cx.keeps_position, cx.in_library)
+    function = Function(cx, func, exit)
+    if not is_library:
+        cx.watches.attribute(func.fn, "__code__", name)
+    for parameter, value in _bound(cx, func, function.syntax.tree.args, args, keywords).items():
+        if parameter not in function.syntax.const_names:
+            function.bind(parameter, value)
+        elif is_constant(value):
+            function.names[parameter] = value
+        else:
+            raise Refusal(
+                f"{name}'s parameter {parameter} is a td.Const, but is given {describe(value)}. "
+                "Pass a constant, or remove the annotation."
+            )
+    if is_library:
+        cx.keeps_position = cx.in_library = True
+    cx.calls.append(func)
+    try:
+        return _body(function, exit)
+    except CompileError as error:
+        if cx.b.pos and cx.calls.count(func) == 1:
+            error.add_note(f"  in {name}, called at {cx.b.pos.file}:{cx.b.pos.line}")
+        raise
+    finally:
+        cx.calls.pop()
+        cx.keeps_position, cx.in_library = outer
+
+
+def _body(function: Function, exit: ir.Label) -> Value:
+    cx = function.cx
+    with cx.b.collect() as body:
+        function.block(function.syntax.body)
+    returns = function.returns
+    if function.is_reachable:
+        returns.append((None, body))
+    elif returns and isinstance(body[-1], ir.Break) and body[-1].label is exit:
+        cx.drop_gap(body[-2])
+        del body[-2:]
+        returns[-1] = returns[-1][0], body
+    if not returns:  # it always faults, so any result will do
+        cx.b.emit(*body)
+        return 0
+    if len(returns) == 1 and returns[0][1] is body:
+        cx.b.emit(*body)
+        return returns[0][0]
+    result = join(cx, [value for value, _ in returns], "result", reuse=False)
+    for value, tail in returns:
+        tail += moves(cx, result, value)
+    cx.b.emit(ir.Scope(exit, tuple(body), pos=cx.b.pos))
+    return result
+
+
+def _bound(
+    cx: Context, func: Func, declared: ast.arguments, args: list[Value], keywords: dict[str, Value]
+) -> dict[str, Value]:
+    """The value of each parameter."""
+    names = [arg.arg for arg in (*declared.posonlyargs, *declared.args)]
+    is_plain = not (keywords or declared.vararg or declared.kwarg or declared.kwonlyargs)
+    if is_plain and len(args) == len(names):
+        return dict(zip(names, args, strict=True))
+    if declared.kwarg:
+        raise Refusal(f"{func.fn.__name__} takes **{declared.kwarg.arg}. Name each parameter.")
+    signature = inspect.signature(func.fn, follow_wrapped=False)
+    try:
+        given = dict(signature.bind(*args, **keywords).arguments)
+    except TypeError as error:
+        listed = ", ".join(signature.parameters)
+        raise Refusal(f"{func.fn.__name__}({listed}): {error}.") from None
+    if declared.vararg:
+        given.setdefault(declared.vararg.arg, ())
+    missing = {n: admit(cx, value, n) for n, value in defaults(func.fn).items() if n not in given}
+    return given | missing

@@ -1,0 +1,204 @@
+"""Gives the values that reach one place along several paths a single type and variable.
+
+A name owns the variables in its value: `owned` copies whatever is bound to it. So the value of one
+path can serve as the meeting place, and paths can assign to it in any order.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import NamedTuple
+
+from treadle.compiler import ir
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import convert, shared_kind, typed
+from treadle.compiler.frontend.values import (
+    UNBOUND,
+    Array,
+    Conflict,
+    Maybe,
+    Scalar,
+    Tile,
+    Value,
+    describe,
+    is_number,
+)
+
+
+class Path(NamedTuple):
+    """The names at the end of a path, and a list whose statements run last on it."""
+
+    names: dict[str, Value]
+    tail: list[ir.Stmt]
+
+
+def _like(model: tuple[Value, ...], items: Iterable[Value]) -> tuple[Value, ...]:
+    """A tuple that keeps a named tuple's fields."""
+    return tuple.__new__(type(model), items)
+
+
+def owned(cx: Context, value: Value, name: str) -> Value:
+    """The present `value`: cheap to repeat, and safe from later assignments."""
+    if isinstance(value, Scalar):
+        if value.type.is_narrow and all(map(_is_literal, ir.subexpressions(value.expr))):
+            return value  # narrow floats have no ir.Const, but must stay usable as constants
+        return Scalar(cx.b.let(value.expr, name), value.weak, value.span, value.exact)
+    if isinstance(value, tuple):
+        return _like(value, [owned(cx, item, name) for item in value])
+    if isinstance(value, Array):
+        return value.with_parts([cx.b.let(part, name) for part in value.parts])
+    return value
+
+
+def _is_literal(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Const | ir.Op)
+
+
+def variable_for(cx: Context, value: Value, name: str) -> Value:
+    """New variables for what a loop carries round, if `value` is what enters it."""
+    if is_number(value):
+        scalar = typed(cx, value)
+        return scalar.holding(ir.Var(name, scalar.type))
+    if isinstance(value, tuple):
+        return _like(value, [variable_for(cx, item, name) for item in value])
+    return value
+
+
+def _same_expr(a: ir.Expr, b: ir.Expr) -> bool:
+    if isinstance(a, ir.Const) and isinstance(b, ir.Const):
+        return a.type is b.type and repr(a.value) == repr(b.value)
+    return a is b
+
+
+def same(a: Value, b: Value) -> bool:
+    if a is b or type(a) is not type(b):
+        return a is b
+    match a:
+        case Scalar():
+            return _same_expr(a.expr, b.expr) and (a.weak, a.span, a.exact) == (
+                b.weak,
+                b.span,
+                b.exact,
+            )
+        case tuple():
+            return len(a) == len(b) and all(map(same, a, b))
+        case Array():
+            alike = (a.element, a.ndim, a.spaces) == (b.element, b.ndim, b.spaces)
+            return alike and all(map(_same_expr, a.parts, b.parts))
+        case Maybe():
+            return _same_expr(a.is_bound, b.is_bound) and same(a.value, b.value)
+        case Tile():
+            return bool(a.size == b.size)
+    return isinstance(a, int | float | str | range) and repr(a) == repr(b)
+
+
+def join(cx: Context, values: Sequence[Value], name: str, reuse: bool) -> Value:
+    """A value that `moves` can put any of `values` in. With `reuse` it may take their variables."""
+    first = values[0]
+    if all(same(first, value) for value in values[1:]):
+        return first
+
+    def variable(type: ir.Type, exprs: Iterable[ir.Expr]) -> ir.Expr:
+        usable = (e for e in exprs if reuse and isinstance(e, ir.Var) and e.type is type)
+        return next(usable, None) or ir.Var(name, type)
+
+    def part(*exprs: ir.Expr) -> ir.Expr:
+        is_fixed = all(_same_expr(exprs[0], expr) for expr in exprs)
+        return exprs[0] if is_fixed else variable(exprs[0].type, exprs)
+
+    if any(isinstance(value, Maybe) for value in values):
+        paths = [_as_maybe(value) for value in values]
+        inner = join(cx, [path.value for path in paths if path is not UNBOUND], name, reuse)
+        return Maybe(inner, part(*[path.is_bound for path in paths]))
+    if all(map(is_number, values)):
+        kind = shared_kind(cx, values)
+        held = (value.expr for value in values if isinstance(value, Scalar))
+        return Scalar(variable(kind.type, held), kind.weak, kind.span)
+    for value in values:
+        if isinstance(value, Conflict):
+            return value
+    for value in values:
+        if not _are_alike(first, value):
+            return Conflict(f"{describe(first)} on one path and {describe(value)} on another")
+    if isinstance(first, tuple):
+        return _like(first, [join(cx, items, name, reuse) for items in zip(*values, strict=True)])
+    array = first.with_parts(list(map(part, *[value.parts for value in values])))
+    array.spaces = frozenset().union(*[value.spaces for value in values])
+    return array
+
+
+def _as_maybe(value: Value) -> Maybe:
+    return value if isinstance(value, Maybe) else Maybe(value, ir.TRUE)
+
+
+def _are_alike(a: Value, b: Value) -> bool:
+    if isinstance(a, Array) and isinstance(b, Array):
+        return (a.element, a.ndim) == (b.element, b.ndim)
+    if isinstance(a, tuple) and isinstance(b, tuple):
+        return len(a) == len(b)
+    return same(a, b) or (is_number(a) and is_number(b))
+
+
+def moves(cx: Context, target: Value, value: Value) -> list[ir.Stmt]:
+    """The assignments that put `value` in a `target` that `join` made for it."""
+    pairs: Iterable[tuple[ir.Expr, ir.Expr]] = ()
+    inner: list[ir.Stmt] = []
+    if target is value:
+        return []
+    if isinstance(target, Scalar):
+        if not (isinstance(value, Scalar) and value.expr is target.expr):
+            pairs = [(target.expr, convert(cx, value, target.type))]
+    elif isinstance(target, Array):
+        pairs = zip(target.parts, value.parts, strict=True)
+    elif isinstance(target, tuple):
+        inner = [move for pair in zip(target, value, strict=True) for move in moves(cx, *pair)]
+    elif isinstance(target, Maybe):
+        value = _as_maybe(value)
+        pairs = [(target.is_bound, value.is_bound)]
+        inner = [] if value is UNBOUND else moves(cx, target.value, value.value)
+    return inner + [
+        ir.Assign(var, expr, pos=cx.b.pos)
+        for var, expr in pairs
+        if isinstance(var, ir.Var) and var is not expr
+    ]
+
+
+def meet(
+    cx: Context, paths: Sequence[Path], assigned: Iterable[str], live: frozenset[str]
+) -> dict[str, Value]:
+    """The names where `paths` meet. They differ at most in those that are `assigned`."""
+    names = dict(paths[0].names)
+    for name in assigned if len(paths) > 1 else ():
+        if name not in live:
+            names.pop(name, None)
+            continue
+        values = [path.names.get(name, UNBOUND) for path in paths]
+        names[name] = join(cx, values, name, reuse=True)
+        for path, value in zip(paths, values, strict=True):
+            path.tail.extend(moves(cx, names[name], value))
+    return names
+
+
+def choose(
+    cx: Context, cond: ir.Expr, if_true: Callable[[], Value], if_false: Callable[[], Value]
+) -> Value:
+    """The value of one of two expressions; the other has no effect."""
+    if isinstance(cond, ir.Const):
+        return if_true() if cond.value else if_false()
+    with cx.b.collect() as then:
+        first = if_true()
+    with cx.b.collect() as otherwise:
+        second = if_false()
+    result = join(cx, (first, second), "chosen", reuse=False)
+    if isinstance(result, Scalar) and all(isinstance(s, ir.Assign) for s in then + otherwise):
+        cx.b.emit(*then, *otherwise)
+        a, b = convert(cx, first, result.type), convert(cx, second, result.type)
+        if result.type is ir.BOOL and isinstance(b, ir.Const) and not b.value:
+            return Scalar(ir.op("and", cond, a))
+        if result.type is ir.BOOL and isinstance(a, ir.Const) and a.value:
+            return Scalar(ir.op("or", cond, b))
+        return result.holding(ir.select(cond, a, b))
+    then += moves(cx, result, first)
+    otherwise += moves(cx, result, second)
+    cx.b.emit(ir.If(cond, tuple(then), tuple(otherwise), pos=cx.b.pos))
+    return result

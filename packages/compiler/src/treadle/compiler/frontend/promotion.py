@@ -1,0 +1,196 @@
+"""The type that numbers meet in, and conversion to it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.values import (
+    SMALL,
+    Array,
+    Refusal,
+    Scalar,
+    Span,
+    Value,
+    describe,
+    is_bool,
+    is_float,
+    is_number,
+)
+from treadle.compiler.ir.folding import round_to
+from treadle.core.dtypes import scalar_type
+
+_RANKS = (ir.I32, ir.U32, ir.I64, ir.U64)  # as in C, the later of two wins
+
+
+class Kind(NamedTuple):
+    """How a Scalar promotes."""
+
+    type: ir.Type
+    weak: bool = False
+    span: Span = SMALL
+
+    def result(self, expr: ir.Expr) -> Scalar:
+        """What arithmetic in this kind gives. If a literal widened it, it stays wide."""
+        widened = self.span[0] < ir.I32.min or self.span[1] > ir.I32.max
+        return Scalar(expr, self.weak and not widened)
+
+
+def widened(type: ir.Type) -> ir.Type:
+    """The type that arithmetic on `type` happens in."""
+    return type if type.bits >= 32 else ir.F32 if type.is_float else ir.I32
+
+
+def require_number(value: Value) -> None:
+    if not is_number(value):
+        remedy = ""
+        if isinstance(value, Array):
+            remedy = " Kernels work on single elements: index it, as in a[i]."
+        elif callable(value):
+            remedy = " Call it, with ()."
+        raise Refusal(f"expected a number, got {describe(value)}.{remedy}")
+
+
+def common(cx: Context, values: Sequence[Value]) -> Kind:
+    """The kind that arithmetic on `values` happens in."""
+    strong, weak, (low, high) = set(), set(), SMALL
+    for value in values:
+        if isinstance(value, Scalar):
+            (weak if value.weak else strong).add(widened(value.type))
+            low, high = min(low, value.span[0]), max(high, value.span[1])
+        elif isinstance(value, float):
+            weak.add(ir.F32)
+            if not _fits_float32(value):
+                strong.add(ir.F64)
+        else:
+            require_number(value)
+            low, high = min(low, value), max(high, value)
+    if ir.F64 in strong:
+        return Kind(ir.F64)
+    if ir.F32 in strong or ir.F32 in weak or ir.F64 in weak:
+        if max(-low, high) >= 2**128:
+            return Kind(ir.F64)
+        return Kind(ir.F32) if ir.F32 in strong else Kind(cx.weak_float, True)
+    type = max(strong or {cx.index, *weak}, key=_RANKS.index)
+    if low < ir.I64.min or high > ir.U64.max:
+        culprit = low if low < ir.I64.min else high
+        raise Refusal(f"the integer {culprit} does not fit in 64 bits. Write it as a float.")
+    if type is not ir.U64 and not type.min <= low <= high <= type.max:
+        type = ir.I64 if high <= ir.I64.max else ir.U64
+    return Kind(type) if strong else Kind(type, True, _rounded_span(low, high))
+
+
+def _fits_float32(value: float) -> bool:
+    return not 0 < abs(value) < math.inf or 0 < abs(round_to(ir.F32, value)) < math.inf
+
+
+def _rounded_span(low: int, high: int) -> Span:
+    """Few spans exist, so that the types of a loop's variables settle quickly."""
+    lowest = next(limit for limit in (0, ir.I32.min, ir.I64.min) if limit <= low)
+    return lowest, next(type.max for type in _RANKS if high <= type.max)
+
+
+def floating(cx: Context, values: Sequence[Value]) -> Kind:
+    """As `common`, with integers as weak floats."""
+    return common(cx, [*values, 0.0])
+
+
+def shared_kind(cx: Context, values: Sequence[Value]) -> Kind:
+    """The kind of a variable that may hold any of `values`. Unlike arithmetic, it may be narrow."""
+    if all(map(is_bool, values)):
+        return Kind(ir.BOOL)
+    types = {value.type for value in values if isinstance(value, Scalar)}
+    if len(types) == 1 and (type := types.pop()).is_narrow:
+        literals = [value for value in values if not isinstance(value, Scalar)]
+        if all(_holds_exactly(type, literal) for literal in literals):
+            return Kind(type)
+    return common(cx, values)
+
+
+def _holds_exactly(type: ir.Type, literal: Value) -> bool:
+    if type.is_float:
+        return literal in (0, 1, -1)
+    return isinstance(literal, int) and type.min <= literal <= type.max
+
+
+def convert(cx: Context, value: Value, type: ir.Type) -> ir.Expr:
+    """`value` cast to `type`. Literals and weak arguments are rounded only once."""
+    if not isinstance(value, Scalar):
+        require_number(value)
+        return _literal(value, type)
+    expr = value.expr
+    if value.exact and (type.is_float or type is ir.I64):
+        expr = value.exact
+    elif value.weak and isinstance(expr, ir.Param) and type in (ir.F32, ir.F64, ir.I32):
+        if type.is_float == expr.type.is_float:
+            return cx.param(expr.name, type, expr.arg)
+    elif isinstance(expr, ir.Const) and type.is_float and type.is_narrow:
+        return _literal(expr.value, type)
+    return ir.cast(expr, type)
+
+
+def _literal(value: bool | int | float, type: ir.Type) -> ir.Expr:
+    if type.is_float and type.is_narrow:
+        with np.errstate(all="ignore"):
+            return numpy_scalar(np.float64(round_to(ir.F64, value)).astype(scalar_type(type.name)))
+    if isinstance(value, float):
+        return ir.cast(ir.Const(ir.F64, value), type)
+    return ir.const(type, value)
+
+
+def numpy_scalar(value: Any) -> ir.Expr:
+    type = ir.type_named(value.dtype.name)
+    if type.is_float and type.is_narrow:
+        bits = ir.integer_type(type.bits, False)
+        return ir.bitcast(ir.const(bits, int(value.view(bits.name))), type)
+    return ir.const(type, value.item())
+
+
+def typed(cx: Context, value: Value) -> Scalar:
+    """A literal as a Scalar of the type that it has when it meets no other."""
+    if isinstance(value, Scalar):
+        return value
+    require_number(value)
+    kind = shared_kind(cx, [value])
+    return Scalar(convert(cx, value, kind.type), kind.weak, kind.span)
+
+
+def computable(cx: Context, value: Value) -> ir.Expr:
+    """A number's expression, in a type that is not narrow."""
+    expr = typed(cx, value).expr
+    return ir.cast(expr, widened(expr.type)) if expr.type.is_narrow else expr
+
+
+def integer(cx: Context, value: Value, what: str) -> ir.Expr:
+    """An integer's expression, 32 or 64 bits wide."""
+    if not is_number(value) or is_float(value):
+        remedy = " Divide with //, or convert it with int()." if is_number(value) else ""
+        raise Refusal(f"{what} must be an integer, not {describe(value)}.{remedy}")
+    return convert(cx, value, common(cx, [value]).type)
+
+
+def truth(cx: Context, value: Value) -> ir.Expr:
+    if isinstance(value, Scalar):
+        return value.expr if value.type is ir.BOOL else ir.op("ne", computable(cx, value), 0)
+    if isinstance(value, Array):
+        raise Refusal("an array is neither true nor false. Test a.size, a[i] or `a is not None`.")
+    if not (value is None or callable(value) or isinstance(value, tuple | str | range | ir.Type)):
+        require_number(value)
+    return ir.TRUE if value else ir.FALSE
+
+
+def as_type(cx: Context, value: Value) -> ir.Type:
+    """The dtype that an argument names."""
+    if isinstance(value, ir.Type):
+        return value
+    if isinstance(value, str) and value in ir.TYPES:
+        return ir.TYPES[value]
+    for python, type in ((bool, ir.BOOL), (int, cx.index), (float, cx.weak_float)):
+        if value is python:
+            return type
+    raise Refusal(f"expected a dtype, such as td.float32 or a.dtype, got {describe(value)}.")

@@ -1,0 +1,189 @@
+"""Python's built-in functions."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.frontend import text
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.math_functions import to_integer
+from treadle.compiler.frontend.merging import owned
+from treadle.compiler.frontend.operators import apply, binary, compare, fold, unary
+from treadle.compiler.frontend.promotion import as_type, common, convert, floating, integer, truth
+from treadle.compiler.frontend.sequences import Range, items
+from treadle.compiler.frontend.values import (
+    Array,
+    Refusal,
+    Scalar,
+    Value,
+    constant_integer,
+    describe,
+    from_expr,
+    is_float,
+    known,
+)
+from treadle.core.dim3 import ceil_div
+from treadle.core.dtypes import scalar_type
+
+
+def _extreme(name: str) -> Callable[..., Value]:
+    def lower(cx: Context, *values: Value) -> Value:
+        values = items(cx, values[0]) if len(values) == 1 else values
+        if not values:
+            raise Refusal(f"{name} needs at least one number.")
+        if all(isinstance(value, int | float) for value in values):
+            numbers = [value for value in values if value == value] or [math.nan]
+            result = min(numbers) if name == "min" else max(numbers)
+            return float(result) if any(map(is_float, values)) else result
+        kind = common(cx, values)
+        result = reduce(lambda a, b: ir.op(name, a, b), [convert(cx, v, kind.type) for v in values])
+        return Scalar(result, kind.weak, kind.span)
+
+    return lower
+
+
+def _len(cx: Context, value: Value) -> Value:
+    if isinstance(value, Array) and value.ndim:
+        return from_expr(value.shape[0])
+    if not isinstance(value, tuple | str | range):
+        raise Refusal(f"{describe(value)} has no len().")
+    return len(value)
+
+
+def _int(cx: Context, value: Value = 0) -> Value:
+    if isinstance(value, int | float) and (folded := fold(int, value)) is not None:
+        return folded
+    return to_integer(cx, "trunc", value, keeps_nan=False)
+
+
+def _float(cx: Context, value: Value = 0.0) -> Value:
+    if isinstance(value, int | float | str) and (folded := fold(float, value)) is not None:
+        return folded
+    kind = floating(cx, [value])
+    return kind.result(convert(cx, value, kind.type))
+
+
+def _round(cx: Context, number: Value, ndigits: Value = None) -> Value:
+    digits = None if ndigits is None else constant_integer(ndigits, "round's ndigits")
+    if isinstance(number, int | float) and (folded := fold(round, number, digits)) is not None:
+        return folded
+    if digits is None or (digits >= 0 and not is_float(number)):
+        return to_integer(cx, "rint", number)
+    if not is_float(number):
+        return cx.library("round_integer", number, 10**-digits)
+    if abs(digits) > 22:
+        raise Refusal("round's ndigits must be from -22 to 22.")
+    kind = common(cx, [number])
+    value = Scalar(convert(cx, number, kind.type))
+    return kind.result(cx.library("round_float", value, digits).expr)
+
+
+def _divmod(cx: Context, a: Value, b: Value) -> Value:
+    a, b = owned(cx, (a, b), "operand")
+    return binary(cx, "floordiv", a, b), binary(cx, "mod", a, b)
+
+
+def _ceil_div(cx: Context, a: Value, b: Value) -> Value:
+    a, b = owned(cx, (a, b), "operand")
+    quotient, rest = _divmod(cx, a, b)  # a + b - 1 could wrap
+    inexact = compare(cx, "ne", rest, 0)
+    if not isinstance(quotient, Scalar):
+        return quotient + (rest != 0)
+    kind = common(cx, [quotient])
+    return apply(cx, "add", kind, quotient, Scalar(inexact))
+
+
+def _range(cx: Context, first: Value, stop: Value = None, step: Value = 1, /) -> Value:
+    bounds = (0, first, step) if stop is None else (first, stop, step)
+    for bound in bounds:
+        integer(cx, bound, "a range's bound")
+    if known(step) == 0:
+        raise Refusal("the step of a range cannot be zero.")
+    if any(isinstance(known(bound), Scalar) for bound in bounds):
+        return Range(*owned(cx, bounds, "bound"))
+    return range(*map(known, bounds))
+
+
+def _reversed(cx: Context, values: Value) -> Value:
+    if isinstance(values, range):
+        return values[::-1]
+    if not isinstance(values, Range):
+        return items(cx, values)[::-1]
+    start, stop, step = values.bounds
+    if known(step) != 1:
+        raise Refusal("reversed needs a range in steps of 1. Write the range with a negative step.")
+    return Range(binary(cx, "sub", stop, 1), binary(cx, "sub", start, 1), -1)
+
+
+def _enumerate(cx: Context, values: Value, start: Value = 0) -> Value:
+    return tuple((binary(cx, "add", start, at), item) for at, item in enumerate(items(cx, values)))
+
+
+def _zip(cx: Context, *sequences: Value, strict: Value = False) -> Value:
+    columns = [items(cx, sequence) for sequence in sequences]
+    if strict and len(set(map(len, columns))) > 1:
+        raise Refusal(f"zip's arguments have the lengths {[len(column) for column in columns]}.")
+    return tuple(zip(*columns, strict=False))
+
+
+def _accumulate(name: str, identity: int) -> Callable[..., Value]:
+    def lower(cx: Context, values: Value, start: Value = None) -> Value:
+        terms = [*([] if start is None else [start]), *items(cx, values)]
+        if len(terms) < 2:
+            terms.insert(0, identity)
+        return reduce(lambda a, b: owned(cx, binary(cx, name, a, b), "total"), terms)
+
+    return lower
+
+
+def _quantifier(name: str, identity: ir.Expr) -> Callable[..., Value]:
+    def lower(cx: Context, values: Value) -> Value:
+        truths = [truth(cx, item) for item in items(cx, values)]
+        return from_expr(reduce(lambda a, b: cx.b.let(ir.op(name, a, b)), truths, identity))
+
+    return lower
+
+
+def _limits(info: Callable[[Any], Any], kinds: tuple[str, ...]) -> Callable[..., Value]:
+    def lower(cx: Context, dtype: Value) -> Value:
+        type = as_type(cx, dtype)
+        if type.kind not in kinds:
+            raise Refusal(f"{info.__name__} does not describe {type}.")
+        if type in (ir.BF16, ir.F8E4M3, ir.F8E5M2):
+            return __import__("ml_dtypes").finfo(scalar_type(type.name))
+        return info(scalar_type(type.name))
+
+    return lower
+
+
+FUNCTIONS: dict[Any, Callable[..., Value]] = {
+    abs: lambda cx, x: unary(cx, "abs", x),
+    all: _quantifier("and", ir.TRUE),
+    any: _quantifier("or", ir.FALSE),
+    bool: lambda cx, x=False: from_expr(truth(cx, x)),
+    ceil_div: _ceil_div,
+    divmod: _divmod,
+    enumerate: _enumerate,
+    float: _float,
+    int: _int,
+    len: _len,
+    math.prod: _accumulate("mul", 1),
+    max: _extreme("max"),
+    min: _extreme("min"),
+    np.finfo: _limits(np.finfo, ("float",)),
+    np.iinfo: _limits(np.iinfo, ("int", "uint")),
+    pow: lambda cx, base, exp: binary(cx, "pow", base, exp),
+    print: text.print_,
+    range: _range,
+    reversed: _reversed,
+    round: _round,
+    sum: _accumulate("add", 0),
+    tuple: lambda cx, values=(): tuple(items(cx, values)),
+    zip: _zip,
+}

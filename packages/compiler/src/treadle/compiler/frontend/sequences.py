@@ -1,0 +1,109 @@
+"""Tuples and ranges. Their lengths are fixed at compile time, except a range's in a `for`."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.frontend import arrays, text
+from treadle.compiler.frontend.constants import constant_array
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import convert, integer, shared_kind
+from treadle.compiler.frontend.values import (
+    Array,
+    Refusal,
+    Scalar,
+    Value,
+    constant_integer,
+    describe,
+    is_number,
+    known,
+)
+
+_MAX_ITEMS = 4096
+_MAX_SELECTS = 8
+
+
+class Range:
+    """A range with a bound that is known only at run time."""
+
+    __slots__ = ("bounds",)
+
+    def __init__(self, start: Value, stop: Value, step: Value) -> None:
+        self.bounds = start, stop, step
+
+    def __repr__(self) -> str:
+        return "a range whose length is known only at run time"
+
+
+def items(cx: Context, value: Value) -> tuple[Value, ...]:
+    """What iterating over `value` gives."""
+    if isinstance(value, tuple):
+        return value
+    if isinstance(value, Array) and value.ndim and isinstance(value.shape[0], ir.Const):
+        indices = items(cx, range(int(value.shape[0].value)))
+        return tuple(arrays.read(cx, value, index) for index in indices)
+    if not isinstance(value, range):
+        raise Refusal(
+            f"expected a tuple or a range of constants, got {describe(value)}. "
+            "Write a loop: `for i in range(n):`."
+        )
+    if value[_MAX_ITEMS:]:
+        raise Refusal(
+            f"a tuple holds at most {_MAX_ITEMS} items. Write a `for` loop over the range."
+        )
+    return tuple(value)
+
+
+def _plain(index: Value) -> Value:
+    return -index.count if isinstance(index, arrays.FromEnd) else known(index)
+
+
+def item(cx: Context, values: tuple[Value, ...], index: Value) -> Value:
+    if isinstance(index, slice):
+        parts = [_plain(part) for part in (index.start, index.stop, index.step)]
+        parts = [p if p is None else constant_integer(p, "a tuple's slice") for p in parts]
+        if parts[2] == 0:
+            raise Refusal("a slice's step cannot be zero.")
+        return values[slice(*parts)]
+    index = _plain(index)
+    if not isinstance(index, int):
+        return _run_time_item(cx, values, index)
+    if not -len(values) <= index < len(values):
+        raise Refusal(f"index {index} is out of range for {describe(values)}.")
+    return values[index]
+
+
+def _run_time_item(cx: Context, values: tuple[Value, ...], index: Value) -> Value:
+    position = cx.b.let(integer(cx, index, "an index"), "index")
+    if not values:
+        raise Refusal("an empty tuple has no items.")
+    if cx.checked:
+        inside = ir.op("in_range", position, len(values))
+        text.check(
+            cx, inside, "index ", Scalar(position), f" is out of range for {describe(values)}"
+        )
+    return _selected(cx, values, position)
+
+
+def _selected(cx: Context, values: tuple[Value, ...], position: ir.Expr) -> Value:
+    if all(isinstance(row, tuple) and len(row) == len(values[0]) for row in values):
+        return tuple(_selected(cx, column, position) for column in zip(*values, strict=True))
+    if not all(map(is_number, values)):
+        raise Refusal(
+            "a tuple that is indexed at run time must hold numbers, or equally long tuples of "
+            "them. Use a constant index, or choose with `a if condition else b`."
+        )
+    kind = shared_kind(cx, values)
+    exprs = [convert(cx, value, kind.type) for value in values]
+    numbers = [expr.value for expr in exprs if isinstance(expr, ir.Const)]
+    if len(numbers) == len(exprs) > _MAX_SELECTS:
+        table = constant_array(cx, np.array(numbers, kind.type.name), "table")
+        result: ir.Expr = cx.b.load(
+            kind.type, arrays.element_address(cx, table, Scalar(position), False)
+        )
+    else:
+        result = exprs[-1]
+        for at in reversed(range(len(exprs) - 1)):
+            result = cx.b.let(ir.select(ir.op("eq", position, at), exprs[at], result))
+    return Scalar(result, kind.weak, kind.span)

@@ -1,0 +1,177 @@
+"""Lowers assignments, branches, assertions and returns."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+
+from treadle.compiler import ir
+from treadle.compiler.frontend import arrays, sequences, text
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.expressions import Expressions
+from treadle.compiler.frontend.liveness import assigned_names
+from treadle.compiler.frontend.merging import Path, meet, owned
+from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.values import Array, Refusal, Scalar, Value, describe
+from treadle.compiler.language import Func
+
+
+class Statements(Expressions):
+    """`exit` is the label that `return` breaks to, or None in the kernel itself."""
+
+    def __init__(self, cx: Context, func: Func, exit: ir.Label | None) -> None:
+        super().__init__(cx, func)
+        self.exit = exit
+        self.returns: list[tuple[Value, list[ir.Stmt]]] = []
+        self.is_reachable = True
+        # Names that will meet another path's value. They are updated in place, as C code would.
+        self.meeting: frozenset[str] = frozenset()
+
+    def block(self, body: list[ast.stmt]) -> None:
+        for stmt in body:
+            if not self.is_reachable:
+                break
+            self.lower(stmt)
+
+    @contextmanager
+    def updating(self, names: Iterable[str]) -> Iterator[None]:
+        outer, self.meeting = self.meeting, self.meeting.union(names)
+        yield
+        self.meeting = outer
+
+    def continue_from(
+        self, paths: list[Path], assigned: Iterable[str], live: frozenset[str]
+    ) -> None:
+        self.is_reachable = bool(paths)
+        if paths:
+            self.names = meet(self.cx, paths, assigned, live)
+
+    def lower_Pass(self, node: ast.Pass) -> None:
+        pass
+
+    def lower_Expr(self, node: ast.Expr) -> None:
+        value = self.lower(node.value)
+        if callable(value) and not isinstance(node.value, ast.Call):
+            raise Refusal(f"{describe(value)} is named but not called. Add ().")
+
+    def lower_Assign(self, node: ast.Assign) -> None:
+        value = self.lower(node.value)
+        if len(node.targets) > 1:
+            value = owned(self.cx, value, "value")
+        for target in node.targets:
+            self.assign(target, value)
+
+    def lower_AnnAssign(self, node: ast.AnnAssign) -> None:
+        if node.value:
+            self.assign(node.target, self.lower(node.value))
+
+    def lower_AugAssign(self, node: ast.AugAssign) -> None:
+        target = node.target
+        if isinstance(target, ast.Subscript):
+            array = self._stored_to(target)
+            index = self.index(target.slice)
+            address = arrays.element_address(self.cx, array, index, self.cx.checked)
+            address = address._replace(index=self.b.let(address.index, "index"))
+            old = Scalar(self.b.load(array.element, address))
+            new = self.binary(node.op, old, self.lower(node.value))
+            self.b.store(address, convert(self.cx, new, array.element))
+        else:
+            self.assign(target, self.binary(node.op, self.lower(target), self.lower(node.value)))
+
+    def assign(self, target: ast.expr, value: Value, in_place: bool = True) -> None:
+        try:
+            if isinstance(target, ast.Name):
+                self.bind(target.id, value, in_place)
+            elif isinstance(target, ast.Subscript):
+                arrays.write(self.cx, self._stored_to(target), self.index(target.slice), value)
+            elif isinstance(target, ast.Tuple | ast.List):
+                for part, item in self._unpacked(target.elts, value):
+                    self.assign(part, item, in_place)
+            else:
+                raise Refusal("attributes cannot be assigned. Use a variable or an array element.")
+        except Refusal as refusal:
+            raise self.located(refusal, target) from None
+
+    def bind(self, name: str, value: Value, in_place: bool = True) -> None:
+        old = self.names.get(name)
+        if (
+            in_place
+            and name in self.meeting
+            and isinstance(old, Scalar)
+            and isinstance(value, Scalar)
+            and isinstance(old.expr, ir.Var)
+            and old.type is value.type
+            and not isinstance(value.expr, ir.Const)
+        ):
+            self.b.assign(old.expr, value.expr)
+            self.names[name] = Scalar(old.expr, value.weak, value.span, value.exact)
+        else:
+            self.names[name] = owned(self.cx, value, name)
+
+    def _stored_to(self, target: ast.Subscript) -> Array:
+        array = self.subscripted(target.value)
+        if isinstance(array, tuple):
+            raise Refusal("a tuple cannot be changed. Build a new one, or use td.local(n, dtype).")
+        if not isinstance(array, Array):
+            raise Refusal(f"{describe(array)} has no elements to assign; only an array has.")
+        arrays.require_writable(array)
+        return array
+
+    def _unpacked(self, targets: list[ast.expr], value: Value) -> list[tuple[ast.expr, Value]]:
+        if not isinstance(value, tuple | range | Array):
+            raise Refusal(f"{describe(value)} cannot be unpacked into {len(targets)} targets.")
+        values = list(owned(self.cx, sequences.items(self.cx, value), "item"))
+        targets = list(targets)
+        for at, target in enumerate(targets):
+            if isinstance(target, ast.Starred) and len(values) >= len(targets) - 1:
+                end = at + len(values) - len(targets) + 1
+                targets[at], values[at:end] = target.value, [tuple(values[at:end])]
+        if len(values) != len(targets):
+            raise Refusal(f"{len(values)} values cannot be unpacked into {len(targets)} targets.")
+        return list(zip(targets, values, strict=True))
+
+    def lower_If(self, node: ast.If) -> None:
+        cond = self.condition(node.test)
+        if isinstance(cond, ir.Const):
+            self.block(node.body if cond.value else node.orelse)
+            return
+        assigned, live = assigned_names([node]), self.syntax.liveness.after[node]
+        before, paths, sides = self.names, [], []
+        with self.updating(live.intersection(assigned)):
+            for body in (node.body, node.orelse):
+                self.names, self.is_reachable = dict(before), True
+                with self.b.collect() as statements:
+                    self.block(body)
+                sides.append(statements)
+                if self.is_reachable:
+                    paths.append(Path(self.names, statements))
+        self.continue_from(paths, assigned, live)
+        self.b.emit(ir.If(cond, tuple(sides[0]), tuple(sides[1]), pos=self.b.pos))
+
+    def lower_Assert(self, node: ast.Assert) -> None:
+        cond = self.condition(node.test)
+        if isinstance(cond, ir.Const) and cond.value:
+            return
+        with self.b.collect() as statements:
+            reason = self.lower(node.msg) if node.msg else ast.unparse(node.test)
+        if all(isinstance(stmt, ir.Assign) for stmt in statements):
+            self.b.emit(*statements)
+            text.check(self.cx, cond, "assertion failed: ", reason)
+        else:
+            with self.b.if_(ir.op("not", cond)):
+                self.b.emit(*statements)
+                text.check(self.cx, ir.FALSE, "assertion failed: ", reason)
+        if isinstance(cond, ir.Const):
+            self.is_reachable = False
+
+    def lower_Return(self, node: ast.Return) -> None:
+        value = self.lower(node.value) if node.value else None
+        if self.exit is not None:
+            self.returns.append((value, self.cx.gap()))
+            self.b.break_(self.exit)
+        elif value is None:
+            self.b.emit(ir.Return(pos=self.b.pos))
+        else:
+            raise Refusal("a kernel cannot return a value. Write it to an array argument.")
+        self.is_reachable = False

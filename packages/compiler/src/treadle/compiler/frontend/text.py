@@ -1,0 +1,61 @@
+"""The messages of `print`, `assert` and checks, which the host fills in."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from treadle.compiler import ir
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.promotion import computable
+from treadle.compiler.frontend.values import Refusal, Scalar, Text, Value, describe
+
+
+def formatted(cx: Context, value: Value, spec: str = "", quoted: bool = False) -> Text:
+    """`format(value, spec)`; with `quoted`, strings are shown as `repr` shows them."""
+    if isinstance(value, Scalar):
+        expr = cx.b.let(computable(cx, value))
+        if expr.type.is_float or not isinstance(expr, ir.Const):
+            _format(ir.from_bits(expr.type, 0), spec, value)
+            return Text(f"{{:{spec}}}" if spec else "{}", (expr,))
+        value = expr.value
+    if isinstance(value, Text) and not spec:
+        return value
+    if isinstance(value, tuple) and not spec:
+        items = [formatted(cx, item, quoted=True) for item in value]
+        return joined(cx, ["(", joined(cx, items, ", "), ",)" if len(items) == 1 else ")"])
+    if not (value is None or isinstance(value, str | int | float | range | ir.Type)):
+        raise Refusal(f"{describe(value)} cannot be printed. Print its numbers one by one.")
+    shown = _format(repr(value) if quoted and isinstance(value, str) else value, spec, value)
+    return Text(shown.replace("{", "{{").replace("}", "}}"))
+
+
+def _format(sample: object, spec: str, value: Value) -> str:
+    try:
+        if "{" not in spec and "}" not in spec:
+            return format(sample, spec)
+    except (ValueError, TypeError):
+        pass
+    raise Refusal(f"the format {spec!r} does not suit {describe(value)}.")
+
+
+def joined(cx: Context, values: Iterable[Value], separator: str = "") -> Text:
+    parts = [formatted(cx, value) for value in values]
+    template = formatted(cx, separator).template.join(part.template for part in parts)
+    return Text(template, tuple(value for part in parts for value in part.values))
+
+
+def check(cx: Context, cond: ir.Expr, *parts: Value) -> None:
+    """Fail the launch unless `cond` holds."""
+    message = joined(cx, parts)
+    if len(message.values) > ir.MAX_CHECK_VALUES:
+        raise Refusal(f"a message can show at most {ir.MAX_CHECK_VALUES} run-time numbers.")
+    cx.b.check(cond, message.template, message.values)
+
+
+def print_(
+    cx: Context, *values: Value, sep: Value = " ", end: Value = "\n", flush: Value = 0
+) -> None:
+    if not (isinstance(sep, str) and isinstance(end, str)):
+        raise Refusal("print's sep and end must be constant strings.")
+    message = joined(cx, [joined(cx, values, sep), end])
+    cx.b.print(message.template, message.values)

@@ -1,0 +1,204 @@
+"""What an expression of the kernel language stands for while it is lowered.
+
+A value is one of the classes here, a tuple of values, an `ir.Type` for a dtype, or a Python
+constant: a weak number, string, None, range, function or module.
+"""
+
+from __future__ import annotations
+
+import types
+from typing import Any
+
+from treadle.compiler import ir
+
+Value = Any
+Span = tuple[int, int]
+SMALL: Span = (0, ir.I32.max)  # fits every integer type that arithmetic happens in
+
+
+class Refusal(Exception):
+    """A fault in the kernel. The innermost expression or statement makes it a CompileError."""
+
+
+class Scalar:
+    """A number that is known only at run time, or has a type of its own.
+
+    A weak integer's `span` covers the literals that it may hold. An integer rounded from a float
+    keeps that float as `exact`, which wider types are converted from so that they do not saturate.
+    """
+
+    __slots__ = ("exact", "expr", "span", "type", "weak")
+
+    def __init__(
+        self, expr: ir.Expr, weak: bool = False, span: Span = SMALL, exact: ir.Expr | None = None
+    ) -> None:
+        self.expr = expr
+        self.type = expr.type
+        self.weak = weak
+        self.span = span
+        self.exact = exact
+
+    def holding(self, expr: ir.Expr) -> Scalar:
+        """Another number that promotes as this one does."""
+        return Scalar(expr, self.weak, self.span)
+
+
+class Array:
+    """Elements of the allocation `base`, at `offset` plus each index times its stride.
+
+    `alignment` is the allocation's address modulo 256. `spaces` are those that `base` may be in.
+    """
+
+    __slots__ = ("alignment", "base", "element", "name", "offset", "shape", "spaces", "strides")
+
+    def __init__(
+        self,
+        name: str,
+        element: ir.Type,
+        spaces: frozenset[str],
+        base: ir.Expr,
+        alignment: ir.Expr,
+        offset: ir.Expr,
+        shape: tuple[ir.Expr, ...],
+        strides: tuple[ir.Expr, ...],
+    ) -> None:
+        self.name = name
+        self.element = element
+        self.spaces = spaces
+        self.base = base
+        self.alignment = alignment
+        self.offset = offset
+        self.shape = shape
+        self.strides = strides
+
+    @property
+    def ndim(self) -> int:
+        return len(self.shape)
+
+    @property
+    def parts(self) -> tuple[ir.Expr, ...]:
+        return self.base, self.alignment, self.offset, *self.shape, *self.strides
+
+    def with_parts(self, parts: list[ir.Expr]) -> Array:
+        base, alignment, offset, *axes = parts
+        shape, strides = tuple(axes[: len(axes) // 2]), tuple(axes[len(axes) // 2 :])
+        return Array(self.name, self.element, self.spaces, base, alignment, offset, shape, strides)
+
+
+class Tile:
+    """The `size` adjacent lanes of a warp that hold this thread."""
+
+    __slots__ = ("size",)
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+
+class Method:
+    """A lowering function that takes the context, `owner`, then the call's arguments."""
+
+    __slots__ = ("lower", "name", "owner")
+
+    def __init__(self, name: str, lower: Any, owner: Value) -> None:
+        self.name = name
+        self.lower = lower
+        self.owner = owner
+
+
+class Text:
+    """A `str.format` template, and the run-time values for it."""
+
+    __slots__ = ("template", "values")
+
+    def __init__(self, template: str, values: tuple[ir.Expr, ...] = ()) -> None:
+        self.template = template
+        self.values = values
+
+
+class Maybe:
+    """A variable that has `value` only where `is_bound` holds."""
+
+    __slots__ = ("is_bound", "value")
+
+    def __init__(self, value: Value, is_bound: ir.Expr) -> None:
+        self.value = value
+        self.is_bound = is_bound
+
+
+class Conflict:
+    """Values of different paths that share no type. It is a fault only once it is used."""
+
+    __slots__ = ("reason",)
+
+    def __init__(self, reason: str) -> None:
+        self.reason = reason
+
+
+UNBOUND = Maybe(None, ir.FALSE)
+
+
+def is_number(value: Value) -> bool:
+    return isinstance(value, Scalar | int | float)
+
+
+def is_float(value: Value) -> bool:
+    return value.type.is_float if isinstance(value, Scalar) else isinstance(value, float)
+
+
+def is_bool(value: Value) -> bool:
+    return value.type is ir.BOOL if isinstance(value, Scalar) else isinstance(value, bool)
+
+
+def known(value: Value) -> Value:
+    """The Python number for a Scalar that is constant; any other value as it is."""
+    if isinstance(value, Scalar) and isinstance(value.expr, ir.Const):
+        return value.expr.value
+    return value
+
+
+def is_constant(value: Value) -> bool:
+    if isinstance(value, tuple):
+        return all(map(is_constant, value))
+    if isinstance(value, Scalar):
+        leaves = ir.subexpressions(value.expr)
+        return all(isinstance(leaf, ir.Const | ir.Op) for leaf in leaves)
+    return not isinstance(value, Array | Text | Conflict)
+
+
+def from_expr(expr: ir.Expr) -> Value:
+    """A truth value or a size, which is a plain Python constant if it is known."""
+    return expr.value if isinstance(expr, ir.Const) else Scalar(expr)
+
+
+def describe(value: Value) -> str:
+    """A noun phrase for an error message."""
+    match value:
+        case Scalar():
+            return f"a{'n' * (value.type.kind == 'int')} {value.type} value"
+        case Array():
+            return f"a {value.ndim}-D {value.element} array"
+        case tuple():
+            return f"a tuple of {len(value)}"
+        case ir.Type():
+            return f"the dtype {value}"
+        case Text():
+            return "a formatted string"
+        case Tile():
+            return f"a tile of {value.size} lanes"
+        case Method():
+            return f"the method {value.name}"
+        case Conflict():
+            return value.reason
+        case types.ModuleType():
+            return f"the module {value.__name__}"
+    return f"the function {value.__name__}" if hasattr(value, "__name__") else repr(value)
+
+
+def constant_integer(value: Value, what: str) -> int:
+    number = known(value)
+    if not isinstance(number, int):
+        raise Refusal(
+            f"{what} must be an integer known at compile time, not {describe(value)}. "
+            "Use a literal, a global or a td.Const parameter."
+        )
+    return int(number)

@@ -1,0 +1,161 @@
+"""The built-ins of the kernel language. The front end recognises these objects by identity."""
+
+from __future__ import annotations
+
+import functools
+import linecache
+import types
+from collections.abc import Callable
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+from treadle.core.errors import ArgumentError, UnsupportedError
+
+if TYPE_CHECKING:
+    Const: TypeAlias = Any
+else:
+
+    class Const:
+        """Annotates a parameter whose value is fixed when the kernel is compiled."""
+
+        def __class_getitem__(cls, item):
+            return cls
+
+
+class Func:
+    """A Python function that kernels may call. Elsewhere it runs as plain Python."""
+
+    def __init__(self, fn: Callable[..., Any]) -> None:
+        if not isinstance(fn, types.FunctionType):
+            raise ArgumentError(f"expected a function made by def or lambda, got {fn!r}.")
+        functools.update_wrapper(self, fn, updated=())
+        self.fn = fn
+        self.read_source()
+
+    def read_source(self) -> None:
+        """Keep the file's text as it is now: it may be edited before the first launch."""
+        self.code = self.fn.__code__
+        linecache.checkcache(self.code.co_filename)
+        self.lines = linecache.getlines(self.code.co_filename, self.fn.__globals__)
+        self.syntax: Any = None  # the front end's parse of it
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return self.fn(*args, **kwargs)
+
+    def __reduce__(self) -> str:
+        return self.fn.__qualname__
+
+    def __repr__(self) -> str:
+        return f"<td.func {self.fn.__qualname__}>"
+
+
+def func(fn: Callable[..., Any]) -> Func:
+    """Let kernels call `fn`. Each call is compiled in place, for its arguments' types."""
+    return fn if isinstance(fn, Func) else Func(fn)
+
+
+def outside_kernels(name: str, *args: Any, **kwargs: Any) -> Any:
+    """What built-ins do in plain Python: act as the first thread of one block of 256."""
+    if name in ("sync_threads", "fence", "prefetch"):
+        return None
+    if name.endswith((".x", ".y", ".z")):
+        return 0 if "_idx" in name else 256 if name in ("block_dim.x", "global_size.x") else 1
+    raise UnsupportedError(
+        f"td.{name} works only inside a kernel. Launch one with kernel[grid, block](...)."
+    )
+
+
+# An interpreter of kernels sets this, to be called with a built-in's dotted name and arguments.
+host: ContextVar[Callable[..., Any]] = ContextVar("treadle_host", default=outside_kernels)
+
+
+class Intrinsic:
+    """A function of the kernel language."""
+
+    def __init__(self, name: str, doc: str = "") -> None:
+        self.name = name
+        self.__doc__ = doc
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        return host.get()(self.name, *args, **kwargs)
+
+    def __repr__(self) -> str:
+        return f"td.{self.name}"
+
+
+class Coordinates:
+    """A position or an extent of the launch, with the parts `x`, `y` and `z`."""
+
+    def __init__(self, name: str) -> None:
+        self.name = name
+
+    @property
+    def x(self) -> Any:
+        return host.get()(f"{self.name}.x")
+
+    @property
+    def y(self) -> Any:
+        return host.get()(f"{self.name}.y")
+
+    @property
+    def z(self) -> Any:
+        return host.get()(f"{self.name}.z")
+
+    def __repr__(self) -> str:
+        return f"td.{self.name}"
+
+
+class Namespace:
+    """A family of intrinsics."""
+
+    def __init__(self, name: str, members: str) -> None:
+        self.name = name
+        self.members = members.split()
+        vars(self).update({member: Intrinsic(f"{name}.{member}") for member in self.members})
+
+    if TYPE_CHECKING:
+
+        def __getattr__(self, member: str) -> Intrinsic: ...
+
+    def __repr__(self) -> str:
+        return f"td.{self.name}"
+
+
+class _Operations:
+    """Treadle's own libraries call the IR's operations through this, as `ops.mulhi(a, b)`."""
+
+    def __getattr__(self, name: str) -> Intrinsic:
+        if name.startswith("_"):
+            raise AttributeError(name)
+        return Intrinsic(f"ops.{name}")
+
+
+thread_idx = Coordinates("thread_idx")
+block_idx = Coordinates("block_idx")
+block_dim = Coordinates("block_dim")
+grid_dim = Coordinates("grid_dim")
+global_idx = Coordinates("global_idx")
+global_size = Coordinates("global_size")
+
+sync_threads = Intrinsic("sync_threads", "sync_threads(): wait for every thread of the block.")
+fence = Intrinsic("fence", "fence(): order this thread's accesses as the whole device sees them.")
+shared = Intrinsic("shared", "shared(shape, dtype): an array that the block's threads share.")
+dynamic_shared = Intrinsic("dynamic_shared", "dynamic_shared(dtype): the launch's shared_bytes.")
+local = Intrinsic("local", "local(shape, dtype): an array of the thread's own.")
+prefetch = Intrinsic("prefetch", "prefetch(array, index): hint at a read; any index is safe.")
+bitcast = Intrinsic("bitcast", "bitcast(value, dtype): the same bits as another type.")
+fma = Intrinsic("fma", "fma(a, b, c): a * b + c, rounded once where the device can.")
+rsqrt = Intrinsic("rsqrt", "rsqrt(x): 1 / sqrt(x).")
+popcount = Intrinsic("popcount", "popcount(x): the number of set bits.")
+clz = Intrinsic("clz", "clz(x): the number of leading zero bits.")
+ffs = Intrinsic("ffs", "ffs(x): the place of the lowest set bit, counted from 1; 0 if none is.")
+bit_reverse = Intrinsic("bit_reverse", "bit_reverse(x): the bits in the opposite order.")
+tile = Intrinsic("tile", "tile(size): this thread's group of 2, 4, 8, 16 or 32 adjacent lanes.")
+
+atomic = Namespace("atomic", "add sub min max and_ or_ xor exchange cas")
+warp = Namespace(
+    "warp",
+    "lane rank sync shuffle shuffle_up shuffle_down shuffle_xor ballot any all sum min max scan "
+    "active_mask match_any match_all lanemask_lt lanemask_le lanemask_eq lanemask_ge lanemask_gt",
+)
+ops = _Operations()
