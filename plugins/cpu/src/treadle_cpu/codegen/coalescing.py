@@ -33,7 +33,7 @@ def coalesce(kernel: ir.Kernel) -> ir.Kernel:
     def rename(stmt: ir.Stmt) -> ir.Body:
         stmt = ir.map_operands(stmt, lambda e: ir.map_expr(e, lambda leaf: names.get(leaf, leaf)))
         if (var := ir.target(stmt)) and var in names:
-            stmt = replace(stmt, var=names[var])  # type: ignore[call-arg,arg-type]
+            stmt = replace(stmt, var=names[var])  # type: ignore[arg-type]
         return () if isinstance(stmt, ir.Assign) and stmt.value is stmt.var else (stmt,)
 
     return replace(kernel, body=ir.rewrite(kernel.body, rename))

@@ -18,7 +18,7 @@ class Place(NamedTuple):
     """Where each lane points: `index * scale` bytes past `pointer`."""
 
     pointer: str
-    index: Value
+    index: Value  # type: ignore[assignment]  # hides tuple.index
     scale: int
     tag: str  # of Writer.alias_tag
     small: bool = False  # whether no valid index is near the end of its type

@@ -10,7 +10,7 @@ from treadle.compiler.ir.types import BOOL, I32, I64, REF, U32, Type
 
 def verify(kernel: n.Kernel) -> None:
     """Raise InvalidIRError at the first statement that is ill typed or ill placed."""
-    bound = {*kernel.buffers, *kernel.params}
+    bound: set[n.Buffer | n.Param] = {*kernel.buffers, *kernel.params}
 
     def visit(body: n.Body, labels: tuple[n.Label, ...]) -> None:
         for stmt in body:
