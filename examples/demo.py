@@ -2,6 +2,7 @@
 
 import argparse
 import math
+import os
 import sys
 from pathlib import Path
 
@@ -139,7 +140,8 @@ def main():
     parser = argparse.ArgumentParser(prog="demo", description=__doc__)
     parser.add_argument("image", nargs="?", type=Path, help="default: a photograph by NASA")
     parser.add_argument("-o", "--output", type=Path, default="treadle-demo.png", metavar="PNG")
-    parser.add_argument("--device", default="cpu", help="see `treadle devices` (default: cpu)")
+    default = os.environ.get("TREADLE_DEVICE") or "cpu"
+    parser.add_argument("--device", default=default, help="default: $TREADLE_DEVICE, or cpu")
     options = parser.parse_args()
     try:
         with td.use_device(options.device) as device:

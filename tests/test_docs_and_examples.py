@@ -14,6 +14,12 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted(
     page for glob in ("*.md", "docs/**/*.md", "p*/*/README.md") for page in ROOT.glob(glob)
 )
+# An example with a test of its own, tests/test_NAME_example.py, is left to that.
+EXAMPLES = sorted(
+    example
+    for example in ROOT.glob("examples/*.py")
+    if not (ROOT / f"tests/test_{example.stem}_example.py").exists()
+)
 FENCE = re.compile(r"^( *)```(\w*).*\n((?:.*\n)*?)\1```", re.MULTILINE)
 
 
@@ -59,6 +65,6 @@ def test_fragments_parse_and_links_lead_somewhere(page):
     assert [target for target in targets if not (page.parent / unquote(target)).exists()] == []
 
 
-@pytest.mark.parametrize("example", sorted(ROOT.glob("examples/*.py")), ids=relative)
+@pytest.mark.parametrize("example", EXAMPLES, ids=relative)
 def test_example_runs(example, tmp_path):
     run(example, tmp_path)
