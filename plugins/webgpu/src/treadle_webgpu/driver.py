@@ -38,7 +38,7 @@ class Driver(driver.Driver):
             float64=features.float64,
             int64=features.int64,
             atomics64=features.atomics64,
-            native_warps=features.subgroups,
+            native_warps=features.subgroup_size == WARP_SIZE,
         )
         limits = adapter.limits
         self.limits = Limits(
@@ -87,9 +87,10 @@ class Driver(driver.Driver):
             float64=int64 and "float64" in has,  # NaN tests and maths work on the bits
             atomics64=int64 and "atomic64" in has,
             float_atomics="float_atomics" in has,
-            subgroups=probes.subgroup_size(self._binder) == WARP_SIZE,
+            subgroup_size=probes.subgroup_size(self._binder),
             strong_cas=adapter.api == "Vulkan",
             fused_fma=probes.fuses_fma(self._binder),
+            nan_comparisons=adapter.name.startswith("llvmpipe"),
             immediate_bytes=immediate_bytes if "immediates" in has else 0,
             storage_bindings=adapter.limits.maxStorageBuffersPerShaderStage,
         )

@@ -18,9 +18,10 @@ class Features:
     float64: bool = False
     atomics64: bool = False
     float_atomics: bool = False
-    subgroups: bool = False  # of exactly 32 lanes
+    subgroup_size: int | None = None  # if it is the same for all shaders
     strong_cas: bool = False  # compare-and-swap never fails without cause
     fused_fma: bool = False
+    nan_comparisons: bool = False  # the compiler never assumes that compared floats are numbers
     immediate_bytes: int = 0
     storage_bindings: int = 8
 

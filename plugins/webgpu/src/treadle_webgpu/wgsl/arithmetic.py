@@ -9,16 +9,18 @@ from treadle.compiler import ir
 from treadle.compiler.ir import bitcast, const, op, select
 from treadle.compiler.passes.expand_ops import expand_ops
 from treadle.compiler.passes.strict import shield
+from treadle_webgpu.layout import Features
 from treadle_webgpu.wgsl.expressions import ZERO
 
 _MISSING = frozenset(
-    {"mulhi", "copysign", "isnan", "in_range", "nan_min_max", "nan_compare", "saturate"}
+    {"mulhi", "copysign", "isnan", "in_range", "nan_min_max"}
     | {"bit_reverse64", "popcount64", "clz64", "ctz64"}
 )
 
 
-def expand_loose_operations(kernel: ir.Kernel) -> ir.Kernel:
-    return expand_ops(_expand(kernel, "rem", _remainder), _MISSING)
+def expand_loose_operations(kernel: ir.Kernel, features: Features) -> ir.Kernel:
+    kernel = _expand(_expand(kernel, _is_signed_remainder, _remainder), _is_truncation, _saturate)
+    return expand_ops(kernel, _MISSING if features.nan_comparisons else _MISSING | {"nan_compare"})
 
 
 def expand_functions(kernel: ir.Kernel) -> ir.Kernel:
@@ -39,17 +41,19 @@ def emulate_fma(kernel: ir.Kernel) -> ir.Kernel:
         b.emit(*shield(replace(kernel, body=tuple(steps)), ZERO).body)
         return result
 
-    return _expand(kernel, "fma", shielded)
+    return _expand(kernel, lambda expr: expr.op == "fma", shielded)
 
 
 def _expand(
-    kernel: ir.Kernel, name: str, expansion: Callable[[ir.Builder, ir.Op], ir.Expr]
+    kernel: ir.Kernel,
+    wanted: Callable[[ir.Op], bool],
+    expansion: Callable[[ir.Builder, ir.Op], ir.Expr],
 ) -> ir.Kernel:
     def lower(stmt: ir.Stmt) -> ir.Body:
         b = ir.Builder(stmt.pos)
 
         def change(expr: ir.Expr) -> ir.Expr:
-            if not (isinstance(expr, ir.Op) and expr.op == name):
+            if not (isinstance(expr, ir.Op) and wanted(expr)):
                 return expr
             args = tuple(b.let(arg) if isinstance(arg, ir.Op) else arg for arg in expr.args)
             return expansion(b, replace(expr, args=args))
@@ -57,15 +61,33 @@ def _expand(
         b.emit(ir.map_operands(stmt, lambda operand: ir.map_expr(operand, change)))
         return b.body()
 
-    if not any(isinstance(e, ir.Op) and e.op == name for e in ir.expressions(kernel.body)):
+    if not any(isinstance(e, ir.Op) and wanted(e) for e in ir.expressions(kernel.body)):
         return kernel
     return replace(kernel, body=ir.rewrite(kernel.body, lower))
+
+
+def _is_truncation(expr: ir.Op) -> bool:
+    return expr.op == "cast" and expr.args[0].type.is_float and expr.type.is_integer
+
+
+def _saturate(b: ir.Builder, expr: ir.Op) -> ir.Expr:
+    """WGSL clamps too, but to the greatest integer that the float holds, and not a NaN."""
+    x, type = expr.args[0], expr.type
+    wide = ir.I32 if type.is_narrow else type
+    value = select(op("le", type.max + 1, x), const(wide, type.max), ir.cast(x, wide))
+    if type.is_narrow:
+        value = op("max", value, type.min)
+    return ir.cast(select(op("isnan", x), const(wide, 0), value), type)
+
+
+def _is_signed_remainder(expr: ir.Op) -> bool:
+    return expr.op == "rem" and expr.type.kind == "int"
 
 
 def _remainder(b: ir.Builder, expr: ir.Op) -> ir.Expr:
     """Vulkan leaves the remainder of negative numbers undefined."""
     x, y = expr.args
-    return op("sub", x, op("mul", op("div", x, y), y)) if expr.type.kind == "int" else expr
+    return op("sub", x, op("mul", op("div", x, y), y))
 
 
 def _fma(b: ir.Builder, x: ir.Expr, y: ir.Expr, z: ir.Expr) -> ir.Expr:

@@ -77,8 +77,7 @@ class Expressions:
 
     def whole(self, expr: ir.Expr) -> str:
         """The text of an expression that needs no parentheses around it."""
-        text = self.text(expr)
-        return text[1:-1] if text.startswith("(") else text
+        return _bare(self.text(expr))
 
     def text(self, expr: ir.Expr, depth: int = 0) -> str:
         """The text of an operand. If it starts with a parenthesis, that encloses all of it."""
@@ -119,6 +118,10 @@ class Expressions:
         return f"({text}{suffix})" if text.startswith("-") else text + suffix
 
 
+def _bare(text: str) -> str:
+    return text[1:-1] if text.startswith("(") else text
+
+
 def _must_hide(expr: ir.Op, index: int) -> bool:
     arg = expr.args[index]
     assert isinstance(arg, ir.Const)
@@ -139,7 +142,7 @@ def _operation(expr: ir.Op, args: list[str]) -> str:
     if name == "bitcast":
         return _bitcast(expr.type, first)
     if name == "select":
-        return f"select({args[2]}, {args[1]}, {first})"
+        return f"select({', '.join(map(_bare, args[::-1]))})"
     if name == "not":
         return f"({'!' if source is ir.BOOL else '~'}{first})"
     if name == "neg":
@@ -157,7 +160,7 @@ def _operation(expr: ir.Op, args: list[str]) -> str:
         return f"({first} != {last})"
     if name in _INFIX:
         return f"({first} {_INFIX[name]} {last})"
-    return f"{_FUNCTIONS[name]}({', '.join(args)})"
+    return f"{_FUNCTIONS[name]}({', '.join(map(_bare, args))})"
 
 
 def _cast(expr: ir.Op, value: str) -> str:
@@ -167,14 +170,14 @@ def _cast(expr: ir.Op, value: str) -> str:
     if source.bits < type.bits == 64 and {source.kind, type.kind} == {"int", "uint"}:
         value = f"{source.kind[0]}64({value})"  # naga would extend by the result's signedness
     if type_name(source) != type_name(type):
-        value = f"{type_name(type)}({value})"
+        value = f"{type_name(type)}({_bare(value)})"
     fits = source is ir.BOOL or (type.min <= source.min and source.max <= type.max)
     return _wrapped(type, value) if type.is_narrow and not fits else value
 
 
 def _bitcast(type: ir.Type, value: str) -> str:
     if not type.is_narrow:
-        return f"bitcast<{type_name(type)}>({value})"
+        return f"bitcast<{type_name(type)}>({_bare(value)})"
     return _wrapped(type, f"{type_name(type)}({value})")
 
 

@@ -29,7 +29,7 @@ def generate(kernel: ir.Kernel, aliases: Sequence[int], features: Features) -> C
     target = portability.Target(
         native_atomic=lambda op, type, space: True,  # `lower_memory` knows which are
         missing_math=lambda name, type: False,  # done here, where it can be shielded
-        warps="converged" if features.subgroups else "emulated",
+        warps="converged" if features.subgroup_size == ir.WARP_SIZE else "emulated",
         opaque_zero=ZERO,
     )
     kernel = arithmetic.expand_functions(syncs_as_barriers(portability.lower(kernel, target)))
@@ -42,7 +42,7 @@ def generate(kernel: ir.Kernel, aliases: Sequence[int], features: Features) -> C
         if home.space == "global" and home not in (status.STATUS, status.OUTPUT)
     }
     kernel = order_global_memory(memory.kernel, arguments, always=has_fences)
-    kernel = arithmetic.expand_loose_operations(inputs.replace_specials(kernel))
+    kernel = arithmetic.expand_loose_operations(inputs.replace_specials(kernel), features)
     kernel = simplify(limit_nesting(kernel))
     limits.check_body(kernel, features)
     return _Module(memory._replace(kernel=kernel), inputs, features).code()
@@ -128,16 +128,15 @@ class _Module:
             yield f"var<workgroup> {self.declaration(array, count)}"
 
     def entry_point(self) -> Iterator[str]:
-        builtins, thread = ["@builtin(local_invocation_id) local: vec3u"], "local.x"
-        if any(isinstance(stmt, ir.Warp) for stmt in ir.walk(self.kernel.body)):
-            # Nothing says which threads a driver puts in a subgroup, so number them by it.
-            builtins = [
-                "@builtin(subgroup_id) warp: u32",
-                "@builtin(subgroup_invocation_id) lane: u32",
-            ]
-            thread = "warp * 32u + lane"
+        builtins, thread = "@builtin(local_invocation_id) local: vec3u", "local.x"
+        lanes = self.features.subgroup_size
+        if lanes and self.kernel.threads % lanes == 0:
+            # Nothing says which threads a driver puts in a subgroup, so number them by it. That
+            # also spares lavapipe a division for each thread.
+            builtins = "@builtin(subgroup_id) team: u32, @builtin(subgroup_invocation_id) seat: u32"
+            thread = f"team * {lanes}u + seat"
         yield f"@compute @workgroup_size({self.kernel.threads})"
-        yield f"fn main({', '.join(builtins)}, @builtin(workgroup_id) group: vec3u) {{"
+        yield f"fn main({builtins}, @builtin(workgroup_id) group: vec3u) {{"
         yield f"    let thread = i32({thread});"
         yield "    let block = vec3i(group);"
         for array in self.in_space("local"):
