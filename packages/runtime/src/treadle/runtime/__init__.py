@@ -1,3 +1,68 @@
 """Treadle's arrays, streams, launches, graphs and caches."""
 
-from treadle.runtime import hookspecs as hookspecs
+from importlib import import_module
+from typing import TYPE_CHECKING
+
+from treadle.runtime.array import Array
+from treadle.runtime.creation import empty, full, zeros
+from treadle.runtime.engine import (
+    Runtime,
+    current_stream,
+    memory_stats,
+    release_memory,
+    synchronize,
+)
+from treadle.runtime.events import Event
+from treadle.runtime.exchange import asarray, from_dlpack
+from treadle.runtime.kernels import Kernel, kernel
+from treadle.runtime.memory import MemoryStats, persistent
+from treadle.runtime.streams import Stream
+
+_LAZY = {
+    "Graph": "graphs",
+    "capture": "graphs",
+    "autotune": "tuning",
+    "benchmark": "timing",
+    "pipeline": "overlap",
+    "profile": "profiling",
+}
+
+if TYPE_CHECKING:
+    from treadle.runtime.graphs import Graph, capture
+    from treadle.runtime.overlap import pipeline
+    from treadle.runtime.profiling import profile
+    from treadle.runtime.timing import benchmark
+    from treadle.runtime.tuning import autotune
+else:
+
+    def __getattr__(name: str) -> object:
+        if name not in _LAZY:
+            raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+        return getattr(import_module(f"{__name__}.{_LAZY[name]}"), name)
+
+
+__all__ = [
+    "Array",
+    "Event",
+    "Graph",
+    "Kernel",
+    "MemoryStats",
+    "Runtime",
+    "Stream",
+    "asarray",
+    "autotune",
+    "benchmark",
+    "capture",
+    "current_stream",
+    "empty",
+    "from_dlpack",
+    "full",
+    "kernel",
+    "memory_stats",
+    "persistent",
+    "pipeline",
+    "profile",
+    "release_memory",
+    "synchronize",
+    "zeros",
+]

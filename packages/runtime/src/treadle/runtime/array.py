@@ -1,0 +1,268 @@
+"""Arrays on a device, and their views."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from treadle.core import ArgumentError, Device, as_dtype
+from treadle.runtime import layout as layouts
+from treadle.runtime.driver import Region
+from treadle.runtime.layout import Layout, Shape
+
+if TYPE_CHECKING:
+    from treadle.runtime.engine import Runtime
+    from treadle.runtime.events import Event
+    from treadle.runtime.memory import Allocation
+
+
+class Array:
+    """An n-dimensional array in a runtime's memory. Indexing and reshaping give views."""
+
+    __slots__ = ("__weakref__", "_address", "_allocation", "_lease", "_offset", "layout")
+
+    layout: Layout
+    _allocation: Allocation
+    _lease: object
+    _offset: int  # of the lowest element, in bytes from the start of the driver's memory object
+    _address: int
+
+    def __init__(self, *arguments: object, **options: object) -> None:
+        raise ArgumentError("Make an Array with td.asarray, td.empty, td.zeros or td.full.")
+
+    @staticmethod
+    def _over(layout: Layout, allocation: Allocation, lease: object, offset: int) -> Array:
+        array = object.__new__(Array)
+        array.layout = layout
+        array._allocation = allocation
+        array._lease = lease
+        array._offset = offset
+        array._address = allocation.page.address + offset
+        return array
+
+    @property
+    def shape(self) -> Shape:
+        return self.layout.shape
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        return self.layout.dtype
+
+    @property
+    def ndim(self) -> int:
+        return len(self.layout.shape)
+
+    @property
+    def size(self) -> int:
+        return self.layout.size
+
+    @property
+    def itemsize(self) -> int:
+        return self.layout.dtype.itemsize
+
+    @property
+    def nbytes(self) -> int:
+        return self.layout.size * self.itemsize
+
+    @property
+    def strides(self) -> Shape:
+        """In bytes, as NumPy's are."""
+        return tuple(stride * self.itemsize for stride in self.layout.strides)
+
+    @property
+    def element_strides(self) -> Shape:
+        return self.layout.strides
+
+    @property
+    def is_contiguous(self) -> bool:
+        return self.layout.contiguous
+
+    @property
+    def writable(self) -> bool:
+        return self.layout.kind.writable
+
+    @property
+    def runtime(self) -> Runtime:
+        return self._allocation.runtime
+
+    @property
+    def device(self) -> Device:
+        return self._allocation.runtime.device
+
+    @property
+    def allocation_id(self) -> int:
+        """Names the memory behind this array and its views, within `runtime.allocation_domain`."""
+        return self._allocation.id
+
+    @property
+    def T(self) -> Array:
+        return self.transpose()
+
+    def transpose(self, *axes: Any) -> Array:
+        """A view with the axes in this order, or reversed."""
+        given = axes[0] if len(axes) == 1 else axes or None
+        order = range(self.ndim)[::-1] if given is None else given
+        return self._view(layouts.transposed(self.layout, layouts.as_integers(order, "axes")))
+
+    def swapaxes(self, first: int, second: int) -> Array:
+        order = list(range(self.ndim))
+        a, b = (layouts.as_axis(n, self.ndim) for n in layouts.as_integers((first, second), "axes"))
+        order[a], order[b] = b, a
+        return self.transpose(order)
+
+    def reshape(self, *shape: Any) -> Array:
+        """A view with this shape if the strides allow one, and else a copy."""
+        wanted = layouts.as_integers(shape[0] if len(shape) == 1 else shape, "shape")
+        layout = layouts.reshaped(self.layout, wanted)
+        return self.copy().reshape(wanted) if layout is None else self._view(layout)
+
+    def broadcast_to(self, shape: Any) -> Array:
+        """A read-only view that repeats axes of one element."""
+        return self._view(layouts.broadcast(self.layout, layouts.as_shape(shape)))
+
+    def view(self, dtype: Any) -> Array:
+        """The same bytes as another dtype. If its size differs, so does the last axis."""
+        layout = layouts.reinterpreted(self.layout, as_dtype(dtype))
+        if self._address % layout.dtype.itemsize:
+            raise ArgumentError(f"This view is not aligned for {layout.dtype}. View a copy of it.")
+        return Array._over(layout, self._allocation, self._lease, self._offset)
+
+    def with_layout(self, layout: Layout, offset: int = 0) -> Array:
+        """For libraries: a view whose first element lies `offset` bytes after this array's."""
+        own, allocation, size = self.layout, self._allocation, layout.dtype.itemsize
+        start = self._offset + own.first * own.dtype.itemsize + offset - layout.first * size
+        if not layout.size:
+            start = allocation.offset
+        elif (
+            not 0 <= start - allocation.offset <= allocation.nbytes - layout.span
+            or (allocation.page.address + start) % size
+        ):
+            raise ArgumentError(f"This view is misaligned, or leaves the memory of {self!r}.")
+        if layout.kind.writable and not own.kind.writable:
+            layout = layouts.strided(layout.dtype, layout.shape, layout.strides, False)
+        return Array._over(layout, allocation, self._lease, start)
+
+    def overlaps(self, other: Array) -> bool:
+        """Whether the two may share memory: whether the spans of their elements meet."""
+        if self._allocation is not other._allocation and (
+            not self._allocation.page.address or self.device != other.device
+        ):
+            return False
+        end = min(self._address + self.layout.span, other._address + other.layout.span)
+        return max(self._address, other._address) < end
+
+    def contiguous(self) -> Array:
+        """This array if it is in C order, and else a copy."""
+        return self if self.layout.contiguous else self.copy()
+
+    def copy(self) -> Array:
+        return self.astype(self.dtype)
+
+    def astype(self, dtype: Any, *, copy: bool = True) -> Array:
+        """A copy in C order, converted as a kernel's casts convert."""
+        if not copy and as_dtype(dtype) == self.dtype:
+            return self
+        result = self.runtime.empty(self.shape, as_dtype(dtype))
+        transfers.copy(result, self)
+        return result
+
+    def copy_from(self, source: Any) -> Event:
+        """Assigns an array of this runtime, host data or a number, broadcast and converted."""
+        return transfers.assign(self, source)
+
+    def fill(self, value: Any) -> Event:
+        return transfers.fill(self, value)
+
+    def to(self, device: Runtime | Device | str | None) -> Array:
+        """This array if it is already there, and else a copy on that device or in that runtime."""
+        return exchange.move(self, device)
+
+    def numpy(self, *, copy: bool = True) -> np.ndarray[Any, Any]:
+        """The values, once the work on them has ended. `copy=False` shares memory, or raises."""
+        return transfers.download(self) if copy else exchange.share_with_numpy(self)
+
+    def item(self) -> Any:
+        if self.size != 1:
+            raise ArgumentError(
+                f"Only an array of one element is a number, but this has shape {self.shape}."
+            )
+        return self.numpy().item()
+
+    def tolist(self) -> Any:
+        return self.numpy().tolist()
+
+    def __getitem__(self, index: Any) -> Array:
+        return self._view(*layouts.indexed(self.layout, index))
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        transfers.assign(self[index], value)
+
+    def __len__(self) -> int:
+        if not self.shape:
+            raise ArgumentError("An array of no dimensions has no length. Read it with a.item().")
+        return self.shape[0]
+
+    def __iter__(self) -> Iterator[Array]:
+        return map(self.__getitem__, range(len(self)))
+
+    def __bool__(self) -> bool:
+        return bool(self.item())
+
+    def __int__(self) -> int:
+        return int(self.item())
+
+    def __float__(self) -> float:
+        return float(self.item())
+
+    def __eq__(self, other: Any) -> Any:
+        """Compares on the host, since Python's answer by identity would pass for a real one."""
+        return self.numpy() == other
+
+    def __ne__(self, other: Any) -> Any:
+        return self.numpy() != other
+
+    __hash__ = object.__hash__
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
+        return np.asarray(self.numpy(copy=copy is not False), dtype, copy=copy and None)
+
+    def __dlpack__(
+        self,
+        *,
+        stream: int | None = None,
+        max_version: tuple[int, int] | None = None,
+        dl_device: tuple[int, int] | None = None,
+        copy: bool | None = None,
+    ) -> Any:
+        return exchange.export(self, max_version, dl_device, copy)
+
+    def __dlpack_device__(self) -> tuple[int, int]:
+        return exchange.dlpack_device(self)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return exchange.asarray, (self.numpy(), str(self.device))
+
+    def __copy__(self) -> Array:
+        return self.copy()
+
+    def __deepcopy__(self, memo: object) -> Array:
+        return self.copy()
+
+    def __repr__(self) -> str:
+        return f"<Array {self.dtype}{list(self.shape)} on {self.device}>"
+
+    def _view(self, layout: Layout, shift: int = 0) -> Array:
+        """Unchecked. The first element of the view lies `shift` elements after this array's."""
+        offset = self._offset + (self.layout.first + shift - layout.first) * layout.dtype.itemsize
+        offset = offset if layout.size else self._allocation.offset
+        return Array._over(layout, self._allocation, self._lease, offset)
+
+    def _region(self) -> Region:
+        span = self.layout.span or self.itemsize
+        return Region(self._allocation.page.memory, self._offset, span)
+
+
+# These need the class above, and it needs them only when it is used.
+from treadle.runtime import exchange, transfers  # noqa: E402

@@ -1,0 +1,130 @@
+"""Follows a failure through the data, from the work that failed to whoever looks first."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from typing import TYPE_CHECKING
+
+from treadle.core import KernelError, LaunchError, TreadleError
+
+if TYPE_CHECKING:
+    from treadle.runtime.events import Event
+    from treadle.runtime.memory import Allocation
+    from treadle.runtime.scheduler import Trouble
+    from treadle.runtime.streams import Stream
+
+unseen: list[Failure] = []
+
+
+class Failure:
+    """A first cause. `streams` has the order of the first work that it touched on each."""
+
+    def __init__(self, error: BaseException, event: Event, site: object = None) -> None:
+        self.error = error
+        self.runtime = event._stream.runtime
+        self.order = event._order
+        self.site = site  # equal for the same fault on the same arrays
+        self.streams: dict[Stream, int] = {}
+        self.seen = False
+        unseen.append(self)
+
+    def touch(self, event: Event) -> None:
+        if self not in event._failures:
+            event._failures = (*event._failures, self)
+        self.streams.setdefault(event._stream, event._order)
+
+    def mark(self, allocation: Allocation) -> None:
+        allocation.stream = None
+        if self not in allocation.failures:
+            allocation.failures = (*allocation.failures, self)
+
+    def see(self) -> None:
+        self.seen = True
+        self.streams = {}
+        with suppress(ValueError):
+            unseen.remove(self)
+
+
+def marking(allocation: Allocation) -> tuple[Failure, ...]:
+    """The failures that still mark an allocation."""
+    if allocation.failures:
+        allocation.failures = tuple(f for f in allocation.failures if not f.seen)
+    return allocation.failures
+
+
+def raise_first(failures: Sequence[Failure]) -> None:
+    """Raises the earliest, if there is any. It stands for its exact repeats as well."""
+    if not failures:
+        return
+    first = min(failures, key=lambda failure: (failure.seen, failure.order))
+    fresh = [f for f in failures if f is not first and not f.seen]
+    repeats = [f for f in fresh if f.site is not None and f.site == first.site]
+    if repeats:
+        first.error.add_note(f"{len(repeats)} later launches failed in the same way.")
+    for failure in (first, *repeats):
+        failure.see()
+    raise first.error.with_traceback(None)
+
+
+def record(trouble: Trouble, pending: Sequence[Event]) -> None:
+    """Fails the work that `trouble` names, and skips what depends on it.
+
+    `pending` is all unretired work of the runtime, in the order of submission.
+    """
+    positions = set(trouble.positions)
+    roots = [e for e in pending if e._stream._lane is trouble.lane and e._position in positions]
+    if roots:
+        _spread(_failure_of(trouble, roots[0]), set(roots), trouble.step, pending)
+
+
+def abandon(pending: Iterable[Event], error: BaseException) -> Failure | None:
+    """Fails work that will never finish."""
+    events = [event for event in pending if event._steps]
+    if not events:
+        return None
+    failure = Failure(error, events[0])
+    for event in events:
+        failure.touch(event)
+        for _, _, writes, _ in event._steps:
+            for allocation in writes:
+                failure.mark(allocation)
+    return failure
+
+
+def _spread(
+    failure: Failure, roots: set[Event], step: int | None, pending: Sequence[Event]
+) -> None:
+    spoiled: set[Allocation] = set()
+    for event in pending:
+        is_root, skipped = event in roots, set()
+        for number, (_, reads, writes, overwrites) in enumerate(event._steps):
+            if (is_root and step in (None, number)) or not spoiled.isdisjoint(reads):
+                skipped.add(number)
+                spoiled.update(writes)
+            elif overwrites:
+                spoiled.difference_update(writes)
+        if skipped:
+            failure.touch(event)
+            event._stream._lane.skip(event._position, skipped)
+    for allocation in spoiled:
+        failure.mark(allocation)
+
+
+def _failure_of(trouble: Trouble, event: Event) -> Failure:
+    cause = trouble.cause
+    if isinstance(cause, TreadleError):
+        return Failure(cause, event)
+    if isinstance(cause, BaseException):
+        error = LaunchError(f"{event._stream.device} failed while it ran queued work: {cause!r}")
+        error.__cause__ = cause
+        return Failure(error, event)
+    from treadle.compiler.reports import describe_fault
+
+    binary, _, writes, _ = event._steps[trouble.step or 0]
+    assert binary is not None and binary.kernel is not None
+    position = binary.kernel.messages[cause.message].pos
+    file, line = position[:2] if position else (None, None)
+    text = describe_fault(binary.kernel, cause)
+    site = (binary, cause.message, [allocation.id for allocation in writes])
+    return Failure(KernelError(text, file, line, cause.block, cause.thread), event, site)

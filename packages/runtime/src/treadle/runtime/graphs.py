@@ -1,0 +1,241 @@
+"""Graphs: work that is recorded once and replayed many times."""
+
+from __future__ import annotations
+
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
+from typing import Any
+
+from treadle.core import ArgumentError, Device, DomainError
+from treadle.runtime import context, engine, failures, transfers
+from treadle.runtime.events import CAPTURED, Event, new_event
+from treadle.runtime.scheduler import Run
+from treadle.runtime.streams import Declined, Stream
+
+Action = Run | Callable[[], object]
+
+
+class Node:
+    """Part of a graph, which other parts can be placed after."""
+
+    def __init__(self, number: int, actions: list[Action]) -> None:
+        self._number = number
+        self._actions = actions
+        self._successors: set[Node] = set()
+
+
+class Recording:
+    """Collects what is submitted in a capture, from every stream, in order."""
+
+    def __init__(self, runtime: engine.Runtime) -> None:
+        self.runtime = runtime
+        self.actions: list[Action] = []
+
+    def add(self, stream: Stream, *actions: Action) -> Event:
+        if stream.runtime is not self.runtime:
+            remedy = "A graph belongs to one runtime. Name the device in td.capture(device)."
+            raise DomainError("capture", f"work on {self.runtime}", f"{stream.runtime}", remedy)
+        self.actions += actions
+        return new_event(stream, CAPTURED)
+
+
+class Graph:
+    """Launches, copies, fills and host callbacks. It keeps their arrays alive.
+
+    Nodes run one after another: in the order of their dependencies, and else in the order added.
+    """
+
+    def __init__(self, device: engine.Runtime | Device | str | None = None) -> None:
+        self.runtime = engine.runtime_for(device)
+        self._nodes: list[Node] = []
+        self._plan: list[_Batch | Action] | None = None
+
+    def add(
+        self, work: Callable[..., object], *args: Any, after: Iterable[Node] | Node = ()
+    ) -> Node:
+        """A node of all that `work(*args)` submits, such as `kernel[grid, block]` or `a.fill`."""
+        earlier = self._own(after)
+        with _recording(self.runtime) as recording:
+            _callable(work)(*args)
+        return self._append(recording.actions, earlier)
+
+    def add_host(
+        self, callback: Callable[[], object], *, after: Iterable[Node] | Node = ()
+    ) -> Node:
+        """A node that calls `callback` in the replaying thread, once the nodes before it are done."""
+        return self._append([_callable(callback)], self._own(after))
+
+    def add_dependency(self, first: Node, then: Node) -> None:
+        """Makes `then` run after `first`."""
+        self._own((first, then))
+        pending, seen = [then], {then}
+        while pending:
+            found = pending.pop()._successors - seen
+            seen |= found
+            pending += found
+        if first in seen:
+            raise ArgumentError(
+                f"Node {first._number} already depends on node {then._number}, so this dependency "
+                "would make a cycle. Split the work into more nodes."
+            )
+        first._successors.add(then)
+        self._plan = None
+
+    def replay(self, stream: Stream | None = None) -> Event:
+        """Submits the graph. The event answers for all of it."""
+        stream = self.runtime._stream() if stream is None else stream
+        if not isinstance(stream, Stream) or stream.runtime is not self.runtime:
+            remedy = "Make one with graph.runtime.create_stream()."
+            raise DomainError("replay", f"a stream of {self.runtime}", repr(stream), remedy)
+        recording = context.recording.get()
+        if recording is not None:
+            return recording.add(stream, *self._actions())
+        if self._plan is None:
+            self._plan = self._make_plan()
+        events: list[Event] = []
+        for part in self._plan:
+            if isinstance(part, _Batch):
+                events += part.submit(stream)
+            elif isinstance(part, Run):
+                events.append(stream._run(part))
+            else:
+                if events:
+                    _joined(stream, events).wait()
+                else:
+                    stream._drain()
+                events = []
+                with stream:
+                    part()
+        return _joined(stream, events) if events else transfers.nothing(stream)
+
+    def __len__(self) -> int:
+        """How many launches, copies, fills and callbacks a replay runs."""
+        return sum(len(node._actions) for node in self._nodes)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} steps on {self.runtime.device}>"
+
+    def _own(self, nodes: Iterable[Node] | Node) -> list[Node]:
+        listed = list(nodes) if isinstance(nodes, Iterable) else [nodes]
+        for node in listed:
+            if (
+                not isinstance(node, Node)
+                or node not in self._nodes[node._number : node._number + 1]
+            ):
+                raise ArgumentError(f"{node!r} is not a node that this graph's `add` returned.")
+        return listed
+
+    def _append(self, actions: list[Action], earlier: list[Node]) -> Node:
+        node = Node(len(self._nodes), actions)
+        for other in earlier:
+            other._successors.add(node)
+        self._nodes.append(node)
+        self._plan = None
+        return node
+
+    def _actions(self) -> Iterator[Action]:
+        waiting = [0] * len(self._nodes)
+        for node in self._nodes:
+            for successor in node._successors:
+                waiting[successor._number] += 1
+        ready = [number for number, count in enumerate(waiting) if not count]
+        while ready:
+            node = self._nodes[heapq.heappop(ready)]
+            yield from node._actions
+            for successor in node._successors:
+                waiting[successor._number] -= 1
+                if not waiting[successor._number]:
+                    heapq.heappush(ready, successor._number)
+
+    def _make_plan(self) -> list[_Batch | Action]:
+        plan: list[_Batch | Action] = []
+        for is_batch, actions in itertools.groupby(self._actions(), _needs_no_host):
+            if is_batch:
+                plan.append(_Batch(self.runtime, [a for a in actions if isinstance(a, Run)]))
+            else:
+                plan += actions
+        return plan
+
+
+class _Batch:
+    """Launches that the scheduler may take as one."""
+
+    def __init__(self, runtime: engine.Runtime, runs: list[Run]) -> None:
+        self.runs = runs
+        self.steps = [run.step() for run in runs]
+        writes = dict.fromkeys(a for _, _, written, _ in self.steps for a in written)
+        self.reads = list({a: 0 for _, read, _, _ in self.steps for a in read if a not in writes})
+        self.writes = list(writes)
+        self.allocations = self.reads + self.writes
+        self.label = ("graph", "graph", {"steps": len(runs)})
+        self.last: Event | None = None
+        with runtime._lock:
+            self.built = runtime._scheduler.build_graph(runs)
+
+    def submit(self, stream: Stream) -> list[Event]:
+        if len(stream._pending) >= stream._next_check:
+            stream._keep_up()
+        with stream.runtime._lock:
+            if self.built is not None and not self._is_marked():
+
+                def replay() -> int | None:
+                    if self.last is not None:
+                        stream._follow(self.last)
+                    return stream._lane.replay(self.built)
+
+                with suppress(Declined):
+                    event = stream._submit(replay, self.steps, self.reads, self.writes, self.label)
+                    event._keeps = self.built if event._position else None
+                    self.last = event
+                    return [event]
+        return [stream._launch(run) for run in self.runs]
+
+    def _is_marked(self) -> bool:
+        return any([failures.marking(a) for a in self.allocations if a.failures])
+
+
+@contextmanager
+def capture(device: engine.Runtime | Device | str | None = None) -> Iterator[Graph]:
+    """Records the block's launches, copies, fills and library operations, and runs none of them."""
+    context.refuse_in_capture("start another capture")
+    graph = Graph(device)
+    with _recording(graph.runtime) as recording:
+        yield graph
+    graph._append(recording.actions, [])
+
+
+@contextmanager
+def _recording(runtime: engine.Runtime) -> Iterator[Recording]:
+    recording = Recording(runtime)
+    token = context.recording.set(recording)
+    try:
+        with runtime._stream():
+            yield recording
+    finally:
+        context.recording.reset(token)
+
+
+def _needs_no_host(action: Action) -> bool:
+    return isinstance(action, Run) and not action.binary.prints
+
+
+def _callable(work: Any) -> Callable[..., object]:
+    if not callable(work):
+        raise ArgumentError(
+            f"A node needs something to call, such as kernel[grid, block]: {work!r}"
+        )
+    return work  # type: ignore[no-any-return]
+
+
+def _joined(stream: Stream, events: list[Event]) -> Event:
+    """An event that is done with the last of these, and has the failures of them all."""
+    if len(events) == 1:
+        return events[0]
+    event = stream._point(False)
+    event._parts = events
+    return event

@@ -1,0 +1,299 @@
+"""Kernels, and the way from `kernel[grid, block](*args)` to a stream."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import struct
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable
+from contextlib import suppress
+from typing import Any, overload
+from weakref import WeakValueDictionary
+
+from treadle import core
+from treadle.compiler.source import KernelSource, Signature
+from treadle.core import ArgumentError, Device, Dim3, DomainError, LaunchError
+from treadle.runtime import context, engine, limits, programs, transfers
+from treadle.runtime.arguments import Arguments, bind
+from treadle.runtime.array import Array
+from treadle.runtime.events import Event, check_event
+from treadle.runtime.hookspecs import backend_named
+from treadle.runtime.launcher import Launcher, launcher_for, misses
+from treadle.runtime.layout import WIDE, Kind
+from treadle.runtime.programs import Program, Specialization
+from treadle.runtime.scheduler import Run
+from treadle.runtime.streams import Stream
+
+_KEPT_CONFIGURATIONS = 512
+_KEPT_LAUNCHERS = 24
+_RECOMPILES_TO_WARN = 3
+_SHAPE = struct.Struct("=4i")
+
+
+class Kernel:
+    """A function that a grid of threads runs: `kernel[grid, block](*args)`."""
+
+    def __init__(self, definition: KernelSource) -> None:
+        if not hasattr(definition, "lower") or not hasattr(definition, "parameters"):
+            raise ArgumentError(f"{definition!r} is no KernelSource. Decorate it with @td.kernel.")
+        self.definition = definition
+        self._configurations: dict[Any, Configuration] = {}
+        self._launchers: dict[tuple[Dim3, bool], list[Launcher]] = {}
+        self._specializations: dict[Hashable, Specialization] = {}
+        self._programs: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()
+        self._recompiles: Counter[Hashable] = Counter()
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    def __getitem__(self, key: Any) -> Configuration:
+        """Takes `grid, block`, and then optionally `stream` and `shared_bytes`."""
+        try:
+            configuration = self._configurations[key]
+            # 4.0 and True are no extents, though they equal some that are.
+            if (type(key[0]) is int is type(key[1]) and len(key) < 4) or _is_plain(key):
+                return configuration
+        except (KeyError, TypeError):
+            pass
+        if type(key) is not tuple or not 2 <= len(key) <= 4:
+            raise LaunchError(
+                f"{self.name}[{key!r}] is no launch. Write {self.name}[grid, block](...), or "
+                f"{self.name}[grid, block, stream, shared_bytes](...)."
+            )
+        configuration = Configuration(self, *key)
+        if len(self._configurations) >= _KEPT_CONFIGURATIONS:
+            self._configurations.clear()
+        with suppress(TypeError):  # a list is a shape too
+            self._configurations[key] = configuration
+        return configuration
+
+    def __call__(self, *args: Any, **named: Any) -> Event:
+        raise LaunchError(f"A launch needs a grid and a block: {self.name}[grid, block](...).")
+
+    def launch(
+        self,
+        *args: Any,
+        grid: Any,
+        block: Any,
+        stream: Stream | None = None,
+        shared_bytes: int = 0,
+        after: Iterable[Event] | Event = (),
+        **named: Any,
+    ) -> Event:
+        """Launches once the events in `after` are done."""
+        configuration = self[grid, block, stream, shared_bytes]
+        events = tuple(after) if isinstance(after, Iterable) else (after,)
+        if not events:
+            return configuration(*args, **named)
+        return self._launch(configuration, self._converted(args, named), events)
+
+    def source(self, *args: Any, target: Any = None, block: Any = 256, **named: Any) -> str:
+        """The code that a backend generates for these arguments. It needs no such device.
+
+        `target` is a backend, as in "cuda", or that and an architecture, as in "cuda:sm_90".
+        """
+        target = core.device() if target is None else target
+        if not isinstance(target, Device | str):
+            raise ArgumentError(f"target is {target!r}, but must be a name such as 'cuda'.")
+        name = target.backend if isinstance(target, Device) else target.lower()
+        backend, _, architecture = name.partition(":")
+        generator = backend_named(backend).generator(architecture or None)
+        arguments = Arguments(self.definition, self._converted(args, named))
+        arguments.assume_staged()
+        with programs.compiling:
+            lowered = self.definition.lower(_signature(arguments, self[1, block]))
+            return programs.generate(programs.prepared(lowered.kernel), generator, ())[2].text
+
+    def specialize(
+        self, *args: Any, block: Any, grid: Any = 1, device: Any = None, **named: Any
+    ) -> Program:
+        """Compiles the kernel as a launch would, and runs nothing."""
+        stream = None if device is None else engine.current_stream(device)
+        arguments = Arguments(self.definition, self._converted(args, named))
+        return self._prepare(self[grid, block], arguments, arguments.stream(stream)).program
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}>"
+
+    def __reduce__(self) -> str:
+        return getattr(self, "__qualname__", self.name)
+
+    def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        source = self.definition
+        if named or len(args) != len(source.parameters):
+            args = bind(source, args, named)
+        return source.convert(args) if source.convert else args
+
+    def _launch(
+        self, configuration: Configuration, args: tuple[Any, ...], after: tuple[Event, ...] = ()
+    ) -> Event:
+        """The way that handles everything. It leaves a launcher for the next launch of its kind."""
+        arguments = Arguments(self.definition, args)
+        stream = arguments.stream(configuration.stream)
+        for event in after:
+            check_event(event, stream.runtime, f"launch of {self.name}")
+        specialization = self._prepare(configuration, arguments, stream)
+        program = specialization.program
+        arguments.check_writable(program.written_arguments)
+        for event in after:
+            stream.wait(event)
+        if not configuration.grid.size:
+            return transfers.nothing(stream)
+        run = Run(
+            program, configuration.grid, configuration.shared_bytes, *program.bind(arguments.values)
+        )
+        event = stream._run(run)
+        if arguments.borrowed and context.recording.get() is None:
+            event.wait()
+            arguments.copy_back(program.written_arguments)
+        launcher = launcher_for(specialization, args, arguments, stream.runtime)
+        if launcher is not None:
+            configuration.remember(launcher)
+        return event
+
+    def _prepare(
+        self, configuration: Configuration, arguments: Arguments, stream: Stream
+    ) -> Specialization:
+        driver, device = stream.runtime.driver, stream.device
+        limits.check_launch(configuration.grid, configuration.block, driver.limits, device)
+        arguments.stage(stream)
+        aliases = _aliases(arguments) if driver.generator.specializes_on_aliases else ()
+        key = (driver, configuration.block, configuration.wide, aliases, *arguments.keys)
+        found = self._specializations.get(key)
+        if found is None or (found.changed and found.changed()):
+            with programs.compiling:
+                found = self._specialize(key, _signature(arguments, configuration), stream, aliases)
+        program = found.program
+        shared_bytes = program.shared_bytes + configuration.shared_bytes
+        limits.check_shared(self.name, shared_bytes, driver.limits, device)
+        if driver.limits.argument_bytes is not None:
+            for number in program.buffer_arguments:
+                span = arguments.values[number].layout.span
+                limits.check_span(arguments.label(number), span, driver.limits, device)
+        return found
+
+    def _specialize(
+        self, key: Hashable, signature: Signature, stream: Stream, aliases: tuple[int, ...]
+    ) -> Specialization:
+        old = self._specializations.get(key)
+        culprit = old.changed() if old and old.changed else None
+        if old and not culprit:
+            return old  # another thread has just made it
+        driver = stream.runtime.driver
+        lowered = self.definition.lower(signature)
+        digest = programs.program_key(lowered, driver, aliases)
+        # Messages name lines, which the digest leaves out.
+        identity = (driver, digest, lowered.kernel.messages)
+        program = self._programs.get(identity)
+        if program is None:
+            program = programs.load_program(lowered.kernel, digest, driver, stream.device, aliases)
+            self._programs[identity] = program
+        found = self._specializations[key] = Specialization(program, lowered.changed)
+        if old and old.program is not program:
+            self._recompiles[key, culprit] += 1
+            if self._recompiles[key, culprit] == _RECOMPILES_TO_WARN:
+                warnings.warn(
+                    f"{self.name} was compiled again {_RECOMPILES_TO_WARN} times because {culprit} "
+                    "keeps changing. Pass it as an argument instead.",
+                    RuntimeWarning,
+                    stacklevel=5,
+                )
+        return found
+
+
+class Configuration:
+    """A kernel with a grid and a block. Calling it launches, and it may be kept and called again."""
+
+    __slots__ = (
+        *("_is_direct", "_kernel", "_last", "_launchers"),
+        *("block", "grid", "largest", "packed", "shared_bytes", "stream", "wide"),
+    )
+
+    def __init__(
+        self, kernel: Kernel, grid: Any, block: Any, stream: Any = None, shared_bytes: Any = 0
+    ) -> None:
+        self.grid, self.block = Dim3.of(grid, "grid"), Dim3.of(block, "block")
+        if not isinstance(shared_bytes, bool) and hasattr(shared_bytes, "__index__"):
+            shared_bytes = operator.index(shared_bytes)
+        limits.check_shape(self.grid, self.block, shared_bytes)
+        if stream is not None and not isinstance(stream, Stream):
+            remedy = "The order is kernel[grid, block, stream, shared_bytes]; stream may be None."
+            if isinstance(stream, int):
+                raise LaunchError(f"The stream is {stream}, but must be a td.Stream. {remedy}")
+            actual = f"a {type(stream).__qualname__}"
+            raise DomainError(f"launch of {kernel.name}", "a td.Stream", actual, remedy)
+        self.stream: Stream | None = stream
+        self.shared_bytes: int = shared_bytes
+        self.wide = self.grid.size * self.block.size >= WIDE
+        self.largest = max(self.grid)
+        self.packed = _SHAPE.pack(*self.grid, shared_bytes)
+        self._kernel = kernel
+        self._is_direct = kernel.definition.convert is None
+        self._last: Launcher = misses
+        shared = kernel._launchers.setdefault((self.block, self.wide), [])
+        self._launchers = shared if self.grid.size else []
+
+    def __call__(self, *args: Any, **named: Any) -> Event:
+        if named or not self._is_direct:
+            args = self._kernel._converted(args, named)
+        return self._last(self, args) or self._search(args)
+
+    def remember(self, launcher: Launcher) -> None:
+        self._last = launcher
+        if launcher not in self._launchers:
+            self._launchers[:] = launcher, *self._launchers[: _KEPT_LAUNCHERS - 1]
+
+    def _search(self, args: tuple[Any, ...]) -> Event:
+        if self._is_direct:
+            args = self._kernel._converted(args, {})
+        for launcher in self._launchers:
+            if event := launcher(self, args):
+                self._last = launcher
+                return event
+        return self._kernel._launch(self, args)
+
+
+@overload
+def kernel(fn: Callable[..., Any], /) -> Kernel: ...
+@overload
+def kernel(
+    *, checked: bool = True, strict: bool = False
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    fn: Callable[..., Any] | None = None, /, *, checked: bool = True, strict: bool = False
+) -> Any:
+    """Makes a Python function a kernel.
+
+    `checked=False` drops the bounds checks. `strict=True` keeps a driver that reassociates floats
+    from doing so.
+    """
+    if fn is None:
+        return lambda fn: kernel(fn, checked=checked, strict=strict)  # type: ignore[call-overload]
+    from treadle.compiler.frontend import PythonSource
+
+    result = Kernel(PythonSource(fn, checked, strict))
+    functools.update_wrapper(result, fn, updated=())
+    return result
+
+
+def _is_plain(key: tuple[Any, ...]) -> bool:
+    for part in (key[0], key[1], *key[3:]):
+        for extent in part if type(part) is tuple else (part,):
+            if type(extent) is not int:
+                return False
+    return True
+
+
+def _signature(arguments: Arguments, configuration: Configuration) -> Signature:
+    kinds = [kind for kind in arguments.described if isinstance(kind, Kind)]
+    args = [kind.arg if isinstance(kind, Kind) else kind for kind in arguments.described if kind]
+    x, y, z = configuration.block
+    return Signature(tuple(args), (x, y, z), configuration.wide or any(k.wide for k in kinds))
+
+
+def _aliases(arguments: Arguments) -> tuple[int, ...]:
+    pages = [v._allocation.page if isinstance(v, Array) else object() for v in arguments.values]
+    return tuple(map(pages.index, pages))

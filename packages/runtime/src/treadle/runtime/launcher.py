@@ -1,0 +1,258 @@
+"""Writes a Python function that launches one specialisation, with no loop and no lookup.
+
+It checks that the arguments are of the kinds that it was written for, and returns None if they
+are not, or if anything else is unusual. `Kernel._launch` then does the same work the long way.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.source import ConstArg, ScalarArg
+from treadle.core import ArgumentError
+from treadle.runtime import context, engine, exchange, host, tracing
+from treadle.runtime.arguments import Arguments, constant_key
+from treadle.runtime.array import Array
+from treadle.runtime.events import Event
+from treadle.runtime.layout import Kind, of_numpy
+from treadle.runtime.programs import Specialization, convert
+from treadle.runtime.scheduler import Run
+
+if TYPE_CHECKING:
+    from treadle.runtime.kernels import Configuration
+
+Launcher = Callable[["Configuration", tuple[Any, ...]], Event | None]
+
+PARAM_FORMATS = {
+    ir.I32: "i4x",
+    ir.U32: "I4x",
+    ir.I64: "q",
+    ir.U64: "Q",
+    ir.F32: "f4x",
+    ir.F64: "d",
+}
+
+_FIELDS = {
+    "shape": "layout{n}.shape[{axis}]",
+    "stride": "layout{n}.strides[{axis}]",
+    "size": "layout{n}.size",
+    "offset": "layout{n}.first",
+    "alignment": "{address} % 256",
+}
+
+_SUBMIT_PACKET = """\
+if observers or recording() is not None: return None
+if len(stream._pending) >= stream._next_check: stream._keep_up()
+try: packet = pack(stream._lane.handle, header, configuration.packed, {fields})
+except (OverflowError, PackError): return None
+with runtime._lock:
+    if not runtime._open{unordered}: return None
+    try:
+        position = submit(packet)
+        if position < 0:
+            event = new(Event)
+            event._stream = stream
+            event._stamp = -position
+            return event
+        reads, writes = ({reads}), ({writes})
+        event = stream._admit(position, ((program, reads, writes, False),), reads, writes)
+    except BaseException as error:
+        runtime._abort(error)
+        raise
+"""
+
+
+def misses(configuration: Configuration, args: tuple[Any, ...]) -> None:
+    return None
+
+
+def launcher_for(
+    specialization: Specialization,
+    given: tuple[Any, ...],
+    arguments: Arguments,
+    runtime: engine.Runtime,
+) -> Launcher | None:
+    """A launcher for arguments like these, if their kinds allow one."""
+    types = tuple(map(type, given))
+    if types not in specialization.launchers:
+        writer = _Writer(specialization, runtime)
+        fits = not specialization.program.prints and all(
+            writer.guard(number, value, described)
+            for number, (value, described) in enumerate(
+                zip(given, arguments.described, strict=True)
+            )
+        )
+        specialization.launchers[types] = writer.finish(len(given)) if fits else None
+    launcher: Launcher | None = specialization.launchers[types]
+    return launcher
+
+
+def _same_constant(value: Any, key: object) -> bool:
+    try:
+        return constant_key(value) == key
+    except ArgumentError:
+        return False
+
+
+def _host_layout(array: host.HostArray) -> Any:
+    try:
+        return of_numpy(array.dtype, array.shape, array.strides, array.flags.writeable)
+    except ArgumentError:
+        return None
+
+
+class _Writer:
+    def __init__(self, specialization: Specialization, runtime: engine.Runtime) -> None:
+        self.program = specialization.program
+        self.changed = specialization.changed
+        self.packet = runtime._scheduler.packet(self.program)
+        self.lines: list[str] = []
+        self.arrays: list[int] = []
+        self.addresses: dict[int, str] = {}
+        self.scalars: dict[int, ScalarArg] = {}
+        self.names: dict[str, Any] = {
+            "Array": Array,
+            "Event": Event,
+            "PackError": struct.error,
+            "Run": Run,
+            "ambient": context.stream.get,
+            "changed": self.changed,
+            "convert": convert,
+            "current_stream": engine.current_stream,
+            "driver": runtime.driver,
+            "host_layout": _host_layout,
+            "new": object.__new__,
+            "observers": tracing.observers,
+            "program": self.program,
+            "recording": context.recording.get,
+            "same_constant": _same_constant,
+            "word_at": host.word_at,
+        }
+
+    def name(self, value: object) -> str:
+        self.names[name := f"known{len(self.names)}"] = value
+        return name
+
+    def require(self, condition: str) -> None:
+        self.lines.append(f"if not ({condition}): return None")
+
+    def guard(self, n: int, value: Any, described: object) -> bool:
+        """Adds the tests of one argument, or returns False if it needs the long way."""
+        if isinstance(described, ConstArg):
+            same = f"same_constant(arg{n}, {self.name(constant_key(value))})"
+            similar = f"type(arg{n}) is {self.name(type(value))} and {same}"
+            self.require(f"arg{n} is {self.name(value)} or {similar}")
+            return True
+        self.require(f"type(arg{n}) is {self.name(type(value))}")
+        if isinstance(described, ScalarArg):
+            self.scalars[n] = described
+            if described.weak and described.type.is_integer:
+                narrower = {ir.I64: ir.I32, ir.U64: ir.I64}.get(described.type)
+                self.require(f"{described.type.min} <= arg{n} <= {described.type.max}")
+                if narrower:
+                    self.require(f"not {narrower.min} <= arg{n} <= {narrower.max}")
+            return True
+        assert isinstance(described, Kind)
+        if type(value) is Array:
+            self.arrays.append(n)
+            self.addresses[n] = f"arg{n}._address"
+            self.lines.append(f"layout{n} = arg{n}.layout; memory{n} = arg{n}._allocation")
+            self.require(f"layout{n}.kind is {self.name(described)}")
+        elif type(value) is np.ndarray and self.shares_host():
+            size = described.arg.type.size
+            self.addresses[n] = f"(first{n} - layout{n}.first * {size})"
+            self.lines.append(f"layout{n} = host_layout(arg{n})")
+            self.lines.append(f"first{n} = word_at(id(arg{n}) + {host.DATA_FIELD}).value")
+            self.require(f"layout{n} and layout{n}.kind is {self.name(described)}")
+            self.require(f"first{n} % {size} == 0 and layout{n}.size")
+        else:
+            return False
+        if (largest := self.program.driver.limits.argument_bytes) is not None:
+            self.require(f"layout{n}.span <= {largest}")
+        return True
+
+    def shares_host(self) -> bool:
+        return self.packet is not None and self.program.driver.dlpack_device == exchange.HOST
+
+    def finish(self, count: int) -> Launcher:
+        unpack = "".join(f"arg{n}, " for n in range(count))
+        self.lines[:0] = [f"if len(args) != {count}: return None", f"({unpack}) = args"]
+        if self.changed:
+            self.require("changed() is None")
+        self.guard_device()
+        if self.packet:
+            self.submit_packet(*self.packet)
+        else:
+            buffers = "".join(f"arg{n}, " for n in self.program.buffer_arguments)
+            params = "".join(f"{self.param(param, False)}, " for param in self.program.params)
+            shape = "configuration.grid, configuration.shared_bytes"
+            self.lines.append(f"return stream._run(Run(program, {shape}, ({buffers}), ({params})))")
+        text = "\n    ".join(["def launch(configuration, args):", *self.lines])
+        exec(compile(text, f"<launch of {self.program.name}>", "exec"), self.names)
+        launcher: Launcher = self.names["launch"]
+        return launcher
+
+    def guard_device(self) -> None:
+        driver, arrays = self.program.driver, self.arrays
+        default = f"ambient() or memory{arrays[0]}.runtime.default_stream" if arrays else ""
+        self.lines.append(f"stream = configuration.stream or {default or 'current_stream()'}")
+        self.lines.append("runtime = stream.runtime")
+        self.require("runtime.driver is driver")
+        for n in arrays:
+            if not self.packet or n not in self.program.buffer_arguments:
+                self.require(f"memory{n}.runtime is runtime")
+        if driver.limits.grid:
+            x, y, z = driver.limits.grid
+            self.lines.append("x, y, z = configuration.grid")
+            self.require(f"x <= {x} and y <= {y} and z <= {z}")
+        if driver.limits.shared_bytes is not None:
+            room = driver.limits.shared_bytes - self.program.shared_bytes
+            self.require(f"configuration.shared_bytes <= {room}")
+        if driver.generator.specializes_on_aliases:
+            for position, n in enumerate(arrays):
+                for m in arrays[:position]:
+                    same = self.program.aliases[n] == self.program.aliases[m]
+                    self.require(f"(memory{n}.page is memory{m}.page) is {same}")
+
+    def submit_packet(self, submit: Callable[[bytes], int], header: bytes) -> None:
+        program, buffers = self.program, self.program.buffer_arguments
+        formats = "".join(PARAM_FORMATS[param.type] for param in program.params)
+        pack = struct.Struct(f"=Q{len(header)}s40s{len(buffers)}Q{formats}").pack
+        self.names |= {"pack": pack, "submit": submit, "header": header}
+        fields = [self.addresses[n] for n in buffers]
+        fields += [self.param(param, True) for param in program.params]
+
+        def memories(numbers: Any) -> list[str]:
+            return [f"memory{buffers[n]}" for n in numbers if buffers[n] in self.arrays]
+
+        self.lines += _SUBMIT_PACKET.format(
+            fields=", ".join(fields),
+            unordered="".join(
+                f" or {m}.stream is not stream" for m in memories(range(len(buffers)))
+            ),
+            reads="".join(f"{memory}, " for memory in memories(program.reads)),
+            writes="".join(f"{memory}, " for memory in memories(program.writes)),
+        ).splitlines()
+        if len(self.addresses) > len(self.arrays):
+            self.lines += ["event._keeps = args", "event.wait()"]
+        self.lines.append("return event")
+
+    def param(self, param: ir.Param, is_packed: bool) -> str:
+        n = param.arg
+        if param.field != "value":
+            text = _FIELDS[param.field].format(n=n, axis=param.axis, address=self.addresses[n])
+            exact = param.type in (ir.I32, ir.I64)
+        else:
+            text, given = f"arg{n}", self.scalars[n]
+            # Packing rounds a float as a cast does, and raises where the cast gives infinity.
+            exact = given.type is param.type and (is_packed or given.weak)
+            exact |= is_packed and given.weak and (given.type, param.type) in _PACKED_CASTS
+        return text if exact else f"convert({self.name(param.type)}, {text})"
+
+
+_PACKED_CASTS = {(ir.F64, ir.F32), (ir.I32, ir.F32), (ir.I32, ir.F64), (ir.I32, ir.I64)}

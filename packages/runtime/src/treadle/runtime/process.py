@@ -1,0 +1,67 @@
+"""Keeps runtimes right when the process forks or exits."""
+
+from __future__ import annotations
+
+import atexit
+import functools
+import os
+import sys
+import threading
+from contextlib import ExitStack, suppress
+
+from treadle.runtime import engine, failures, programs, streams
+
+_held: list[ExitStack] = []
+
+
+@functools.cache
+def install_hooks() -> None:
+    atexit.register(_finish)
+    if hasattr(os, "register_at_fork"):
+        os.register_at_fork(before=_before_fork, after_in_parent=_unlock, after_in_child=_in_child)
+
+
+def _finish() -> None:
+    """Ends all work, and reports the failures that nobody has seen."""
+    is_crashing = hasattr(sys, "last_value")
+    for runtime in {stream.runtime for stream in list(streams.busy)}:
+        with suppress(KeyboardInterrupt):
+            if is_crashing:
+                runtime._cancel("The program ended before this work did.", threading.get_ident())
+            else:
+                runtime._drain()
+    for failure in failures.unseen:
+        error = failure.error
+        print(f"treadle: nothing waited for this {type(error).__name__}: {error}", file=sys.stderr)
+
+
+def _before_fork() -> None:
+    """Takes every lock, so that the child inherits none from a thread that it lacks."""
+    _held.append(stack := ExitStack())
+    stack.enter_context(programs.compiling)
+    stack.enter_context(engine.opening)
+    for runtime in list(engine.runtimes):
+        if runtime.driver.survives_fork:
+            stack.enter_context(runtime._lock)
+            runtime._scheduler.before_fork()
+
+
+def _unlock() -> None:
+    _held.pop(0).close()
+
+
+def _in_child() -> None:
+    _unlock()
+    _held.clear()
+    for runtime in list(engine.runtimes):
+        if runtime.driver.survives_fork:
+            runtime._scheduler.after_fork()
+            runtime._cancel("This work was still running when the process forked.")
+            continue
+        engine.lost_backends.add(runtime.device.backend)
+        runtime._lock = threading.RLock()
+        runtime._lost, runtime._open = True, False
+        for stream in runtime._busy_streams():
+            del streams.busy[stream]
+    # They still mark their arrays, but reporting them is left to the parent.
+    failures.unseen.clear()

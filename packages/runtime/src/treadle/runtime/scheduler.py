@@ -1,0 +1,152 @@
+"""What a `Runtime` submits to. Most drivers use `QueueScheduler`, and need nothing in here.
+
+The runtime holds its lock during every call, except `Scheduler.read` and `Lane.wait`, which is
+given the lock.
+"""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from treadle.runtime.driver import Region
+
+if TYPE_CHECKING:
+    from treadle.compiler.reports import Fault
+    from treadle.runtime.array import Array
+    from treadle.runtime.memory import Allocation
+    from treadle.runtime.programs import Binary
+
+# The binary, the allocations that it reads, those that it writes, and whether it writes them whole.
+Step = tuple["Binary | None", Sequence["Allocation"], Sequence["Allocation"], bool]
+
+
+class Run(NamedTuple):
+    """A launch with its arguments bound. A kernel that prints has its output as the last buffer."""
+
+    binary: Binary
+    grid: tuple[int, int, int]
+    shared_bytes: int
+    buffers: Sequence[Array]
+    params: Sequence[int | float]
+    overwrites: bool = False
+
+    def step(self) -> Step:
+        binary, buffers = self.binary, self.buffers
+        reads = [buffers[n]._allocation for n in binary.reads]
+        return binary, reads, [buffers[n]._allocation for n in binary.writes], self.overwrites
+
+
+class Trouble(NamedTuple):
+    """Work that failed on the device. `step` counts within a graph; None means every step."""
+
+    lane: Lane
+    positions: Sequence[int]
+    step: int | None
+    cause: Fault | BaseException
+
+
+class Lane(ABC):
+    """The scheduler's side of a stream.
+
+    Whatever submits returns the work's position, counted from 1. If the work is already done, it
+    may instead return its stamp, a positive integer, negated.
+    """
+
+    handle: int = 0
+    """What starts a packet. See `Scheduler.packet`."""
+
+    native_handle: int | None = None
+
+    @abstractmethod
+    def launch(self, run: Run) -> int: ...
+
+    @abstractmethod
+    def record(self, timed: bool) -> int:
+        """Submits nothing but a position."""
+
+    @abstractmethod
+    def wait_for(self, other: Lane, position: int) -> int:
+        """Holds later work back until `other` reaches `position`."""
+
+    @abstractmethod
+    def reached(self) -> int:
+        """The last position known to be done. It does not block."""
+
+    @abstractmethod
+    def wait(self, position: int, lock: AbstractContextManager[Any]) -> None:
+        """Blocks until `position` is reached or there is trouble. It may return early."""
+
+    @abstractmethod
+    def retire(self, position: int) -> Any:
+        """Forgets a finished position, and returns its stamp for `seconds_between`, or None."""
+
+    @abstractmethod
+    def close(self) -> None:
+        """Releases the idle lane. The garbage collector calls this, at any time."""
+
+    def write(self, target: Array, data: memoryview) -> int:
+        """Copies from the host, on a device without `host_memory`."""
+        raise NotImplementedError
+
+    def copy(self, target: Array, source: Array) -> int | None:
+        """Copies one array's span to another's, or returns None to have a launch do it."""
+        return None
+
+    def replay(self, graph: Any) -> int | None:
+        """Submits what `Scheduler.build_graph` made, or returns None to have it done by steps."""
+        return None
+
+    def skip(self, position: int, steps: set[int]) -> None:  # noqa: B027
+        """Drops steps that depend on a failure, unless the device does that by itself."""
+
+
+class Scheduler(ABC):
+    @abstractmethod
+    def create_lane(self) -> Lane: ...
+
+    @abstractmethod
+    def troubles(self) -> Sequence[Trouble]:
+        """New failures, among them all those of work that `Lane.reached` has reported."""
+
+    @abstractmethod
+    def seconds_between(self, earlier: Any, later: Any) -> float: ...
+
+    def resume(self, troubles: Sequence[Trouble]) -> None:  # noqa: B027
+        """Called once the work that depends on `troubles` has been skipped."""
+
+    def cancel(self) -> bool:
+        """Stops all work, and returns once the lanes are idle, or returns False if it cannot."""
+        return False
+
+    def read(self, source: Region, into: memoryview) -> None:
+        """Copies finished data to the host, on a device without `host_memory`."""
+        raise NotImplementedError
+
+    def fill(self, target: Array, element: bytes) -> Run | None:
+        """A launch that fills a contiguous array, if there is a better one than a kernel."""
+        return None
+
+    def copy(self, target: Array, source: Array) -> Run | None:
+        """A launch that copies one array's span to another's, likewise."""
+        return None
+
+    def build_graph(self, runs: Sequence[Run]) -> Any:
+        """What `Lane.replay` takes, or None. Replays of one graph never overlap."""
+        return None
+
+    def packet(self, binary: Binary) -> tuple[Callable[[bytes], int], bytes] | None:
+        """A function that does `Lane.launch` given bytes, and the header for this binary.
+
+        The bytes are `Lane.handle` in 8, the header, the grid and shared bytes as four int32, 24
+        zeros, and then 8 for each buffer's address and each param.
+        """
+        return None
+
+    def before_fork(self) -> None:  # noqa: B027
+        """Gives work in flight a while to finish, if the driver survives a fork."""
+
+    def after_fork(self) -> None:  # noqa: B027
+        """Called in the child, before `cancel`."""

@@ -1,0 +1,234 @@
+"""The runtime's scheduler on the native queue.
+
+A job that fails halts its stream. All work that depends on it is then still queued, so the runtime
+can name the steps to skip before the stream goes on, and kernels need no status words.
+"""
+
+from __future__ import annotations
+
+import ctypes
+import math
+import signal
+import struct
+import threading
+import time
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+from typing import Any
+
+from treadle.compiler import ir
+from treadle.compiler.reports import Fault
+from treadle.core import KernelError, OutOfMemoryError, ceil_div
+from treadle.runtime.array import Array
+from treadle.runtime.launcher import PARAM_FORMATS
+from treadle.runtime.programs import Binary
+from treadle.runtime.scheduler import Lane, Run, Scheduler, Trouble
+from treadle_cpu import abi
+from treadle_cpu.queue import records as r
+from treadle_cpu.queue.threads import ThreadPool, words_at
+
+_HEADER = struct.Struct("=6q")
+_COMMAND = struct.Struct("=7q")
+_SLICE_NS = 50_000_000  # how long Python's signal handlers may have to wait
+_CANCEL_SLICE_NS = 1_000_000
+_FORK_PATIENCE = 10.0  # seconds
+_BYTES_PER_COST = 16
+
+_HEAD, _TAIL, _HALTS, _TIMES = r.HEAD // 8, r.TAIL // 8, r.HALTS // 8, r.TIMES // 8
+
+# The public `signal.getsignal` looks for an enum member, which takes a microsecond.
+_handler_of = getattr(signal, "_signal", signal).getsignal
+
+
+class Entry:
+    """A function that follows `abi`, and how to pack its launches."""
+
+    def __init__(
+        self,
+        address: int,
+        scratch_bytes: int,
+        cost: int,
+        buffers: int,
+        params: Sequence[ir.Type],
+        keeps: object = None,
+    ) -> None:
+        formats = "".join(PARAM_FORMATS[type] for type in params)
+        self.format = struct.Struct(f"=q{_HEADER.size}s4i16xQ{buffers}Q{formats}")
+        self.header = _HEADER.pack(r.KIND_LAUNCH, self.format.size, cost, 0, address, scratch_bytes)
+        self.cost = cost
+        self.keeps = keeps
+
+
+def _pack(stream: int, run: Run) -> bytes:
+    entry: Entry = run.binary.loaded
+    addresses = [array._address for array in run.buffers]
+    output = addresses.pop() if run.binary.prints else 0
+    shape = (*run.grid, run.shared_bytes)
+    return entry.format.pack(stream, entry.header, *shape, output, *addresses, *run.params)
+
+
+class _Jobs:
+    """A graph: its launches, packed once."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.binaries = [run.binary for run in runs]
+        self.jobs = [ctypes.create_string_buffer(_pack(0, run)) for run in runs]
+        self.table = (ctypes.c_int64 * len(runs))(*map(ctypes.addressof, self.jobs))
+        costs = [run.binary.loaded.cost * math.prod(run.grid) for run in runs]
+        cost = min(sum(costs), r.FOREVER) if all(costs) else 0
+        self.fields = (
+            r.KIND_GRAPH,
+            _COMMAND.size,
+            cost,
+            0,
+            ctypes.addressof(self.table),
+            len(runs),
+        )
+
+
+class NativeLane(Lane):
+    def __init__(self, scheduler: NativeScheduler) -> None:
+        self._pool = scheduler.pool
+        self._lanes = scheduler.lanes
+        self.handle = self._pool.take_stream()
+        self.words = words_at(self.handle, r.STREAM_BYTES)
+        self._skips: dict[int, Any] = {}
+        self._lanes[self] = None
+
+    def launch(self, run: Run) -> int:
+        return self._submit(_pack(self.handle, run))
+
+    def record(self, timed: bool) -> int:
+        return self._submit(_COMMAND.pack(self.handle, r.KIND_GRAPH, _COMMAND.size, 1, 0, 0, 0))
+
+    def wait_for(self, other: Lane, position: int) -> int:
+        fields = (r.KIND_WAIT, _COMMAND.size, 0, 0, other.handle, position)
+        return self._submit(_COMMAND.pack(self.handle, *fields))
+
+    def replay(self, graph: _Jobs) -> int:
+        return self._submit(_COMMAND.pack(self.handle, *graph.fields))
+
+    def reached(self) -> int:
+        return self.words[_HEAD]
+
+    def wait(self, position: int, lock: AbstractContextManager[Any]) -> None:
+        mode = r.HELPING
+        if threading.get_ident() == threading.main_thread().ident:
+            # Under another handler, Ctrl-C need not mean "stop", but the handler must get to run.
+            handler = _handler_of(2)
+            if handler is signal.default_int_handler:
+                mode = r.HELPING_UNTIL_CTRL_C
+            elif callable(handler):
+                mode = r.PASSIVELY
+        self._pool.wait(self.handle, position, mode, _SLICE_NS)
+
+    def retire(self, position: int) -> int:
+        if self._skips:
+            self._skips.pop(position, None)
+        return self.words[_TIMES + (position - 1) % r.RING]
+
+    def skip(self, position: int, steps: set[int]) -> None:
+        if position <= self.words[_HEAD]:
+            return
+        command = words_at(self.words[r.COMMANDS // 8 + (position - 1) % r.RING], _COMMAND.size)
+        if position not in self._skips:
+            count = command[r.JOB_COUNT // 8] if command[r.KIND // 8] == r.KIND_GRAPH else 1
+            self._skips[position] = (ctypes.c_int64 * max(count, 1))()
+            command[r.SKIPS // 8] = ctypes.addressof(self._skips[position])
+        for step in steps:
+            if step < len(self._skips[position]):
+                self._skips[position][step] = 1
+
+    def close(self) -> None:
+        del self._lanes[self]
+        if self.words[_HEAD] == self.words[_TAIL]:
+            self._pool.spare_streams.append(self.handle)
+
+    def trouble(self) -> Trouble:
+        launch = self.words[r.JOB // 8] + r.LAUNCH
+        cause: Fault | BaseException
+        if ctypes.c_int32.from_address(launch + abi.FAULTED).value:
+            words = words_at(self.handle + r.FAULT, 8 * abi.FAULT_WORDS).cast("B").cast("Q")
+            message, bx, by, bz, x, y, z, *values = words.tolist()
+            cause = Fault(message, (bx, by, bz), (x, y, z), values)
+        elif ctypes.c_int32.from_address(launch + abi.STOP).value == r.NO_SCRATCH:
+            cause = OutOfMemoryError("A thread got no memory for its shared and local arrays.")
+        else:
+            cause = KernelError("Ctrl-C stopped this work before it finished.")
+        return Trouble(self, (self.words[_HEAD] + 1,), self.words[r.CURSOR // 8], cause)
+
+    def _submit(self, packet: bytes) -> int:
+        position: int = self._pool.submit(packet)
+        if not position:
+            raise OutOfMemoryError("There is no memory left to queue this work.")
+        return position
+
+
+class NativeScheduler(Scheduler):
+    def __init__(self, pool: ThreadPool) -> None:
+        self.pool = pool
+        self.lanes: dict[NativeLane, None] = {}
+        self._binaries: dict[tuple[str, int], Binary] = {}
+
+    def create_lane(self) -> Lane:
+        return NativeLane(self)
+
+    def troubles(self) -> Sequence[Trouble]:
+        if not self.pool.words[_HALTS]:
+            return ()
+        return [lane.trouble() for lane in list(self.lanes) if lane.words[r.HALTED // 8]]
+
+    def resume(self, troubles: Sequence[Trouble]) -> None:
+        for trouble in troubles:
+            self.pool.resume(trouble.lane.handle)
+
+    def cancel(self) -> bool:
+        lanes = list(self.lanes)
+        for lane in lanes:
+            lane.words[r.CANCELLED // 8] = 1
+        while busy := self._busy_lanes():
+            for lane in busy:
+                self.pool.stop(lane.handle)
+            self.pool.wait(busy[0].handle, busy[0].words[_TAIL], r.HELPING, _CANCEL_SLICE_NS)
+        for lane in lanes:
+            lane.words[r.CANCELLED // 8] = 0
+        return True
+
+    def seconds_between(self, earlier: int, later: int) -> float:
+        return (later - earlier) / 1e9
+
+    def fill(self, target: Array, element: bytes) -> Run:
+        pattern = int.from_bytes(element * (8 // len(element)), "little")
+        return self._over_bytes("fill", (target,), pattern)
+
+    def copy(self, target: Array, source: Array) -> Run:
+        return self._over_bytes("copy", (target, source))
+
+    def build_graph(self, runs: Sequence[Run]) -> _Jobs:
+        return _Jobs(runs)
+
+    def packet(self, binary: Binary) -> tuple[Callable[[bytes], int], bytes]:
+        return self.pool.submit, binary.loaded.header
+
+    def before_fork(self) -> None:
+        deadline = time.monotonic() + _FORK_PATIENCE
+        while (busy := self._busy_lanes()) and time.monotonic() < deadline and not self.troubles():
+            self.pool.wait(busy[0].handle, busy[0].words[_TAIL], r.PASSIVELY, _SLICE_NS)
+
+    def after_fork(self) -> None:
+        self.pool.forget_threads()
+
+    def _busy_lanes(self) -> list[NativeLane]:
+        return [lane for lane in list(self.lanes) if lane.words[_HEAD] < lane.words[_TAIL]]
+
+    def _over_bytes(self, name: str, arrays: tuple[Array, ...], *more: int) -> Run:
+        nbytes = arrays[0].layout.span
+        scale = min(nbytes, r.FILL_BLOCK - 1).bit_length()
+        binary = self._binaries.get((name, scale))
+        if binary is None:
+            cost = ceil_div(1 << scale, _BYTES_PER_COST)
+            params = [ir.U64] * (1 + len(more))
+            entry = Entry(self.pool.addresses[name], 0, cost, len(arrays), params)
+            binary = self._binaries[name, scale] = Binary(name, entry, range(1, len(arrays)), (0,))
+            binary.kind = name
+        return Run(binary, (ceil_div(nbytes, r.FILL_BLOCK), 1, 1), 0, arrays, (nbytes, *more))
