@@ -64,7 +64,7 @@ class Graph:
     def add_host(
         self, callback: Callable[[], object], *, after: Iterable[Node] | Node = ()
     ) -> Node:
-        """A node that calls `callback` in the replaying thread, once the nodes before it are done."""
+        """A node that calls `callback` in the replaying thread, after the nodes before it."""
         return self._append([_callable(callback)], self._own(after))
 
     def add_dependency(self, first: Node, then: Node) -> None:
@@ -196,7 +196,7 @@ class _Batch:
         return [stream._launch(run) for run in self.runs]
 
     def _is_marked(self) -> bool:
-        return any([failures.marking(a) for a in self.allocations if a.failures])
+        return any(failures.marking(a) for a in self.allocations if a.failures)
 
 
 @contextmanager

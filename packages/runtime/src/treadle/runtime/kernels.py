@@ -205,7 +205,7 @@ class Kernel:
 
 
 class Configuration:
-    """A kernel with a grid and a block. Calling it launches, and it may be kept and called again."""
+    """A kernel with a grid and a block. Each call of it launches."""
 
     __slots__ = (
         *("_is_direct", "_kernel", "_last", "_launchers"),

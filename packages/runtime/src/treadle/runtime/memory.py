@@ -127,6 +127,7 @@ class Pool:
         self._driver = runtime.driver
         self._free: defaultdict[int, list[Allocation]] = defaultdict(list)
         self._retiring: list[Allocation] = []  # persistent ones, until their last use ends
+        self._pages: set[Page] = set()  # or one would be finalised with an array in a cycle
         self._open_page: Page | None = None
         self._in_use = self._reserved = self._peak = 0
 
@@ -237,12 +238,14 @@ class Pool:
         if self.limit is not None and self._reserved + size > self.limit:
             raise MemoryError(f"the runtime's memory limit is {format_bytes(self.limit)}")
         page = Page(self._driver, self._driver.allocate(size), size)
+        self._pages.add(page)
         self._reserved += size
         return page
 
     def _release_page(self, page: Page) -> None:
         if page is self._open_page:
             self._open_page = None
+        self._pages.remove(page)
         self._reserved -= page.size
         page.release()
 

@@ -139,7 +139,7 @@ def download(array: Array) -> HostArray:
 
 
 def settle(array: Array, writes: bool) -> None:
-    """Waits until the host may read an array, or write it too, and raises a failure that marks it."""
+    """Waits until the host may read an array, or write it too. Raises a failure that marks it."""
     context.refuse_in_capture("read an array on the host")
     allocation = array._allocation
     if allocation.runtime._lost:
