@@ -193,12 +193,12 @@ class _Workers:
         if label not in self._pools:
             self._pools[label] = ProcessPoolExecutor(1, multiprocessing.get_context("spawn"))
         try:
-            return self._pools[label].submit(function, *args).result()
+            return self._pools[label].submit(_guarded, function, *args).result()
         except Unavailable as reason:
             result.skipped[label] = str(reason)
         except Exception as error:
             print(error.__cause__ or error, file=sys.stderr)  # the worker's traceback
-            result.failed[label] = f"{type(error).__name__}: {' '.join(str(error).split())[:200]}"
+            result.failed[label] = " ".join(str(error).split())[:200]
             if isinstance(error, BrokenProcessPool):
                 del self._pools[label]
         result.seconds.pop(label, None)
@@ -262,6 +262,15 @@ def _verdict(met: bool) -> str:
 # The rest runs in the sides' processes.
 
 _cases: list[Case] = []  # the current one
+
+
+def _guarded(function: Callable[..., Any], *args: Any) -> Any:
+    try:
+        return function(*args)
+    except Unavailable:
+        raise
+    except Exception as error:  # drivers' errors cannot be pickled
+        raise RuntimeError(f"{type(error).__name__}: {error}") from error
 
 
 def _find(rows: Rows, options: argparse.Namespace, name: str) -> Any:

@@ -41,10 +41,10 @@ def opencl_case(workload: Workload, device, index_type: str = "int") -> Case:
     import pyopencl as cl
 
     file = "kernels.cl" if workload.name in WORKLOADS else "extra_kernels.cl"
-    queue, program = _build(device, file, index_type)
+    context, queue, program = _build(device, file, index_type)
     flags = cl.mem_flags.READ_WRITE | cl.mem_flags.COPY_HOST_PTR
     args = [
-        cl.Buffer(queue.context, flags, hostbuf=a)
+        cl.Buffer(context, flags, hostbuf=a)
         if isinstance(a, np.ndarray)
         else (np.float32 if isinstance(a, float) else np.int32)(a)
         for a in workload.args
@@ -72,4 +72,4 @@ def _build(device, file: str, index_type: str):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", cl.CompilerWarning)  # Intel's log is never empty
         program = cl.Program(context, source).build(f"-DIDX={index_type}")
-    return cl.CommandQueue(context), program
+    return context, cl.CommandQueue(context), program  # Intel's queue does not keep its context
