@@ -23,6 +23,7 @@ class Backend:
         self.device = device
         self.capabilities = driver.capabilities
         self.limits = driver.limits
+        self.survives_fork = driver.survives_fork
         self._on_launch = on_launch
 
     def require(self, *capabilities: str) -> None:

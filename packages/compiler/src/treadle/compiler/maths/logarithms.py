@@ -66,7 +66,7 @@ def log1p(F: Const, x):
 def asinh(F: Const, x):
     a = abs(x)
     large = a > 2.0**30
-    less_one = ops.select(large, a, a + a * a / (1 + ops.sqrt(fma(a, a, 1.0))))
+    less_one = ops.select(large, a - 1, a + a * a / (1 + ops.sqrt(fma(a, a, 1.0))))
     return ops.copysign(log1p(F, less_one) + ops.select(large, F.float(LN2), 0.0), x)
 
 
@@ -74,7 +74,7 @@ def asinh(F: Const, x):
 def acosh(F: Const, x):
     t = x - 1
     large = x > 2.0**30
-    less_one = ops.select(large, x, t + ops.sqrt(fma(t, t, 2 * t)))
+    less_one = ops.select(large, t, t + ops.sqrt(fma(t, t, 2 * t)))
     result = log1p(F, less_one) + ops.select(large, F.float(LN2), 0.0)
     return ops.select(x < 1, F.float(math.nan), result)
 

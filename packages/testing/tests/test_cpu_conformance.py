@@ -1,0 +1,3 @@
+from treadle.testing import conformance_suite
+
+TestConformance = conformance_suite("cpu")
