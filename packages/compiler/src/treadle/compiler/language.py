@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import linecache
+import math
 import types
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -58,6 +59,10 @@ def outside_kernels(name: str, *args: Any, **kwargs: Any) -> Any:
     """What built-ins do in plain Python: act as the first thread of one block of 256."""
     if name in ("sync_threads", "fence", "prefetch"):
         return None
+    if name == "fma":
+        return args[0] * args[1] + args[2]
+    if name == "rsqrt":
+        return 1 / math.sqrt(*args)
     if name.endswith((".x", ".y", ".z")):
         return 0 if "_idx" in name else 256 if name in ("block_dim.x", "global_size.x") else 1
     raise UnsupportedError(

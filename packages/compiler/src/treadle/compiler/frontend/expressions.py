@@ -138,15 +138,18 @@ class Expressions:
         name = node.id
         value = self.names.get(name, UNBOUND)
         if value is UNBOUND:
-            if name in self.syntax.assigned:
-                raise Refusal(f"{name} is used before it has a value. Assign it earlier.")
-            return self._outer_name(name)
+            if name not in self.syntax.assigned:
+                return self._outer_name(name)
+            value = self.unbound(name)
         if isinstance(value, Maybe):
             self.b.check(value.is_bound, f"{name} is used before it has a value")
             value = value.value
         if isinstance(value, Conflict):
             raise Refusal(f"{name} is {value.reason}. Give it one kind of value, or use two names.")
         return value
+
+    def unbound(self, name: str) -> Value:
+        raise Refusal(f"{name} is used before it has a value. Assign it earlier.")
 
     def _outer_name(self, name: str) -> Value:
         fn, watches = self.fn, self.cx.watches

@@ -10,12 +10,14 @@ from treadle.compiler.frontend import arrays, text
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.merging import Path, join, moves, owned, same, variable_for
-from treadle.compiler.frontend.promotion import Kind, common, convert
+from treadle.compiler.frontend.operators import compare
+from treadle.compiler.frontend.promotion import Kind, convert, lossless
 from treadle.compiler.frontend.sequences import Range
 from treadle.compiler.frontend.statements import Statements
 from treadle.compiler.frontend.values import (
     UNBOUND,
     Array,
+    Maybe,
     Refusal,
     Scalar,
     Value,
@@ -56,8 +58,16 @@ class Function(Statements):
     def __init__(self, cx: Context, func: Func, exit: ir.Label | None) -> None:
         super().__init__(cx, func, exit)
         self._targets: list[tuple[_Target, _Target]] = []
+        self._bodies: list[list[ir.Stmt]] = []
         # What inner loops settled on in the last round of an outer one, which saves them rounds.
         self._settled: dict[tuple[LoopNode, str], Scalar] = {}
+
+    def unbound(self, name: str) -> Value:
+        """Under a condition, a read may be meant for what an earlier iteration left."""
+        if name in self.meeting and self._bodies and self.b.statements is not self._bodies[-1]:
+            # A stand-in until the next round, which knows the type.
+            return Maybe(Scalar(ir.Var(name, self.cx.index), weak=True), ir.FALSE)
+        return super().unbound(name)
 
     def lower_Break(self, node: ast.Break) -> None:
         self._jump(self._targets[-1][0])
@@ -100,7 +110,9 @@ class Function(Statements):
         cx, bounds = self.cx, [start, stop, step]
         if isinstance(stop, int) and isinstance(step, int) and abs(stop + step) > ir.I32.max:
             bounds.append(stop + step - (1 if step > 0 else -1))  # the counter's last value
-        kind = common(cx, bounds)
+        kind = lossless(cx, bounds)
+        if kind.type.kind == "uint":
+            self._check_signs(kind, bounds)
         var = self.b.var(convert(cx, start, kind.type), "counter")
         end = self.b.let(convert(cx, stop, kind.type), "stop")
         pace = self.b.let(convert(cx, step, kind.type), "step")
@@ -110,6 +122,16 @@ class Function(Statements):
             self._check_headroom(kind, end, pace, upwards)
         test = ir.select(upwards, op("lt", var, end), op("gt", var, end))
         return _Counter(var, test, pace, lambda: kind.result(var))
+
+    def _check_signs(self, kind: Kind, bounds: list[Value]) -> None:
+        """A negative bound would turn into a huge one."""
+        for bound in bounds:
+            remedy = f" is negative, but another is {kind.type}. Convert that one with td.int64()"
+            is_unsigned = isinstance(bound, Scalar) and bound.type.kind == "uint"
+            if not is_unsigned:
+                text.check(
+                    self.cx, compare(self.cx, "ge", bound, 0), "the range bound ", bound, remedy
+                )
 
     def _check_headroom(self, kind: Kind, end: ir.Expr, pace: ir.Expr, upwards: ir.Expr) -> None:
         """The last step goes past the end, and must not wrap."""
@@ -156,9 +178,13 @@ class Function(Statements):
         self.continue_from(exit.paths, assigned_names([node]), liveness.after[node])
 
     def _first_guess(self, node: LoopNode, name: str, value: Value) -> Value:
+        guess = value
         if is_number(value) and (node, name) in self._settled:
-            value = join(self.cx, (value, self._settled[node, name]), name, reuse=False)
-        return variable_for(self.cx, value, name)
+            guess = join(self.cx, (value, self._settled[node, name]), name, reuse=False)
+        guess = variable_for(self.cx, guess, name)
+        if isinstance(value, Scalar) and (var := self.home(name, guess.type)):
+            return guess.holding(var)
+        return guess
 
     def _round(self, node: LoopNode, counter: _Counter | None, exit: _Target) -> None:
         if isinstance(node, ast.While):
@@ -182,7 +208,9 @@ class Function(Statements):
         again = _Target()
         self._targets.append((exit, again))
         with self.b.collect() as body:
+            self._bodies.append(body)
             self.block(node.body)
+            self._bodies.pop()
         self._targets.pop()
         self._close(again, body, node, self.syntax.liveness.head[node])
 

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import ast
 import inspect
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -55,8 +54,7 @@ def lower_kernel(
             assert isinstance(value.base, ir.Buffer)
             buffers.append(value.base)
         function.bind(parameter.name, value)
-    with _only_user_frames(func):
-        function.block(syntax.body)
+    _with_tidy_errors(func, lambda: function.block(syntax.body))
     body, params = cx.filled(b.statements), tuple(cx.params.values())
     kernel = ir.Kernel(
         name,
@@ -87,18 +85,20 @@ def lower_call(
             return tuple(map(expression_of, value))
         return None if value is None else typed(cx, value).expr
 
-    with b.collect() as statements, _only_user_frames(func):
-        result = expression_of(inline(cx, func, list(map(value_of, args)), {}, False))
+    def call() -> Any:
+        return expression_of(inline(cx, func, list(map(value_of, args)), {}, False))
+
+    with b.collect() as statements:
+        result = _with_tidy_errors(func, call)
     b.emit(*cx.filled(statements))
     return result, cx.watches.checker()
 
 
-@contextmanager
-def _only_user_frames(func: Func) -> Iterator[None]:
+def _with_tidy_errors(func: Func, lower: Callable[[], Any]) -> Any:
     """The compiler's own frames would only bury the error."""
     syntax = syntax_of(func)
     try:
-        yield
+        return lower()
     except CompileError as error:
         raise error.with_traceback(None) from None
     except Refusal as refusal:

@@ -8,7 +8,7 @@ from typing import Any
 
 from treadle.compiler import ir
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import Kind, common, convert, floating, widened
+from treadle.compiler.frontend.promotion import Kind, common, convert, floating, lossless, widened
 from treadle.compiler.frontend.values import (
     Array,
     Conflict,
@@ -158,15 +158,10 @@ def compare(cx: Context, name: str, left: Value, right: Value) -> ir.Expr:
     if name in ("eq", "ne") and not (is_number(left) and is_number(right)):
         equal = _objects_equal(cx, left, right)
         return equal if name == "eq" else op("not", equal)
-    type = common(cx, (left, right)).type
-    if type.is_integer:
-        if type is ir.U64 and any(isinstance(v, int) and v < 0 for v in (left, right)):
-            signs = (-1, 0) if isinstance(left, int) else (0, -1)
-            return ir.const(ir.BOOL, getattr(operator, name)(*signs))
-        if type is ir.I32 and any(
-            isinstance(v, Scalar) and v.type is ir.I64 for v in (left, right)
-        ):
-            type = ir.I64  # a weak integer of a wide kernel
+    type = lossless(cx, (left, right)).type
+    if type is ir.U64 and any(isinstance(side, int) and side < 0 for side in (left, right)):
+        signs = (-1, 0) if isinstance(left, int) else (0, -1)
+        return ir.const(ir.BOOL, getattr(operator, name)(*signs))
     return op(name, convert(cx, left, type), convert(cx, right, type))
 
 

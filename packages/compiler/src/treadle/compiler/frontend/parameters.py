@@ -6,7 +6,6 @@ import functools
 import inspect
 import sys
 import types
-from collections.abc import Hashable
 from typing import Any
 
 import numpy as np
@@ -57,11 +56,11 @@ def _is_const(annotation: Any, scope: dict[str, Any]) -> bool:
     return found is language.Const
 
 
-def constant_key(value: Any) -> Hashable:
-    """Equal for two values only if they compile alike: 1, 1.0 and True differ, as do ±0.0."""
+def constant_key(value: Any) -> object:
+    """A dict key, equal for values that compile alike: 1, 1.0 and True differ, as do ±0.0."""
     kind = type(value)
     if kind is int or value is None:
-        return value  # type: ignore[no-any-return]
+        return value
     if isinstance(value, np.generic):
         return kind, value.tobytes()
     if isinstance(value, float):

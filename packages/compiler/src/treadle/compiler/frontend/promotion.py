@@ -13,6 +13,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     SMALL,
     Array,
+    Method,
     Refusal,
     Scalar,
     Span,
@@ -23,6 +24,7 @@ from treadle.compiler.frontend.values import (
     is_number,
 )
 from treadle.compiler.ir.folding import round_to
+from treadle.compiler.language import Coordinates
 from treadle.core.dtypes import scalar_type
 
 _RANKS = (ir.I32, ir.U32, ir.I64, ir.U64)  # as in C, the later of two wins
@@ -51,14 +53,18 @@ def require_number(value: Value) -> None:
         remedy = ""
         if isinstance(value, Array):
             remedy = " Kernels work on single elements: index it, as in a[i]."
-        elif callable(value):
+        elif isinstance(value, Coordinates):
+            remedy = f" Write {value}.x."
+        elif callable(value) or isinstance(value, Method):
             remedy = " Call it, with ()."
         raise Refusal(f"expected a number, got {describe(value)}.{remedy}")
 
 
 def common(cx: Context, values: Sequence[Value]) -> Kind:
     """The kind that arithmetic on `values` happens in."""
-    strong, weak, (low, high) = set(), set(), SMALL
+    strong: set[ir.Type] = set()
+    weak: set[ir.Type] = set()
+    low, high = SMALL
     for value in values:
         if isinstance(value, Scalar):
             (weak if value.weak else strong).add(widened(value.type))
@@ -93,6 +99,14 @@ def _rounded_span(low: int, high: int) -> Span:
     """Few spans exist, so that the types of a loop's variables settle quickly."""
     lowest = next(limit for limit in (0, ir.I32.min, ir.I64.min) if limit <= low)
     return lowest, next(type.max for type in _RANKS if high <= type.max)
+
+
+def lossless(cx: Context, values: Sequence[Value]) -> Kind:
+    """As `common`, but a wide kernel's weak integers are not cut to 32 bits."""
+    kind = common(cx, values)
+    if kind.type is ir.I32 and any(isinstance(v, Scalar) and v.type is ir.I64 for v in values):
+        return Kind(ir.I64)
+    return kind
 
 
 def floating(cx: Context, values: Sequence[Value]) -> Kind:

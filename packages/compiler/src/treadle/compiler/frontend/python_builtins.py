@@ -15,7 +15,15 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.math_functions import to_integer
 from treadle.compiler.frontend.merging import owned
 from treadle.compiler.frontend.operators import apply, binary, compare, fold, unary
-from treadle.compiler.frontend.promotion import as_type, common, convert, floating, integer, truth
+from treadle.compiler.frontend.promotion import (
+    as_type,
+    common,
+    convert,
+    floating,
+    integer,
+    lossless,
+    truth,
+)
 from treadle.compiler.frontend.sequences import Range, items
 from treadle.compiler.frontend.values import (
     Array,
@@ -118,6 +126,8 @@ def _reversed(cx: Context, values: Value) -> Value:
     start, stop, step = values.bounds
     if known(step) != 1:
         raise Refusal("reversed needs a range in steps of 1. Write the range with a negative step.")
+    kind = lossless(cx, (start, stop, -1))
+    start, stop = (kind.result(convert(cx, bound, kind.type)) for bound in (start, stop))
     return Range(binary(cx, "sub", stop, 1), binary(cx, "sub", start, 1), -1)
 
 

@@ -13,7 +13,7 @@ from treadle.compiler.frontend.expressions import Expressions
 from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.merging import Path, meet, owned
 from treadle.compiler.frontend.promotion import convert
-from treadle.compiler.frontend.values import Array, Refusal, Scalar, Value, describe
+from treadle.compiler.frontend.values import Array, Method, Refusal, Scalar, Value, describe
 from treadle.compiler.language import Func
 
 
@@ -52,7 +52,7 @@ class Statements(Expressions):
 
     def lower_Expr(self, node: ast.Expr) -> None:
         value = self.lower(node.value)
-        if callable(value) and not isinstance(node.value, ast.Call):
+        if (callable(value) or isinstance(value, Method)) and not isinstance(node.value, ast.Call):
             raise Refusal(f"{describe(value)} is named but not called. Add ().")
 
     def lower_Assign(self, node: ast.Assign) -> None:
@@ -94,20 +94,19 @@ class Statements(Expressions):
             raise self.located(refusal, target) from None
 
     def bind(self, name: str, value: Value, in_place: bool = True) -> None:
-        old = self.names.get(name)
-        if (
-            in_place
-            and name in self.meeting
-            and isinstance(old, Scalar)
-            and isinstance(value, Scalar)
-            and isinstance(old.expr, ir.Var)
-            and old.type is value.type
-            and not isinstance(value.expr, ir.Const)
-        ):
-            self.b.assign(old.expr, value.expr)
-            self.names[name] = Scalar(old.expr, value.weak, value.span, value.exact)
+        is_varying = isinstance(value, Scalar) and not isinstance(value.expr, ir.Const)
+        if in_place and is_varying and (var := self.home(name, value.type)):
+            self.b.assign(var, value.expr)
+            self.names[name] = Scalar(var, value.weak, value.span, value.exact)
         else:
             self.names[name] = owned(self.cx, value, name)
+
+    def home(self, name: str, type: ir.Type) -> ir.Var | None:
+        """The variable in which a new value of `name` should replace the present one."""
+        old = self.names.get(name) if name in self.meeting else None
+        if isinstance(old, Scalar) and isinstance(old.expr, ir.Var) and old.type is type:
+            return old.expr
+        return None
 
     def _stored_to(self, target: ast.Subscript) -> Array:
         array = self.subscripted(target.value)

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import ast
 import inspect
+import threading
 import types
-import warnings
 from functools import cached_property
 
 from treadle.compiler import ir
@@ -15,6 +15,7 @@ from treadle.compiler.language import Func
 from treadle.core.errors import CompileError
 
 Definition = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
+_PARSING = threading.Lock()  # some releases of CPython 3.11 fail if two threads parse at once
 
 
 class Syntax:
@@ -69,7 +70,7 @@ def _find(code: types.CodeType, lines: list[str]) -> Definition:
     excerpts = [] if code.co_name == "<lambda>" else [_own_lines(code, lines)]
     for text in (*excerpts, "".join(lines)):
         try:
-            with warnings.catch_warnings(action="ignore"):  # Python gave them at import
+            with _PARSING:
                 module = ast.parse(text)
         except SyntaxError:
             continue
