@@ -37,9 +37,15 @@ def launch_rows():
         kernel, args = td.kernel(workload.function), workload.args
         return Case(lambda: kernel[1, 256](*args), lambda: workload.check(*args))
 
+    def peer_with_arguments():
+        return opencl_case(tiny_workload(), peer_device(), rebind=True)
+
     resident = workload_row("launch + wait", tiny_workload, at_least=2)
+    # In the first row only Treadle is passed its arguments at each launch; in the second, both are.
+    rebinding = {"treadle": resident.sides["treadle"], f"{PEER} int": peer_with_arguments}
     return [
         resident,
+        Row("launch + wait, peer rebinds", rebinding),
         Row("launch + wait, NumPy arrays", resident.sides | {"treadle": on_numpy_arrays}),
     ]
 

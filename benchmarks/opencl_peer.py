@@ -36,8 +36,8 @@ def peer_device():
         ) from None
 
 
-def opencl_case(workload: Workload, device, index_type: str = "int") -> Case:
-    """The arguments are set once, so a run is only an enqueue and a wait."""
+def opencl_case(workload: Workload, device, index_type: str = "int", *, rebind=False) -> Case:
+    """A run is only an enqueue and a wait. With `rebind` it passes the arguments again, too."""
     import pyopencl as cl
 
     file = "kernels.cl" if workload.name in WORKLOADS else "extra_kernels.cl"
@@ -60,6 +60,9 @@ def opencl_case(workload: Workload, device, index_type: str = "int") -> Case:
                 cl.enqueue_copy(queue, host, buffer)
         workload.check(*workload.args)
 
+    if rebind:
+        kernel.set_scalar_arg_dtypes([getattr(a, "dtype", None) for a in args])
+        return Case(lambda: kernel(queue, threads, block, *args).wait(), check)
     return Case(lambda: cl.enqueue_nd_range_kernel(queue, kernel, threads, block).wait(), check)
 
 
