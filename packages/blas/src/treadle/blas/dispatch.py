@@ -1,0 +1,179 @@
+"""Takes a call to a provider. All that depends only on the operands' layouts is done once."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle.blas.geometry import Axis
+from treadle.blas.provider import Operand, Run
+from treadle.blas.selection import Library, last, library_of, policy
+from treadle.core import ArgumentError, as_dtype, dtype_name, scalar_type
+from treadle.runtime import Array, exchange
+from treadle.runtime.layout import Layout, strided
+
+_MAX_PLANS = 4096
+
+
+class Statement(NamedTuple):
+    """What an operation makes of its operands, the last of which is the result.
+
+    `operands` are the views that the work needs, each from its array's first element. `work` is a
+    provider's problem, or the function itself. It runs once for each step along `loops`.
+    """
+
+    result: Operand
+    operands: Sequence[Operand | None]
+    work: Any
+    loops: Sequence[Axis] = ()
+    in_place: Sequence[int] = ()  # the operands that may be the same view as the result
+    numbers: tuple[float, ...] = ()  # for a call that gives none
+    changed: Callable[[], object] | None = None  # true once this statement is out of date
+
+
+class _Plan:
+    __slots__ = ("changed", "fresh", "provider", "run", "statement", "views")
+
+    def __init__(self, statement: Statement, library: Library, arrays: Sequence[Any]) -> None:
+        self.statement, self.changed = statement, statement.changed
+        shape, _, dtype = statement.result
+        self.fresh = (shape, as_dtype(dtype))
+        self.provider, self.run = "portable", _nothing
+        self.views: list[tuple[int, Layout | None]] = []
+        if not math.prod(shape):
+            return
+        if callable(statement.work):
+            library.allowed()  # a forced provider must exist, whichever operation comes first
+            self.run = statement.work
+        else:
+            self.provider, self.run = library.solve(statement.work)
+        if statement.loops:
+            self.run = _looped(self.run, statement.loops)
+        layouts = [None if array is None else array.layout for array in arrays[:-1]]
+        layouts.append(_layout(statement.result))
+        for i, (operand, given) in enumerate(zip(statement.operands, layouts, strict=True)):
+            wanted = operand and _layout(operand)
+            if (wanted and (wanted.shape, wanted.strides)) != (
+                given and (given.shape, given.strides)
+            ):
+                self.views.append((i, wanted))
+
+
+def call(
+    state: Callable[..., Statement],
+    options: tuple[Any, ...],
+    arrays: Sequence[Any],
+    numbers: tuple[Any, ...] | None,
+) -> Array:
+    """Runs `state(*options, *operands)`. The first option names the operation.
+
+    The last of `arrays` is the caller's `out`, or None.
+    """
+    runtime = None
+    key: list[Any] = [options, policy.get()]
+    for array in arrays:
+        if array is None:
+            key.append(None)
+        elif type(array) is Array and (runtime is None or array.runtime is runtime):
+            runtime = array.runtime
+            key.append(array.layout)
+        else:
+            return _call_with_foreign(state, options, arrays, numbers)
+    if runtime is None:
+        raise ArgumentError(f"{options[0]} needs arrays, but was given none.")
+    library = library_of(runtime)
+    try:
+        plan: _Plan | None = library.plans.get(tuple(key))
+    except TypeError:
+        raise ArgumentError(
+            f"{options[0]}: one of the options {options[1:]} is a list or an array, where a "
+            "name, number, dtype, tuple or @td.func belongs."
+        ) from None
+    if plan is None or (plan.changed and plan.changed()):
+        plan = _Plan(state(*options, *map(_operand, arrays)), library, arrays)
+        if len(library.plans) >= _MAX_PLANS:
+            library.plans.clear()
+        library.plans[tuple(key)] = plan
+
+    arguments = list(arrays)
+    out: Array | None = arguments[-1]
+    if out is None:
+        out = arguments[-1] = runtime.empty(*plan.fresh)
+    elif not out.writable:
+        raise ArgumentError(f"{options[0]}: out is read-only. Pass a writable array, or none.")
+    elif _clobbers(out, arrays, plan.statement.in_place):
+        apart = runtime.empty(*plan.fresh)
+        out.copy_from(call(state, options, (*arrays[:-1], apart), numbers))
+        return out
+    for i, layout in plan.views:
+        arguments[i] = layout and arguments[i]._view(layout)
+    plan.run(*arguments, *(plan.statement.numbers if numbers is None else numbers))
+    last.set(plan.provider)
+    return out
+
+
+def strided_view(array: Array, operand: Operand) -> Array:
+    return array._view(_layout(operand))
+
+
+def _call_with_foreign(
+    state: Callable[..., Statement],
+    options: tuple[Any, ...],
+    arrays: Sequence[Any],
+    numbers: tuple[Any, ...] | None,
+) -> Array:
+    """Returns once the work has ended, since it may be using the caller's own memory."""
+    out = exchange.imported(arrays[-1])
+    on_host = isinstance(out, np.ndarray)
+    if not (out is None or isinstance(out, Array) or (on_host and out.flags.writeable)):
+        raise ArgumentError(f"{options[0]}: out must be a writable array.")
+    result = call(state, options, exchange.operands(*arrays[:-1], out), numbers)
+    if on_host and exchange.share(out, result.runtime) is None:
+        out[...] = result.numpy()
+    else:
+        result.runtime._stream().record().wait()
+    return result
+
+
+def _clobbers(out: Array, arrays: Sequence[Any], in_place: Sequence[int]) -> bool:
+    for i, array in enumerate(arrays[:-1]):
+        if array is not None and out.overlaps(array):
+            same = array._address == out._address and _operand(array) == _operand(out)
+            if not (same and i in in_place):
+                return True
+    return False
+
+
+def _operand(array: Array | None) -> Operand | None:
+    if array is None:
+        return None
+    # By name, since NumPy has two scalar types for some integers.
+    return Operand(array.shape, array.element_strides, scalar_type(dtype_name(array.dtype)))
+
+
+def _layout(operand: Operand) -> Layout:
+    return strided(np.dtype(operand.dtype), operand.shape, operand.strides)
+
+
+def _nothing(*arguments: object) -> None:
+    pass
+
+
+def _looped(run: Run, loops: Sequence[Axis]) -> Run:
+    count = len(loops[0].strides)
+    steps = np.array([axis.strides for axis in loops])
+
+    def run_each(*arguments: Any) -> None:
+        for index in itertools.product(*(range(axis.extent) for axis in loops)):
+            shifts = np.dot(index, steps).tolist()
+            views = [
+                None if array is None else array._view(array.layout, shift)
+                for array, shift in zip(arguments[:count], shifts, strict=True)
+            ]
+            run(*views, *arguments[count:])
+
+    return run_each

@@ -1,0 +1,1 @@
+"""Kernel-language functions that the portable kernels and the CPU provider share."""

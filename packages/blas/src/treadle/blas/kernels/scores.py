@@ -1,0 +1,29 @@
+"""What masks and causality do to the scores of attention."""
+
+import math
+from typing import Any
+
+from numpy import bool_
+
+from treadle.compiler import func
+from treadle.compiler.language import ops
+
+
+@func
+def visible_keys(query: Any, queries: Any, keys: Any, causal: Any) -> Any:
+    """How many keys a query sees, which may be negative. The last query sees them all."""
+    return keys - (queries - 1 - query) if causal else keys
+
+
+@func
+def masked(score: Any, entry: Any, mask_dtype: Any) -> Any:
+    if mask_dtype == bool_:
+        return ops.select(bool(entry), score, score.dtype(-math.inf))
+    else:
+        return score + score.dtype(entry)
+
+
+@func
+def finite_or_zero(top: Any) -> Any:
+    """What to subtract from a row's scores, so that a row with no visible key weighs nothing."""
+    return ops.select(top > -math.inf, top, top.dtype(0))

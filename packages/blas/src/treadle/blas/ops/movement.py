@@ -1,0 +1,63 @@
+"""transpose and gather."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
+
+from treadle.blas import geometry
+from treadle.blas.dispatch import Statement, call
+from treadle.blas.provider import Operand, Transpose
+from treadle.core import ArgumentError
+
+if TYPE_CHECKING:
+    from treadle.runtime import Array
+
+
+def transpose(x: Any, *, out: Any = None) -> Array:
+    """A contiguous copy of `x` with its last two axes swapped."""
+    return call(_state_transpose, ("transpose",), (x, out), ())
+
+
+def gather(table: Any, indices: Any, *, out: Any = None) -> Array:
+    """The rows `table[indices]`. An index outside 0..len(table) - 1 is a KernelError."""
+    return call(_state_gather, ("gather",), (table, indices, out), ())
+
+
+def _state_transpose(operation: str, x: Operand | None, out: Operand | None) -> Statement:
+    x = geometry.required(operation, "x", x)
+    if len(x.shape) < 2:
+        raise ArgumentError(f"transpose: x has shape {x.shape}, but needs at least two axes.")
+    result = geometry.result_for(operation, out, geometry.swapped(x).shape, x.dtype, None)
+    loops, axes = geometry.split_axes(geometry.merged_axes(x.shape[:-2], [x, result]), 2)
+    problem = Transpose(*geometry.rebuilt(axes and geometry.padded(axes, 2, 2), [x, result], 2))
+    return Statement(result, problem, problem, loops)
+
+
+def _state_gather(
+    operation: str, table: Operand | None, indices: Operand | None, out: Operand | None
+) -> Statement:
+    from treadle.blas.portable.gather import plan_gather
+
+    table = geometry.required(operation, "table", table)
+    indices = geometry.required(operation, "indices", indices)
+    geometry.require_integers(operation, indices=indices)
+    if not table.shape:
+        raise ArgumentError("gather: table has shape (), but needs at least one axis.")
+    count = len(indices.shape)
+    result = geometry.result_for(operation, out, indices.shape + table.shape[1:], table.dtype, None)
+    within = [table._replace(strides=table.strides[1:]), None]
+    within.append(result._replace(strides=result.strides[count:]))
+    outer_loops, rows = geometry.split_axes(
+        geometry.merged_axes(indices.shape, [None, indices, result]), 1
+    )
+    inner_loops, columns = geometry.split_axes(geometry.merged_axes(table.shape[1:], within), 1)
+    (row,), (column,) = geometry.padded(rows, 1, 3), geometry.padded(columns, 1, 3)
+    operands = (
+        Operand(
+            (table.shape[0], column.extent), (table.strides[0], column.strides[0]), table.dtype
+        ),
+        Operand((row.extent,), (row.strides[1],), indices.dtype),
+        Operand((row.extent, column.extent), (row.strides[2], column.strides[2]), result.dtype),
+    )
+    run = plan_gather(row.extent, column.extent)
+    return Statement(result, operands, run, outer_loops + inner_loops)

@@ -1,0 +1,198 @@
+"""Weights as 8- or 4-bit codes with scales."""
+
+from __future__ import annotations
+
+import math
+from typing import Any, Literal, NamedTuple
+
+import numpy as np
+
+from treadle.blas.geometry import FLOATS
+from treadle.blas.kernels.epilogue import FP8_LIMITS
+from treadle.blas.kernels.operands import Decoder
+from treadle.blas.portable import codes
+from treadle.blas.provider import Encoding
+from treadle.blas.weights import Parts, Stored, Weight
+from treadle.core import ArgumentError, as_dtype, ceil_div
+from treadle.runtime import Array, asarray
+
+_LARGEST = {"int8": 127.0, "int4": 7.0, **FP8_LIMITS}
+_ALIASES = {"fp8": "float8_e4m3fn", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
+_DEFAULT_GROUP = 64
+
+
+class ErrorStatistics(NamedTuple):
+    """How far the codes are from the original values. `snr_db` is their power over the error's."""
+
+    max_abs: float
+    rms: float
+    snr_db: float
+
+
+class Quantized(Weight):
+    """An array of `shape`, whose values are `(code - zero_point) * scale`.
+
+    With all axes but the last as rows, `values` is (rows, K) in int8 or FP8, or (rows, K / 2) in
+    uint8 with two signed 4-bit codes to a byte, the first in its low bits. `scales` and
+    `zero_points` are float32: (1, 1), (rows, 1), or (rows, groups) with a `group_size`.
+
+    `quantize` makes one. Call the class to use codes from elsewhere; `error` is then None.
+    """
+
+    def __init__(
+        self,
+        values: Any,
+        scales: Any,
+        zero_points: Any = None,
+        *,
+        group_size: int | None = None,
+        shape: tuple[int, ...] | None = None,
+    ) -> None:
+        self.values = values = asarray(values)
+        nibbles = values.dtype == np.uint8
+        self.format: str = "int4" if nibbles else values.dtype.name
+        if self.format not in _LARGEST or values.ndim != 2:
+            raise ArgumentError(
+                f"Quantized: values is {values.dtype} {values.shape}, but must have two axes "
+                "of int8, FP8, or uint8 pairs of 4-bit codes."
+            )
+        rows, stored_depth = values.shape
+        self.shape = (rows, stored_depth * (1 + nibbles)) if shape is None else tuple(shape)
+        depth = self.shape[-1] if self.shape else -1
+        if (math.prod(self.shape[:-1]), ceil_div(depth, 1 + nibbles)) != values.shape or depth < 0:
+            raise ArgumentError(f"Quantized: {self.format} values {values.shape} are not {shape}.")
+        self.group_size = group_size and _group_size("Quantized", group_size)
+        groups = max(ceil_div(depth, self.group_size), 1) if self.group_size else 1
+        self.scales = _by_group("scales", scales, values, groups)
+        self.zero_points = None
+        if zero_points is not None:
+            self.zero_points = _by_group("zero_points", zero_points, values, groups)
+        self.error: ErrorStatistics | None = None
+
+        zeros = None if self.zero_points is None else self.zero_points.broadcast_to((rows, groups))
+        group = self.group_size if self.group_size and groups > 1 else 0
+        encoding = Encoding(transposed=True, nibbles=nibbles, group=group)
+        stored = Stored(self.shape, encoding, True)  # type: ignore[arg-type]
+        if group:
+            self.parts = Parts(stored, values, self.scales, zeros)
+        else:
+            self.parts = Parts(stored, values, None, zeros, self.scales)
+
+    @property
+    def nbytes(self) -> int:
+        arrays = (self.values, self.scales, self.zero_points)
+        return sum(array.nbytes for array in arrays if array is not None)
+
+    def dequantize(self, dtype: Any = np.float32) -> Array:
+        """The values that the codes stand for."""
+        dtype = as_dtype(dtype)
+        if dtype.name not in FLOATS:
+            raise ArgumentError(f"dequantize: dtype is {dtype}, but must be a float type.")
+        out = self.values.runtime.empty((self.values.shape[0], self.shape[-1]), dtype)
+        codes.expand(*self._matrix(), out)
+        return out.reshape(self.shape)
+
+    def _matrix(self) -> tuple[Any, ...]:
+        stored, values, group_scales, zero_points, _ = self.parts
+        scales = (
+            self.scales.broadcast_to((len(values), 1)) if group_scales is None else group_scales
+        )
+        return values, scales, zero_points, Decoder(np.float32, stored.encoding)
+
+    def __repr__(self) -> str:
+        return f"<Quantized {self.format} {self.shape} on {self.device}>"
+
+
+def quantize(
+    weight: Any,
+    format: Any = "int8",
+    *,
+    per: Literal["tensor", "channel", "group"] | None = None,
+    group_size: int | None = None,
+    symmetric: bool = True,
+) -> Quantized:
+    """Rounds `weight` to "int8", "int4", "float8_e4m3fn" (or "fp8") or "float8_e5m2" codes.
+
+    There is a scale for the tensor, for each channel (a run along the last axis; the default), or
+    for each `group_size` values of a channel. Unless `symmetric`, each scale has a zero point.
+    This waits for the device.
+    """
+    name = _ALIASES.get(format, format) if isinstance(format, str) else as_dtype(format).name
+    if name not in _LARGEST:
+        raise ArgumentError(f"quantize: format is {format!r}, not one of {', '.join(_LARGEST)}.")
+    per = per or ("channel" if group_size is None else "group")
+    if per not in ("tensor", "channel", "group"):
+        raise ArgumentError(f"quantize: per is {per!r}, not one of tensor, channel, group.")
+    if per != "group" and group_size is not None:
+        raise ArgumentError(f"quantize: a group_size needs per='group', but per is {per!r}.")
+    if per == "group":
+        group_size = _group_size("quantize", _DEFAULT_GROUP if group_size is None else group_size)
+    weight = asarray(weight)
+    if weight.dtype.name not in FLOATS or not weight.ndim:
+        raise ArgumentError(
+            f"quantize: weight is {weight.dtype} {weight.shape}, but must be an array of floats."
+        )
+    matrix = weight.reshape(math.prod(weight.shape[:-1]), weight.shape[-1])
+
+    lows, highs = codes.ranges(matrix, group_size)
+    if not np.isfinite(highs - lows).all():
+        row = np.flatnonzero(~np.isfinite(highs - lows).all(axis=1))[0]
+        raise ArgumentError(
+            f"quantize: channel {row} of weight holds a value that is NaN, or infinite in float32."
+        )
+    if per == "tensor":
+        lows, highs = lows.min(keepdims=True, initial=0), highs.max(keepdims=True, initial=0)
+    largest = _LARGEST[name]
+    smallest = -largest - (name.startswith("int") and not symmetric)
+    scales = (
+        np.maximum(-lows, highs) / largest if symmetric else (highs - lows) / (largest - smallest)
+    )
+    scales = np.maximum(scales, np.finfo(np.float32).tiny).astype(np.float32)
+    scales[highs == lows] = 1
+    zero_points = None
+    if not symmetric:
+        zero_points = (smallest - lows / scales) * (highs > lows)
+        # A whole zero point leaves 0.0 exact.
+        zero_points = (np.rint(zero_points) if name.startswith("int") else zero_points).astype("f4")
+
+    storage = as_dtype("uint8" if name == "int4" else name)
+    shape = (matrix.shape[0], ceil_div(matrix.shape[1], 2) if name == "int4" else matrix.shape[1])
+    values = weight.runtime.empty(shape, storage)
+    result = Quantized(values, scales, zero_points, group_size=group_size, shape=weight.shape)
+    codes.encode(*result._matrix(), matrix, smallest, largest)
+    result.error = _statistics(*codes.errors(*result._matrix(), matrix), weight.size)
+    stored = result.parts.stored
+    finite = stored._replace(encoding=stored.encoding._replace(finite=True))
+    result.parts = result.parts._replace(stored=finite)
+    return result
+
+
+def dequantize(weight: Quantized, dtype: Any = np.float32) -> Array:
+    """The values that a result of `quantize` stands for."""
+    if not isinstance(weight, Quantized):
+        raise ArgumentError(f"dequantize: weight is {weight!r}, but must come from quantize.")
+    return weight.dequantize(dtype)
+
+
+def _statistics(worst: float, noise: float, signal: float, size: int) -> ErrorStatistics:
+    snr_db = 10 * math.log10(signal / noise) if noise and signal else math.inf
+    return ErrorStatistics(worst, math.sqrt(noise / max(size, 1)), snr_db)
+
+
+def _group_size(operation: str, size: Any) -> int:
+    if not isinstance(size, int | np.integer) or size < 1:
+        raise ArgumentError(f"{operation}: group_size is {size!r}, but must be a positive integer.")
+    return int(size)
+
+
+def _by_group(name: str, given: Any, values: Array, groups: int) -> Array:
+    array = asarray(given, values.runtime, dtype=np.float32)
+    rows = values.shape[0]
+    if groups == 1 and (array.size == 1 or array.shape == (rows,)):
+        array = array.reshape(array.size, 1)
+    elif array.shape != (rows, groups):
+        raise ArgumentError(
+            f"Quantized: {name} has shape {array.shape}, but must be ({rows}, {groups}) "
+            f"for values {values.shape} and this group_size."
+        )
+    return array

@@ -1,0 +1,93 @@
+"""Weights that are stored in some other form than a plain array."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+from treadle.blas.geometry import FLOATS
+from treadle.blas.provider import Encoding
+from treadle.blas.selection import library_of
+from treadle.core import ArgumentError, Device, ceil_div
+from treadle.runtime import Array, asarray, zeros
+
+
+class Stored(NamedTuple):
+    shape: tuple[int, int]  # (N, K)
+    encoding: Encoding
+    quantized: bool
+
+
+class Parts(NamedTuple):
+    """The arrays that a `Matmul` problem takes. `row_scales` apply to finished sums."""
+
+    stored: Stored
+    values: Array
+    group_scales: Array | None = None
+    zero_points: Array | None = None
+    row_scales: Array | None = None
+
+
+class Weight:
+    parts: Parts
+
+    @property
+    def device(self) -> Device:
+        return self.parts.values.device
+
+
+class Packed(Weight):
+    """A weight in the order in which its device's best provider reads it. Made by `pack`."""
+
+    def __init__(self, parts: Parts) -> None:
+        self.parts = parts
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.parts.stored.shape
+
+    @property
+    def nbytes(self) -> int:
+        return sum(array.nbytes for array in self.parts[1:] if isinstance(array, Array))
+
+    def __repr__(self) -> str:
+        return f"<Packed {self.shape} on {self.device}>"
+
+
+def pack(weight: Any) -> Packed:
+    """A copy of an (N, K) weight, or of a quantised one, that `linear` reads fastest."""
+    if isinstance(weight, Packed):
+        return weight
+    if isinstance(weight, Weight):
+        parts = weight.parts
+    else:
+        values = asarray(weight)
+        if values.dtype.name not in FLOATS:
+            raise ArgumentError(f"pack: weight is {values.dtype}, but must hold floats.")
+        parts = Parts(Stored(values.shape, Encoding(transposed=True), False), values)  # type: ignore[arg-type]
+    stored, values, group_scales, zero_points, row_scales = parts
+    if len(stored.shape) != 2:
+        raise ArgumentError(f"pack: weight has shape {stored.shape}, but must be (N, K).")
+    width = library_of(values.runtime).allowed()[0].panel_width(values.dtype.type)
+    if width:
+        stored = stored._replace(encoding=stored.encoding._replace(transposed=False, panel=width))
+    return Packed(
+        Parts(
+            stored,
+            _in_panels(values, width),
+            None if group_scales is None else _in_panels(group_scales, width),
+            None if zero_points is None else _in_panels(zero_points, width),
+            None if row_scales is None else row_scales.copy(),
+        )
+    )
+
+
+def _in_panels(matrix: Array, width: int) -> Array:
+    if not width:
+        return matrix.copy()
+    rows, depth = matrix.shape
+    whole, rest = divmod(rows, width)
+    panels = zeros((ceil_div(rows, width), depth, width), matrix.dtype, matrix.runtime)
+    panels[:whole] = matrix[: whole * width].reshape(whole, width, depth).swapaxes(1, 2)
+    if rest:
+        panels[whole, :, :rest] = matrix[whole * width :].T
+    return panels

@@ -1,0 +1,193 @@
+"""Flash attention with the lanes along the queries.
+
+Scores and results are kept transposed. So keys and values are read as they lie, one broadcast
+element at a time, and the softmax needs no reduction across lanes.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+from treadle.blas.kernels.activations import exp_of_negative, larger
+from treadle.blas.kernels.launching import library_kernel, with_constants
+from treadle.blas.kernels.operands import Decoder, cached_row, key_count
+from treadle.blas.kernels.scores import finite_or_zero, masked, visible_keys
+from treadle.blas.provider import Attention, Encoding, Run
+from treadle.compiler import Const, block_idx, func, local, prefetch, shared, thread_idx, warp
+from treadle.compiler.language import ops
+from treadle.core import ceil_div
+from treadle_cpu.blas.microkernel import Product, multiply
+from treadle_cpu.blas.transposing import stage_turned, turn
+from treadle_cpu.blas.tuning import KEY_TILE, TILE_ROWS, Tile
+
+
+class _Flash(NamedTuple):
+    tile: Tile
+    keys_by_queries: Product
+    values_by_weights: Product
+    turned: Decoder
+    key_width: int
+    value_width: int
+    causal: bool
+    staged: bool  # whether keys and values are first copied to scratch memory
+    mask_by_query: bool
+
+
+def plan_flash(problem: Attention, tile: Tile) -> Run:
+    batches, heads, queries, key_width = problem.q.shape
+    dtype, tile = tile.dtype, tile.narrowed(queries)
+    in_place = problem.page_table is None and problem.k.dtype is problem.v.dtype is dtype
+    config = _Flash(
+        tile,
+        Product(tile, Decoder(dtype)),
+        Product(tile, Decoder(dtype), a_transposed=True),
+        Decoder(dtype, Encoding(transposed=True)),
+        key_width,
+        problem.v.shape[3],
+        problem.causal,
+        not in_place,
+        problem.mask is not None and problem.mask.strides[2] != 0,
+    )
+    launch = _flash[(ceil_div(queries, tile.width), heads, batches), tile.lanes]
+    return with_constants(launch, config)
+
+
+@func
+def _rows_of(cache: Any, sequence: Any, start: Any, count: Any, width: Any, config: Any) -> Any:
+    """A matrix that holds these keys or values, and the row of the first."""
+    page_table, batch, head = sequence
+    if config.staged:
+        staged = shared((KEY_TILE, width), config.tile.dtype)
+        for i in range(count):
+            row = cached_row(cache, page_table, batch, head, start + i)
+            for left in range(0, width, config.tile.lanes):
+                if left + thread_idx.x < width:
+                    staged[i, left + thread_idx.x] = row[left + thread_idx.x]
+        warp.sync()
+        return staged, 0
+    else:
+        return cache[batch, head], start
+
+
+@func
+def _prefetch_row(cache: Any, sequence: Any, position: Any, width: Any, lanes: Any) -> None:
+    page_table, batch, head = sequence
+    if page_table is None:
+        for left in range(0, width, lanes):
+            prefetch(cache, (batch, head, position, left))
+
+
+@func
+def _apply_mask(
+    scores: Any, mask: Any, first: Any, queries: Any, start: Any, count: Any, config: Any
+) -> None:
+    dtype, lanes, vectors = config.tile
+    if config.mask_by_query:
+        turned = shared((KEY_TILE, lanes * vectors), dtype)
+        stage_turned(turned, (mask, None, None), start, count, first, queries, config.turned, lanes)
+    for j in range(count):
+        for v in range(vectors):
+            column = v * lanes + thread_idx.x
+            entry = turned[j, column] if config.mask_by_query else mask[0, start + j]
+            scores[j, column] = masked(scores[j, column], entry, mask.dtype)
+
+
+@func
+def _store(out: Any, results: Any, totals: Any, first: Any, queries: Any, config: Any) -> None:
+    dtype, lanes, _ = config.tile
+    square = local(lanes, dtype)
+    for top in range(0, queries, lanes):
+        total = totals[top + thread_idx.x]
+        for left in range(0, config.value_width, lanes):
+            factor = 1 / total
+            for i in range(lanes):
+                result = results[min(left + i, config.value_width - 1), top + thread_idx.x]
+                square[i] = ops.select(total == 0, dtype(0), result * factor)
+            turn(square, lanes)
+            if left + thread_idx.x < config.value_width:
+                for i in range(lanes):
+                    if top + i < queries:
+                        out[first + top + i, left + thread_idx.x] = square[i]
+
+
+@library_kernel
+def _flash(
+    q: Any,
+    k: Any,
+    v: Any,
+    mask: Any,
+    page_table: Any,
+    lengths: Any,
+    out: Any,
+    scale: Any,
+    config: Const,
+) -> None:
+    dtype, lanes, vectors = config.tile
+    width, key_width, value_width = lanes * vectors, config.key_width, config.value_width
+    head, batch, lane = block_idx.y, block_idx.z, thread_idx.x
+    sequence = (page_table, batch, head // (q.shape[1] // k.shape[1]))
+    first = block_idx.x * width
+    queries = min(width, q.shape[2] - first)
+    keys = key_count(k, page_table, lengths, batch)
+    seen_by_first = visible_keys(first, q.shape[2], keys, config.causal)
+    end = visible_keys(first + queries - 1, q.shape[2], keys, config.causal)
+
+    turned_q = shared((ceil_div(key_width, lanes) * lanes, width), dtype)
+    scores = shared((KEY_TILE + TILE_ROWS, width), dtype)
+    results = shared((value_width + TILE_ROWS, width), dtype)
+    final_totals = shared(width, dtype)
+    tops, totals = local(vectors, dtype), local(vectors, dtype)
+    shifts, corrections = local(vectors, dtype), local(vectors, dtype)
+
+    for j in range(min(KEY_TILE, end)):
+        _prefetch_row(k, sequence, j, key_width, lanes)
+    source = (q[batch, head], None, None)
+    stage_turned(turned_q, source, 0, key_width, first, queries, config.turned, lanes)
+    for d in range(key_width):
+        for i in range(vectors):
+            scaled = turned_q[d, i * lanes + lane] * dtype(scale)
+            turned_q[d, i * lanes + lane] = scaled if i * lanes < queries else 0
+    for i in range(vectors):
+        tops[i], totals[i] = -math.inf, 0
+
+    for start in range(0, end, KEY_TILE):
+        count = min(KEY_TILE, end - start)
+        matrix, top = _rows_of(k, sequence, start, count, key_width, config)
+        for j in range(0, count, TILE_ROWS):
+            for i in range(TILE_ROWS):
+                _prefetch_row(v, sequence, start + j + i, value_width, lanes)
+            a, b = (matrix, top + j, 0), ((turned_q, None, None), 0)
+            multiply(scores[j:], count - j, a, b, key_width, config.keys_by_queries)
+        if mask is not None:
+            _apply_mask(scores, mask[batch, head], first, queries, start, count, config)
+        if config.causal:
+            for j in range(max(seen_by_first - start, 0), count):
+                for i in range(vectors):
+                    column = i * lanes + lane
+                    seen = start + j < seen_by_first + column
+                    scores[j, column] = ops.select(seen, scores[j, column], dtype(-math.inf))
+
+        for i in range(vectors):
+            corrections[i] = tops[i]
+        for j in range(count):
+            for i in range(vectors):
+                tops[i] = larger(scores[j, i * lanes + lane], tops[i])
+        for i in range(vectors):
+            shifts[i] = finite_or_zero(tops[i])
+            corrections[i] = exp_of_negative(corrections[i] - shifts[i], dtype)
+            totals[i] *= corrections[i]
+        for j in range(count):
+            _prefetch_row(k, sequence, min(start + KEY_TILE + j, end - 1), key_width, lanes)
+            for i in range(vectors):
+                weight = exp_of_negative(scores[j, i * lanes + lane] - shifts[i], dtype)
+                scores[j, i * lanes + lane] = weight
+                totals[i] += weight
+
+        matrix, top = _rows_of(v, sequence, start, count, value_width, config)
+        for d in range(0, value_width, TILE_ROWS):
+            a, b = (matrix, d, top), ((scores, None, None), 0)
+            product = config.values_by_weights
+            multiply(results[d:], value_width - d, a, b, count, product, start > 0, corrections)
+
+    for i in range(vectors):
+        final_totals[i * lanes + lane] = totals[i]
+    _store(out[batch, head], results, final_totals, first, queries, config)

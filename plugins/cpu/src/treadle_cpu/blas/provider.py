@@ -1,0 +1,50 @@
+"""Kernels in which a block is one warp, as wide as a vector register."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from treadle.blas.provider import Attention, Matmul, Normalize, Provider, Run, Transpose
+from treadle_cpu.blas import tuning
+from treadle_cpu.target import host_target
+
+
+class CpuProvider(Provider):
+    name = "cpu"
+    priority = 10
+
+    def __init__(self, cores: int) -> None:
+        self._cores = max(cores, 1)
+        self._target = host_target()
+
+    def matmul(self, problem: Matmul) -> Run:
+        from treadle_cpu.blas import dots, gemm
+
+        tile = tuning.tile_for(self._target, problem.accumulator)
+        if dots.suits(problem):
+            return dots.plan_dots(problem, tile)
+        return gemm.plan_gemm(problem, tile, self._cores)
+
+    def attention(self, problem: Attention) -> Run:
+        from treadle_cpu.blas import decoding, flash
+
+        tile = tuning.tile_for(self._target, problem.accumulator)
+        if problem.q.shape[2] * tuning.DECODING_LANES_PER_QUERY <= tile.lanes:
+            return decoding.plan_decoding(problem, tile)
+        return flash.plan_flash(problem, tile)
+
+    def normalize(self, problem: Normalize) -> Run:
+        from treadle.blas.kernels.rows import plan_rows
+
+        return plan_rows(problem, tuning.ROW_LANES, tuning.SOFTMAX_KEPT, tuning.LINE_BYTES)
+
+    def transpose(self, problem: Transpose) -> Run:
+        from treadle_cpu.blas.transposing import plan_transpose
+
+        return plan_transpose(problem, tuning.tile_for(self._target, problem.x.dtype).lanes)
+
+    def panel_width(self, dtype: type[Any]) -> int:
+        accumulator = np.float64 if dtype is np.float64 else np.float32
+        return tuning.tile_for(self._target, accumulator).width

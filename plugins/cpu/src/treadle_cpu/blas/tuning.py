@@ -1,0 +1,66 @@
+"""Every size that the CPU provider's speed depends on. Results depend on them only in rounding."""
+
+from __future__ import annotations
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from treadle_cpu.target import Target
+
+LINE_BYTES = 64
+
+# A register tile has one of these numbers of rows; it uses the first that covers what is left.
+TILE_HEIGHTS = (1, 2, 4, 6)
+TILE_ROWS = TILE_HEIGHTS[-1]
+PREFETCHES_PER_STEP = 2  # lines of the coming weights that one step of a tile may ask for
+
+# Matmul. A block owns one panel of columns and some rows, and goes through K in slices.
+DIRECT_DEPTH = 512  # a slice of packed weights that are read in place
+STAGED_DEPTH = 256  # a slice that is first converted or transposed into scratch memory
+MAX_BLOCK_ROWS = 384  # a multiple of TILE_ROWS and of the lanes
+MIN_BLOCK_ROWS = 96
+BLOCK_BYTES_OF_A = 384 * 1024  # stays in L2 from one panel to the next
+BLOCKS_PER_CORE = 4  # rows are cut finer until there are this many
+CONVERT_IN_REGISTERS_ROWS = 18  # up to here, each tile converts narrow packed weights itself
+STAGING_AHEAD = 8  # rows of b
+DOT_ROWS = 24  # up to here, unpacked (N, K) weights are used as they lie
+DOT_COLUMNS = 8  # and so is a b this narrow, for any M
+
+# Attention.
+KEY_TILE = 128
+DECODING_LANES_PER_QUERY = 3  # with more lanes than this for each query, lanes span the head
+
+# Softmax and the norms.
+ROW_LANES = 32
+SOFTMAX_KEPT = 32768
+
+TRANSPOSE_BLOCK = 64
+
+
+class Tile(NamedTuple):
+    """The columns of a register tile."""
+
+    dtype: type[Any]
+    lanes: int
+    vectors: int
+
+    @property
+    def width(self) -> int:
+        return self.lanes * self.vectors
+
+    def narrowed(self, columns: int) -> Tile:
+        """The tile with the fewest vectors, by halves, that still covers `columns`."""
+        vectors = self.vectors
+        while vectors > 1 and vectors // 2 * self.lanes >= columns:
+            vectors //= 2
+        return self._replace(vectors=vectors)
+
+
+def tile_for(target: Target, dtype: type[Any]) -> Tile:
+    """TILE_ROWS rows of sums, one row of b and one element of a must fit the registers."""
+    lanes = target.vector_bytes // max(np.dtype(dtype).itemsize, 4)
+    return Tile(dtype, lanes, 4 if target.vector_registers >= 32 else 2)
+
+
+HEIGHT_RANGES = tuple(zip((0, *TILE_HEIGHTS), TILE_HEIGHTS, strict=False))
