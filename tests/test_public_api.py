@@ -15,6 +15,7 @@ PACKAGES = sorted(
     f.parent.name for f in SNAPSHOT.parents[1].glob("packages/*/src/treadle/*/py.typed")
 )
 MODULES = ["treadle", *(f"treadle.{name}" for name in PACKAGES), "treadle.runtime.driver"]
+BUILT_IN_INTERNALS = {"name", "members"}
 
 
 class Text(str):
@@ -49,7 +50,7 @@ def describe(path, value):
     if not inspect.isclass(value) or not is_ours(value):
         yield path + (signature(value) if inspect.isroutine(value) else "")
         if is_ours(type(value)) or (inspect.ismodule(value) and value.__name__ not in MODULES):
-            names = getattr(value, "__all__", None) or dir(value)
+            names = getattr(value, "__all__", None) or set(dir(value)) - BUILT_IN_INTERNALS
             yield from (f"{path}.{name}" for name in sorted(names) if not name.startswith("_"))
         return
     ours = [base for base in value.__mro__ if is_ours(base)]
