@@ -44,7 +44,7 @@ def bind(source: KernelSource, args: tuple[Any, ...], named: Mapping[str, Any]) 
     return tuple(values)
 
 
-def constant_key(value: Any) -> Hashable:
+def constant_key(value: Any) -> tuple[Any, ...]:
     """Tells apart values that Python calls equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
     if isinstance(value, tuple):
         return type(value), *map(constant_key, value)

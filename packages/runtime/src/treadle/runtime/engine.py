@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle import core
-from treadle.core import ArgumentError, Device, DomainError, KernelError, UnsupportedError
+from treadle.core import ArgumentError, Device, DomainError, UnsupportedError
 from treadle.runtime import context, failures, streams
 from treadle.runtime.array import Array
 from treadle.runtime.driver import Capabilities, Driver
@@ -133,10 +133,10 @@ class Runtime:
         if error is None and not left:
             return
         # Nobody will come back for the rest, so they go with the error that leaves.
-        leaving = error or left[0].error
+        leaving = left[0].exception() if error is None else error
         for failure in left:
             failure.see()
-            if failure.error is not leaving:
+            if error is not None or failure is not left[0]:
                 leaving.add_note(f"Work on this runtime also failed: {failure.error}")
         if error is None:
             raise leaving
@@ -183,6 +183,10 @@ class Runtime:
         for stream in self._busy_streams():
             stream._drain()
 
+    def _rest(self) -> None:
+        self._drain()
+        self._scheduler.rest()
+
     def _recover(self, troubles: Sequence[Trouble]) -> None:
         pending = self._pending()
         for trouble in troubles:
@@ -194,7 +198,7 @@ class Runtime:
         if not isinstance(error, KeyboardInterrupt):
             self._drain()
         else:
-            self._cancel("Ctrl-C stopped this work before it finished.", threading.get_ident())
+            self._cancel(failures.CTRL_C, threading.get_ident())
 
     def _cancel(self, reason: str, informed_thread: int | None = None) -> None:
         """Stops all work, where the device can. One thread needs no telling: it has an error."""
@@ -205,11 +209,13 @@ class Runtime:
             stopped = self._pending()
             if not self._scheduler.cancel():
                 return
-            own = [event for event in stopped if event._thread == informed_thread]
-            failures.abandon([e for e in stopped if e not in own], KernelError(reason))
-            informed = failures.abandon(own, KernelError(reason))
-            if informed:
-                informed.see()
+            for thread in {event._thread for event in stopped}:
+                own = [event for event in stopped if event._thread == thread]
+                failures.abandon(own, failures.Interrupted(reason))
+            for failure in self._unseen():
+                is_stop = isinstance(failure.error, failures.Interrupted)
+                if is_stop and failure.thread == informed_thread:
+                    failure.see()
             self._poll()
 
 
@@ -278,7 +284,7 @@ def synchronize(device: Runtime | Device | str | None = None) -> None:
         if isinstance(device, Runtime) or _defaults.get(runtime.device) is not runtime:
             runtime.synchronize()
             return
-    wanted = None if device is None else core.device(device)  # type: ignore[arg-type]
+    wanted = None if device is None else core.device(device)
     for stream in list(streams.busy):
         if wanted in (None, stream.device):
             stream._drain()

@@ -12,7 +12,7 @@ from treadle.core import ArgumentError, Device, TreadleError, UnsupportedError, 
 from treadle.runtime import context, dlpack, engine, host, transfers
 from treadle.runtime.array import Array
 from treadle.runtime.host import HostArray
-from treadle.runtime.layout import Layout, of_numpy, strided
+from treadle.runtime.layout import Layout, dense_strides, of_numpy, strided
 from treadle.runtime.memory import Allocation, Page
 from treadle.runtime.streams import Declined
 
@@ -165,7 +165,7 @@ def export(
     elif device == HOST and copy is not False:
         owner, copy = array.numpy(), True
         pointer, readonly = host.address_of(owner), False
-        strides = engine.dense(array.shape, array.dtype).strides
+        strides = dense_strides(array.shape)
     else:
         raise CannotShareError(f"{array!r} cannot be shared with DLPack device {device}.")
     name = core.dtype_name(array.dtype)

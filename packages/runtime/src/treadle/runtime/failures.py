@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from typing import TYPE_CHECKING
@@ -14,7 +15,13 @@ if TYPE_CHECKING:
     from treadle.runtime.scheduler import Trouble
     from treadle.runtime.streams import Stream
 
+CTRL_C = "Ctrl-C stopped this work before it finished."
+
 unseen: list[Failure] = []
+
+
+class Interrupted(KernelError):
+    """Work was stopped from outside."""
 
 
 class Failure:
@@ -24,6 +31,7 @@ class Failure:
         self.error = error
         self.runtime = event._stream.runtime
         self.order = event._order
+        self.thread = event._thread
         self.site = site  # equal for the same fault on the same arrays
         self.streams: dict[Stream, int] = {}
         self.seen = False
@@ -38,6 +46,12 @@ class Failure:
         allocation.stream = None
         if self not in allocation.failures:
             allocation.failures = (*allocation.failures, self)
+
+    def exception(self) -> BaseException:
+        """A copy to raise. The traceback of the original would keep the caller's arrays alive."""
+        error = copy.copy(self.error)
+        error.__cause__ = self.error.__cause__
+        return error
 
     def see(self) -> None:
         self.seen = True
@@ -64,7 +78,7 @@ def raise_first(failures: Sequence[Failure]) -> None:
         first.error.add_note(f"{len(repeats)} later launches failed in the same way.")
     for failure in (first, *repeats):
         failure.see()
-    raise first.error.with_traceback(None)
+    raise first.exception()
 
 
 def record(trouble: Trouble, pending: Sequence[Event]) -> None:
@@ -78,18 +92,17 @@ def record(trouble: Trouble, pending: Sequence[Event]) -> None:
         _spread(_failure_of(trouble, roots[0]), set(roots), trouble.step, pending)
 
 
-def abandon(pending: Iterable[Event], error: BaseException) -> Failure | None:
+def abandon(pending: Iterable[Event], error: BaseException) -> None:
     """Fails work that will never finish."""
     events = [event for event in pending if event._steps]
     if not events:
-        return None
+        return
     failure = Failure(error, events[0])
     for event in events:
         failure.touch(event)
         for _, _, writes, _ in event._steps:
             for allocation in writes:
                 failure.mark(allocation)
-    return failure
 
 
 def _spread(

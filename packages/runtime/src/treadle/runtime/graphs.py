@@ -174,13 +174,19 @@ class _Batch:
         self.allocations = self.reads + self.writes
         self.label = ("graph", "graph", {"steps": len(runs)})
         self.last: Event | None = None
+        is_fallible = any(run.binary.fallible for run in runs)
+        self.waits_for_last = is_fallible and not runtime._scheduler.queues_replays
         with runtime._lock:
             self.built = runtime._scheduler.build_graph(runs)
 
     def submit(self, stream: Stream) -> list[Event]:
         if len(stream._pending) >= stream._next_check:
             stream._keep_up()
+        if self.waits_for_last and self.last is not None:
+            self.last._finish()
         with stream.runtime._lock:
+            if stream.runtime._scheduler.needs_rest:
+                stream.runtime._rest()
             if self.built is not None and not self._is_marked():
 
                 def replay() -> int | None:

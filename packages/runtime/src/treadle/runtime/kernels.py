@@ -70,7 +70,7 @@ class Kernel:
             self._configurations[key] = configuration
         return configuration
 
-    def __call__(self, *args: Any, **named: Any) -> Event:
+    def __call__(self, /, *args: Any, **named: Any) -> Event:
         raise LaunchError(f"A launch needs a grid and a block: {self.name}[grid, block](...).")
 
     def launch(
@@ -209,7 +209,7 @@ class Configuration:
 
     __slots__ = (
         *("_is_direct", "_kernel", "_last", "_launchers"),
-        *("block", "grid", "largest", "packed", "shared_bytes", "stream", "wide"),
+        *("block", "grid", "packed", "shared_bytes", "stream", "wide"),
     )
 
     def __init__(
@@ -228,7 +228,6 @@ class Configuration:
         self.stream: Stream | None = stream
         self.shared_bytes: int = shared_bytes
         self.wide = self.grid.size * self.block.size >= WIDE
-        self.largest = max(self.grid)
         self.packed = _SHAPE.pack(*self.grid, shared_bytes)
         self._kernel = kernel
         self._is_direct = kernel.definition.convert is None
@@ -236,7 +235,7 @@ class Configuration:
         shared = kernel._launchers.setdefault((self.block, self.wide), [])
         self._launchers = shared if self.grid.size else []
 
-    def __call__(self, *args: Any, **named: Any) -> Event:
+    def __call__(self, /, *args: Any, **named: Any) -> Event:
         if named or not self._is_direct:
             args = self._kernel._converted(args, named)
         return self._last(self, args) or self._search(args)

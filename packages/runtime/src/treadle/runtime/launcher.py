@@ -37,6 +37,12 @@ PARAM_FORMATS = {
     ir.F64: "d",
 }
 
+_PACKED_CASTS = {
+    (ir.F64, ir.F32),
+    *((ir.I32, type) for type in (ir.F32, ir.F64, ir.I64)),
+    *((ir.BOOL, type) for type in PARAM_FORMATS),
+}
+
 _FIELDS = {
     "shape": "layout{n}.shape[{axis}]",
     "stride": "layout{n}.strides[{axis}]",
@@ -253,6 +259,3 @@ class _Writer:
             exact = given.type is param.type and (is_packed or given.weak)
             exact |= is_packed and given.weak and (given.type, param.type) in _PACKED_CASTS
         return text if exact else f"convert({self.name(param.type)}, {text})"
-
-
-_PACKED_CASTS = {(ir.F64, ir.F32), (ir.I32, ir.F32), (ir.I32, ir.F64), (ir.I32, ir.I64)}

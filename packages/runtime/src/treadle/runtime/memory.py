@@ -98,7 +98,8 @@ class Allocation:
         self.id = next(runtime._pool.ids)
 
     def unfinished_uses(self) -> list[Event]:
-        uses = (self.use, *self.readers.values()) if self.readers else (self.use,)
+        readers = self.readers
+        uses = (self.use, *readers.values()) if readers else (self.use,)
         return [use for use in uses if use and use._position > use._stream._retired]
 
 
@@ -203,7 +204,8 @@ class Pool:
         if size > LARGEST_SLICE or self._driver.exclusive_pages:
             page = self._new_page(size)
         elif page is None or page.carved + size > page.size:
-            shared = PAGE_BYTES if self.limit is None else min(PAGE_BYTES, self.limit // 16)
+            shared = min(PAGE_BYTES, self._driver.limits.allocation_bytes or PAGE_BYTES)
+            shared = shared if self.limit is None else min(shared, self.limit // 16)
             page = self._open_page = self._new_page(max(shared - shared % size, size))
         page.carved += size
         return Allocation(self._runtime, page, page.carved - size, size, stream)

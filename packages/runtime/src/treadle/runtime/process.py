@@ -7,9 +7,13 @@ import functools
 import os
 import sys
 import threading
+import time
 from contextlib import ExitStack, suppress
 
 from treadle.runtime import engine, failures, programs, streams
+
+FORK_PATIENCE = 10.0  # seconds
+_POLL = 0.0005
 
 _held: list[ExitStack] = []
 
@@ -43,7 +47,16 @@ def _before_fork() -> None:
     for runtime in list(engine.runtimes):
         if runtime.driver.survives_fork:
             stack.enter_context(runtime._lock)
-            runtime._scheduler.before_fork()
+            _let_finish(runtime)
+
+
+def _let_finish(runtime: engine.Runtime) -> None:
+    """The child may need the results, but the work may also be waiting for the parent."""
+    deadline = time.monotonic() + FORK_PATIENCE
+    runtime._poll()
+    while runtime._busy_streams() and time.monotonic() < deadline:
+        time.sleep(_POLL)
+        runtime._poll()
 
 
 def _unlock() -> None:
@@ -54,8 +67,8 @@ def _in_child() -> None:
     _unlock()
     _held.clear()
     for runtime in list(engine.runtimes):
+        runtime._scheduler.after_fork()
         if runtime.driver.survives_fork:
-            runtime._scheduler.after_fork()
             runtime._cancel("This work was still running when the process forked.")
             continue
         engine.lost_backends.add(runtime.device.backend)

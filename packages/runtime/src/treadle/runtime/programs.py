@@ -125,7 +125,11 @@ def program_key(lowered: Lowered, driver: Driver, aliases: tuple[int, ...]) -> s
     except (ArgumentError, ImportError, ValueError):  # a script or a notebook, which may change
         stamps.append(str(_STARTED))
     return cache.make_key(
-        ir.dump(lowered.kernel), owner, generator.key, repr((aliases, driver.capabilities)), *stamps
+        ir.dump(lowered.kernel),
+        owner,
+        generator.key,
+        repr((aliases, driver.capabilities, driver.limits)),
+        *stamps,
     )
 
 

@@ -1,8 +1,9 @@
 """Schedules work on a driver's queues, and learns of faults through `treadle.compiler.status`.
 
 The status buffer is all zeros until a kernel faults. So a mark is cleared by giving the allocation
-another word, and words are handed out again in each *epoch*, which starts whenever all work is
-known to have ended well. After a fault, every queue is drained, and the host takes over the marks.
+another word, and all marks are forgotten, in a new *epoch*, once all work that could fault is known
+to have ended well. Words and records are used again only in a new *generation*, which starts with
+nothing in flight. After a fault, every queue is drained, and the host takes over the marks.
 """
 
 from __future__ import annotations
@@ -10,10 +11,9 @@ from __future__ import annotations
 import itertools
 import threading
 import time
-import weakref
 from collections import deque
-from collections.abc import Sequence
-from contextlib import AbstractContextManager, nullcontext
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -29,31 +29,64 @@ if TYPE_CHECKING:
 
     from treadle.runtime.array import Array
 
-_RECORDS = 2048
+_RECORDS = 4096
+_SPARE = 4  # one part in this many of the records and marks is kept free for the next submission
 _TAGS = 2**32 - 1
 _CLEAN = 1  # the mark of whatever no fallible work has written
 _FIRST_RECORD = 2
 _FIRST_MARK = _FIRST_RECORD + _RECORDS * status.RECORD_WORDS
-_WORDS = _FIRST_MARK + (1 << 15)
+_MARKS = 1 << 16
+_WORDS = _FIRST_MARK + _MARKS
+
+
+class _Graph:
+    """Launches with status words of their own, which are bound again in each generation."""
+
+    def __init__(self, runs: Sequence[Run]) -> None:
+        self.runs = runs
+        self.allocations = list({array._allocation: 0 for run in runs for array in run.buffers})
+        self.generation: object = None
+        self.launches: list[Launch] = []
+        self.native: Callable[[Queue], None] | None = None
+        self.records: list[tuple[int, int]] = []  # with their steps
+        self.marks: list[tuple[Allocation, int]] = []
 
 
 class QueueScheduler(Scheduler):
+    queues_replays = False
+
     def __init__(self, driver: Driver) -> None:
         self.driver = driver
-        self.lanes: weakref.WeakSet[QueueLane] = weakref.WeakSet()
+        self.lanes: dict[QueueLane, None] = {}
         self.found: list[Trouble] = []
+        self.has_progressed = self.is_forked = False
         self._own_queue: Queue | None = None  # for reads that must not wait for a stream
         self._own_lock = threading.Lock()
         self._status: Page | None = None
-        self._epoch = object()
-        self._next_mark = _FIRST_MARK
         self._launches = itertools.count()
-        self._records: list[tuple[QueueLane, int, int]] = []  # each one's lane, position and step
+        self.rest()
+
+    def rest(self) -> None:
+        self.needs_rest = False
+        self._epoch, self._generation = object(), object()
+        self._next_mark, self._next_record = _FIRST_MARK, 0
+        self._records: dict[int, tuple[QueueLane, int, int]] = {}  # lane, position and step
 
     def create_lane(self) -> Lane:
-        lane = QueueLane(self)
-        self.lanes.add(lane)
-        return lane
+        return QueueLane(self)
+
+    def after_fork(self) -> None:
+        self.is_forked = not self.driver.survives_fork
+
+    def build_graph(self, runs: Sequence[Run]) -> _Graph | None:
+        records = sum(run.binary.fallible for run in runs)
+        marks = sum(len(run.binary.writes) for run in runs)
+        return _Graph(runs) if records <= _RECORDS // _SPARE and marks <= _MARKS // _SPARE else None
+
+    def __del__(self) -> None:
+        if self._own_queue is not None and not self.is_forked:
+            with suppress(Exception):  # the driver, or Python itself, may be shutting down
+                self._own_queue.close()
 
     def read(self, source: Region, into: memoryview) -> None:
         with self._own_lock:
@@ -65,10 +98,10 @@ class QueueScheduler(Scheduler):
         return float(later.result() - earlier.result())
 
     def troubles(self) -> Sequence[Trouble]:
-        if self._records:
-            lanes = list(self.lanes)
-            if any(lane.fallible and lane.fallible[0] <= lane.done for lane in lanes):
-                self._verify(lanes)
+        # Work on any lane may have been skipped for a fault on another, which is not yet polled.
+        if self.has_progressed and self._records:
+            self._verify(list(self.lanes))
+        self.has_progressed = False
         found, self.found = self.found, []
         return found
 
@@ -76,15 +109,16 @@ class QueueScheduler(Scheduler):
         """Whether the device may yet learn that failed work wrote it."""
         return allocation.mark is not None and allocation.mark[0] is self._epoch
 
-    def bind(self, run: Run, lane: QueueLane, position: int) -> Launch:
-        """Adds the status buffer and its params. `make_room` comes first."""
-        binary = run.binary
+    def bind(self, run: Run) -> tuple[Launch, int | None]:
+        """Adds the status buffer and its params. Returns the launch's record too, if it has one."""
+        binary, record = run.binary, None
         arrays = run.buffers[: len(run.buffers) - binary.prints]
         allocations = [array._allocation for array in arrays]
-        record = _FIRST_RECORD
+        regions = [array._region() for array in run.buffers]
+        regions.insert(len(arrays), self._status_region())
         if binary.fallible:
-            record += len(self._records) * status.RECORD_WORDS
-            self._records.append((lane, position, 0))
+            record = self._next_record
+            self._next_record += 1
         may_spoil = binary.fallible or any(self.is_suspect(allocations[n]) for n in binary.reads)
         for n in binary.writes:
             if run.overwrites:
@@ -92,50 +126,78 @@ class QueueScheduler(Scheduler):
             if may_spoil and not self.is_suspect(allocations[n]):
                 allocations[n].mark = (self._epoch, self._next_mark)
                 self._next_mark += 1
+        if may_spoil:
+            left = min(1 - self._next_record / _RECORDS, (_WORDS - self._next_mark) / _MARKS)
+            self.needs_rest = left * _SPARE <= 1
         marks = [a.mark[1] if self.is_suspect(a) else _CLEAN for a in allocations]
-        regions = [array._region() for array in run.buffers]
-        regions.insert(len(arrays), self._status_region())
-        params = (*run.params, next(self._launches) % _TAGS + 1, record, *marks)
-        return Launch(binary.loaded, run.grid, run.shared_bytes, regions, params)
+        start = _FIRST_RECORD + (record or 0) * status.RECORD_WORDS
+        params = (*run.params, next(self._launches) % _TAGS + 1, start, *marks)
+        return Launch(binary.loaded, run.grid, run.shared_bytes, regions, params), record
 
-    def make_room(self, records: int, marks: int) -> None:
-        if len(self._records) + records > _RECORDS or self._next_mark + marks > _WORDS:
-            lanes = list(self.lanes)
-            for lane in lanes:
-                lane.drain()
-            self._verify(lanes)
+    def bind_graph(self, graph: _Graph) -> bool:
+        """Returns False if the graph needs marks that other work in flight has."""
+        if self._records and any(map(self.is_suspect, graph.allocations)):
+            return False
+        if graph.generation is not self._generation:
+            try:
+                bound = [self.bind(run) for run in graph.runs]
+                graph.marks = [(a, a.mark[1]) for a in graph.allocations if self.is_suspect(a)]
+            finally:
+                for allocation in graph.allocations:
+                    allocation.mark = None
+            graph.launches = [launch for launch, _ in bound]
+            graph.records = [(n, step) for step, (_, n) in enumerate(bound) if n is not None]
+            graph.native = self.driver.build_graph(graph.launches)
+            graph.generation = self._generation
+        return not any(record in self._records for record, _ in graph.records[:1])
+
+    def expect(
+        self,
+        lane: QueueLane,
+        position: int,
+        records: Sequence[tuple[int, int]],
+        marks: Sequence[tuple[Allocation, int]] = (),
+    ) -> None:
+        """Notes which steps of the work at `position` may fault, and where they would say so."""
+        if records:
+            lane.fallible.append((position, records))
+        for record, step in records:
+            self._records[record] = (lane, position, step)
+        for allocation, mark in marks:
+            allocation.mark = (self._epoch, mark)
 
     def _verify(self, lanes: list[QueueLane]) -> None:
-        done = [(lane, lane.done) for lane in lanes]
         try:
-            if self._read_status(1)[status.FAULT_COUNT]:
+            if not self._read_status(1)[status.FAULT_COUNT]:
                 for lane in lanes:
-                    lane.drain()
-                done = [(lane, lane.done) for lane in lanes]
-                self._collect_faults()
+                    while lane.fallible and lane.fallible[0][0] <= lane.done:
+                        for record, _ in lane.fallible.popleft()[1]:
+                            del self._records[record]
+                if not self._records:
+                    self._epoch = object()
+                return
+            for lane in lanes:
+                lane.drain()
+            self._collect_faults()
         except Exception as error:  # nothing says that any of this work ended well
             for lane in lanes:
                 lane.drain()
                 lane.fail(error)
-            done = [(lane, lane.done) for lane in lanes]
-            self._status = None
-        for lane, position in done:
-            while lane.fallible and lane.fallible[0] <= position:
-                lane.fallible.popleft()
-        if not any(lane.fallible for lane in lanes):
-            self._records.clear()
-            self._epoch, self._next_mark = object(), _FIRST_MARK
+        for lane in lanes:
+            lane.fallible.clear()
+        self._status = None
+        self.rest()
 
     def _collect_faults(self) -> None:
         words = self._read_status(_FIRST_MARK)[_FIRST_RECORD:].reshape(_RECORDS, -1)
-        for (lane, position, step), record in zip(self._records, words, strict=False):
+        for number, (lane, position, step) in self._records.items():
+            record = words[number]
             if record[status.CLAIM]:
                 fields = record.tolist()
                 block, thread = (tuple(fields[at : at + 3]) for at in (status.BLOCK, status.THREAD))
                 values = record[status.VALUES :].copy().view(np.uint64).tolist()
                 fault = Fault(fields[status.MESSAGE], block, thread, values)
                 self.found.append(Trouble(lane, (position,), step, fault))
-        self._status = None
 
     def _read_status(self, count: int) -> np.ndarray[Any, Any]:
         words = np.empty(count, np.uint32)
@@ -164,28 +226,47 @@ class QueueLane(Lane):
         self.queue = scheduler.driver.create_queue()
         self.native_handle = self.queue.native_handle
         self.done = 0
-        self.fallible: deque[int] = deque()  # positions that may have faulted unnoticed
+        # Positions that may have faulted unnoticed, with their records.
+        self.fallible: deque[tuple[int, Sequence[tuple[int, int]]]] = deque()
         self._scheduler = scheduler
+        scheduler.lanes[self] = None
         self._submitted = self._retired = 0
         self._markers: deque[tuple[int, Marker]] = deque()
-        self._errors: dict[int, Exception] = {}
+        self._errors: dict[int, Exception] = {}  # of the work at a position
+        self._broken: dict[int, Exception] = {}  # of the marker at a position
         self._stamps: dict[int, Any] = {}
         self._timer: ThreadPoolExecutor | None = None
 
     def launch(self, run: Run) -> int:
-        scheduler, position = self._scheduler, self._submitted + 1
-        scheduler.make_room(1, len(run.buffers))
         marks = [(array._allocation, array._allocation.mark) for array in run.buffers]
-        launch = scheduler.bind(run, self, position)
-        if run.binary.fallible:
-            self.fallible.append(position)
         try:
+            launch, record = self._scheduler.bind(run)
             self.queue.launch(launch)
         except Exception:
             for allocation, mark in marks:
                 allocation.mark = mark
-            self._submitted += run.binary.fallible  # its record is taken
             raise
+        if record is not None:
+            self._scheduler.expect(self, self._submitted + 1, [(record, 0)])
+        if self.done == self._submitted:
+            self._start()
+        return self._count()
+
+    def replay(self, graph: _Graph) -> int | None:
+        if not self._scheduler.bind_graph(graph):
+            return None
+        position = self._submitted + 1
+        if graph.native:
+            graph.native(self.queue)
+        else:
+            self.queue.launch(graph.launches[0])
+            try:
+                for launch in graph.launches[1:]:
+                    self.queue.launch(launch)
+            except Exception as error:  # a part has been queued, so this can no longer be refused
+                self._errors[position] = error
+        self._scheduler.expect(self, position, graph.records, graph.marks)
+        self._start()
         return self._count()
 
     def write(self, target: Array, data: memoryview) -> int:
@@ -229,14 +310,18 @@ class QueueLane(Lane):
         while self._markers:
             position, marker = self._markers[0]
             try:
-                if position not in self._errors and not marker.done():
+                if position not in self._broken and not marker.done():
                     break
             except Exception as error:
-                self._errors[position] = error
+                self._broken[position] = error
             self._markers.popleft()
             earlier, self.done = self.done, position
-            if position in self._errors:
-                self.fail(self._errors.pop(position), earlier)
+            self._scheduler.has_progressed = True
+            if position in self._broken:
+                self.fail(self._broken.pop(position), earlier)
+            for failed in [failed for failed in self._errors if failed <= position]:
+                trouble = Trouble(self, (failed,), None, self._errors.pop(failed))
+                self._scheduler.found.append(trouble)
         return self.done
 
     def wait(self, position: int, lock: AbstractContextManager[Any]) -> None:
@@ -247,7 +332,7 @@ class QueueLane(Lane):
             try:
                 marker.wait()
             except Exception as error:
-                self._errors[position] = error
+                self._broken[position] = error
 
     def drain(self) -> None:
         while self.reached() < self._submitted:
@@ -263,7 +348,17 @@ class QueueLane(Lane):
         return self._stamps.pop(position, None)
 
     def close(self) -> None:
-        self.queue.close()
+        del self._scheduler.lanes[self]
+        if not self._scheduler.is_forked:
+            with suppress(Exception):  # the driver, or Python itself, may be shutting down
+                self.queue.close()
+
+    def _start(self) -> None:
+        """Keeps an idle device from waiting for a batch to fill. The next marker reports errors."""
+        try:
+            self.queue.flush()
+        except Exception as error:
+            self._errors[self._submitted + 1] = error
 
     def _count(self, written: Array | None = None) -> int:
         if written is not None and written.layout.span == written._allocation.nbytes:

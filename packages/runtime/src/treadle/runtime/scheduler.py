@@ -104,6 +104,12 @@ class Lane(ABC):
 
 
 class Scheduler(ABC):
+    needs_rest = False
+    """Set to have the runtime retire all work, and then call `rest`, before it submits more."""
+
+    queues_replays = True
+    """Whether a graph that can fault may be submitted again while its last replay is unfinished."""
+
     @abstractmethod
     def create_lane(self) -> Lane: ...
 
@@ -116,6 +122,9 @@ class Scheduler(ABC):
 
     def resume(self, troubles: Sequence[Trouble]) -> None:  # noqa: B027
         """Called once the work that depends on `troubles` has been skipped."""
+
+    def rest(self) -> None:  # noqa: B027
+        """Called while no work is in flight. See `needs_rest`."""
 
     def cancel(self) -> bool:
         """Stops all work, and returns once the lanes are idle, or returns False if it cannot."""
@@ -144,9 +153,6 @@ class Scheduler(ABC):
         zeros, and then 8 for each buffer's address and each param.
         """
         return None
-
-    def before_fork(self) -> None:  # noqa: B027
-        """Gives work in flight a while to finish, if the driver survives a fork."""
 
     def after_fork(self) -> None:  # noqa: B027
         """Called in the child, before `cancel`."""

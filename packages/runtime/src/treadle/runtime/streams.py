@@ -114,6 +114,8 @@ class Stream:
         if len(self._pending) >= self._next_check:
             self._keep_up()
         with self.runtime._lock:
+            if self.runtime._scheduler.needs_rest:
+                self.runtime._rest()
             inherited = [f for read in reads if read.failures for f in failures.marking(read)]
             if inherited:
                 event = self._submit(lambda: self._lane.record(False), (step,), reads, writes)

@@ -11,8 +11,8 @@ from treadle.runtime import context, engine, exchange, failures, host, tracing
 from treadle.runtime.array import Array
 from treadle.runtime.events import CAPTURED, Event, new_event
 from treadle.runtime.host import HostArray
-from treadle.runtime.layout import broadcast
-from treadle.runtime.streams import Declined
+from treadle.runtime.layout import broadcast, dense
+from treadle.runtime.streams import Declined, Stream
 
 _STAGED_BYTES = 4 << 20  # up to here, a second copy is better than waiting for the device
 _SPARSE = 4  # a view with this many bytes of span for each of its own is packed on the device
@@ -92,7 +92,7 @@ def copy(target: Array, source: Array) -> Event:
 def uploaded(values: HostArray, runtime: engine.Runtime) -> Array:
     """A new array with these values."""
     shares = runtime.capabilities.host_memory
-    array = runtime._allocate(engine.dense(values.shape, values.dtype), idle=shares)
+    array = runtime._allocate(dense(values.shape, values.dtype), idle=shares)
     upload(array, values)
     return array
 
@@ -154,7 +154,7 @@ def host_view(array: Array) -> HostArray:
     return host.view(host.bytes_at(array._address, array.layout.span, array), array.layout)
 
 
-def nothing(stream: engine.Stream) -> Event:
+def nothing(stream: Stream) -> Event:
     """The event of work that has nothing to do."""
     if context.recording.get() is not None:
         return new_event(stream, CAPTURED)

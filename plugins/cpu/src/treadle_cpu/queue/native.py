@@ -37,6 +37,7 @@ INLINE_COST = 20_000  # a launch below this is over before another thread could 
 CHUNK_COST = 10_000
 LARGEST_CHUNK = 1 << 16
 SPIN_NS = 400_000  # longer than Python takes between two launches
+PASSIVE_SPIN_NS = 20_000
 TICK_NS = 2_000_000
 IDLE_TICKS = 25
 STACK_BYTES = 16 << 20
@@ -175,8 +176,8 @@ def run(me: int, job: int, first: int, last: int) -> int:
 
 
 def halt(stream: int) -> int:
-    store(stream + r.HALTED, 1)
     add(pool() + r.HALTS, 1)
+    store(stream + r.HALTED, 1)
     store(stream + r.BUSY, 0)
     return wake_callers()
 
@@ -282,6 +283,8 @@ def offer(stream: int, job: int, head: int) -> int:
     put(stream + r.GRAIN, max(grain, blocks // (64 * get(pool() + r.THREADS))))
     store(stream + r.CLAIM, (head & 0x7FFF) << r.CLAIM_BITS | blocks)
     wake_workers((blocks - 1) // grain)
+    if load(pool() + r.LENDERS):
+        notify(r.TICK)
     wake_callers()
     return 1
 
@@ -300,6 +303,8 @@ def take_blocks(me: int, stream: int) -> int:
         if swap_if(stream + r.CLAIM, claim, claim - count):
             job = get(stream + r.JOB)  # it cannot end until this thread reports
             first = get(stream + r.BLOCKS) - left
+            if get(stream + r.CANCELLED):
+                put32(job + r.LAUNCH + abi.STOP, r.INTERRUPTED)
             run(me, job, first, first + count)
             taken += count
         claim = load(stream + r.CLAIM)
@@ -313,7 +318,7 @@ def take_blocks(me: int, stream: int) -> int:
 
 
 def wait(stream: int, position: int, mode: int, timeout: int) -> int:
-    """Returns once `position` is reached, some stream is halted, or `timeout` ns have passed."""
+    """Returns once `position` is reached, a stream on the way is halted, or `timeout` ns pass."""
     me = context()
     if load(stream + r.HEAD) >= position or not me:
         return 0
@@ -321,25 +326,16 @@ def wait(stream: int, position: int, mode: int, timeout: int) -> int:
     put(me + r.DEADLINE, idle_since + timeout)
     if mode == r.HELPING_UNTIL_CTRL_C:
         catch_ctrl_c(me)
-    if mode == r.PASSIVELY:
-        add(pool() + r.LENDERS, 1)
-        notify(r.TICK)
     helped = 0
     spins = 0
-    while load(stream + r.HEAD) < position and not load(pool() + r.HALTS):
-        first = stream
-        put(me + r.TARGET, position)
-        other = blocker(first)
-        while other:
-            put(me + r.TARGET, load(first + r.BLOCKED_UNTIL))
-            first = other
-            other = blocker(first)
+    while load(stream + r.HEAD) < position:
+        first = first_in_line(me, stream, position)
         if mode != r.PASSIVELY and first != helped:
             leave(helped)
             helped = first
             add(helped + r.HELPERS, 1)
         worked = helped and serve(me, helped)
-        if load(stream + r.HEAD) >= position:
+        if load(stream + r.HEAD) >= position or load(first + r.HALTED):
             break
         time = now(me)
         if time >= get(me + r.DEADLINE):
@@ -347,21 +343,40 @@ def wait(stream: int, position: int, mode: int, timeout: int) -> int:
         spins += 1
         if worked:
             idle_since = time
-        elif time - idle_since < SPIN_NS and helped:
+        elif time - idle_since < (SPIN_NS if helped else PASSIVE_SPIN_NS):
             relax(spins)
         else:
-            libc.pthread_mutex_lock(pool() + r.MUTEX)
-            add(pool() + r.SLEEPING_CALLERS, 1)
-            is_over = load(stream + r.HEAD) >= position or load(pool() + r.HALTS)
-            if not is_over and not (helped and has_work(helped)):
-                sleep(me, r.PROGRESS, min(timeout, 5 * TICK_NS))
-            add(pool() + r.SLEEPING_CALLERS, -1)
-            libc.pthread_mutex_unlock(pool() + r.MUTEX)
+            doze(me, first, helped, min(timeout, 5 * TICK_NS))
     leave(helped)
-    if mode == r.PASSIVELY:
-        add(pool() + r.LENDERS, -1)
     if mode == r.HELPING_UNTIL_CTRL_C:
         put(pool() + r.MAIN, 0)
+    return 0
+
+
+def first_in_line(me: int, stream: int, position: int) -> int:
+    """The stream that must move before this one can. TARGET becomes how far it must."""
+    other = blocker(stream)
+    while other:
+        position = load(stream + r.BLOCKED_UNTIL)
+        stream = other
+        other = blocker(stream)
+    put(me + r.TARGET, position)
+    return stream
+
+
+def doze(me: int, stream: int, is_helping: int, duration: int) -> int:
+    if not is_helping:
+        add(pool() + r.LENDERS, 1)
+        notify(r.TICK)
+    libc.pthread_mutex_lock(pool() + r.MUTEX)
+    add(pool() + r.SLEEPING_CALLERS, 1)
+    is_over = load(stream + r.HEAD) >= get(me + r.TARGET) or load(stream + r.HALTED)
+    if not is_over and not blocker(stream) and not (is_helping and has_work(stream)):
+        sleep(me, r.PROGRESS, duration)
+    add(pool() + r.SLEEPING_CALLERS, -1)
+    libc.pthread_mutex_unlock(pool() + r.MUTEX)
+    if not is_helping:
+        add(pool() + r.LENDERS, -1)
     return 0
 
 
@@ -407,38 +422,52 @@ def find_work() -> int:
 
 
 def reserve(unused: int) -> int:
-    """Serves streams that their host has left alone for a tick: it may never come to wait."""
     me = context()
     idle = 0
     while me:
-        put(me + r.TARGET, r.FOREVER)
+        idle = 0 if serve_unattended(me) else idle + 1
+        stream = load(pool() + r.STREAMS)
+        while stream:
+            if get(stream + r.SEEN_TAIL) != load(stream + r.TAIL):
+                put(stream + r.SEEN_TAIL, load(stream + r.TAIL))
+                idle = 0
+            stream = get(stream + r.NEXT_STREAM)
+        libc.pthread_mutex_lock(pool() + r.MUTEX)
+        store(pool() + r.RESERVE_ASLEEP, idle > IDLE_TICKS)
+        if idle > IDLE_TICKS and not is_anything_pending():
+            libc.pthread_cond_wait(pool() + r.TICK, pool() + r.MUTEX)
+        else:
+            store(pool() + r.RESERVE_ASLEEP, 0)
+            sleep(me, r.TICK, TICK_NS)
+        store(pool() + r.RESERVE_ASLEEP, 0)
+        libc.pthread_mutex_unlock(pool() + r.MUTEX)
+    return 0
+
+
+def serve_unattended(me: int) -> int:
+    """Serves streams that their host has left alone for a tick, or waits on without helping."""
+    put(me + r.TARGET, r.FOREVER)
+    last_work = 0
+    spins = 0
+    while 1:
         put(me + r.DEADLINE, now(me) + TICK_NS)
-        worked = 0
+        is_needed = 0
         stream = load(pool() + r.STREAMS)
         while stream:
             tail = load(stream + r.TAIL)
             is_left = tail == get(stream + r.SEEN_TAIL) or load(pool() + r.LENDERS)
-            while is_left and not load(stream + r.HELPERS) and serve(me, stream):
-                worked = 1
-                is_left = now(me) < get(me + r.DEADLINE)
-            if tail != get(stream + r.SEEN_TAIL):
-                put(stream + r.SEEN_TAIL, tail)
-                idle = 0
+            if is_left and load(stream + r.HEAD) < tail and not load(stream + r.HELPERS):
+                is_needed = 1
+                if serve(me, stream):
+                    last_work = now(me)
             stream = get(stream + r.NEXT_STREAM)
-        idle = 0 if worked else idle + 1
-        libc.pthread_mutex_lock(pool() + r.MUTEX)
-        if idle > IDLE_TICKS:
-            store(pool() + r.RESERVE_ASLEEP, 1)
-            if not is_anything_pending():
-                libc.pthread_cond_wait(pool() + r.TICK, pool() + r.MUTEX)
-            store(pool() + r.RESERVE_ASLEEP, 0)
-            idle = 0
-        elif not worked:
-            sleep(me, r.TICK, TICK_NS)
-        libc.pthread_mutex_unlock(pool() + r.MUTEX)
-        if worked and find_work():
-            wake_workers(1)
-    return 0
+        if not is_needed or now(me) - last_work > SPIN_NS:
+            break
+        spins += 1
+        relax(spins)
+    if last_work and find_work():
+        wake_workers(1)
+    return last_work
 
 
 def is_anything_pending() -> int:

@@ -11,15 +11,15 @@ import math
 import signal
 import struct
 import threading
-import time
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from treadle.compiler import ir
 from treadle.compiler.reports import Fault
-from treadle.core import KernelError, OutOfMemoryError, ceil_div
+from treadle.core import OutOfMemoryError, ceil_div
 from treadle.runtime.array import Array
+from treadle.runtime.failures import CTRL_C, Interrupted
 from treadle.runtime.launcher import PARAM_FORMATS
 from treadle.runtime.programs import Binary
 from treadle.runtime.scheduler import Lane, Run, Scheduler, Trouble
@@ -31,7 +31,7 @@ _HEADER = struct.Struct("=6q")
 _COMMAND = struct.Struct("=7q")
 _SLICE_NS = 50_000_000  # how long Python's signal handlers may have to wait
 _CANCEL_SLICE_NS = 1_000_000
-_FORK_PATIENCE = 10.0  # seconds
+_SIGINT = int(signal.SIGINT)
 _BYTES_PER_COST = 16
 
 _HEAD, _TAIL, _HALTS, _TIMES = r.HEAD // 8, r.TAIL // 8, r.HALTS // 8, r.TIMES // 8
@@ -115,7 +115,7 @@ class NativeLane(Lane):
         mode = r.HELPING
         if threading.get_ident() == threading.main_thread().ident:
             # Under another handler, Ctrl-C need not mean "stop", but the handler must get to run.
-            handler = _handler_of(2)
+            handler = _handler_of(_SIGINT)
             if handler is signal.default_int_handler:
                 mode = r.HELPING_UNTIL_CTRL_C
             elif callable(handler):
@@ -154,7 +154,7 @@ class NativeLane(Lane):
         elif ctypes.c_int32.from_address(launch + abi.STOP).value == r.NO_SCRATCH:
             cause = OutOfMemoryError("A thread got no memory for its shared and local arrays.")
         else:
-            cause = KernelError("Ctrl-C stopped this work before it finished.")
+            cause = Interrupted(CTRL_C)
         return Trouble(self, (self.words[_HEAD] + 1,), self.words[r.CURSOR // 8], cause)
 
     def _submit(self, packet: bytes) -> int:
@@ -209,11 +209,6 @@ class NativeScheduler(Scheduler):
 
     def packet(self, binary: Binary) -> tuple[Callable[[bytes], int], bytes]:
         return self.pool.submit, binary.loaded.header
-
-    def before_fork(self) -> None:
-        deadline = time.monotonic() + _FORK_PATIENCE
-        while (busy := self._busy_lanes()) and time.monotonic() < deadline and not self.troubles():
-            self.pool.wait(busy[0].handle, busy[0].words[_TAIL], r.PASSIVELY, _SLICE_NS)
 
     def after_fork(self) -> None:
         self.pool.forget_threads()

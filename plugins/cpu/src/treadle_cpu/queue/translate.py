@@ -86,7 +86,8 @@ class _Function:
         given = ", ".join(f"i64 %{name}.given" for name in names)
         head = f"define {'' if is_exported else 'internal'} i64 @queue_{node.name}({given})"
         slots = [f"%{name} = alloca i64" for name in self.locals]
-        return [f"{head} nounwind optsize {{", *slots, *self.lines, "unreachable", "}"]
+        # The time goes to atomics and system calls. Optimising would only delay each first run.
+        return [f"{head} nounwind noinline optnone {{", *slots, *self.lines, "unreachable", "}"]
 
     def fresh(self) -> str:
         self.count += 1
