@@ -1,0 +1,179 @@
+"""Checks Python values against C++ parameters, and flattens them to numbers and arrays."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.source import Arg, ArrayArg, ConstArg
+from treadle.core import ArgumentError, as_dtype
+from treadle.cudacpp import cpp_types as t
+from treadle.runtime import Array, exchange
+
+Acceptor = Callable[[Any], Any]
+
+
+def leaf_acceptor(type: t.Leaf, label: str) -> Acceptor:
+    """A function that gives what the launch gets for one value. `label` names it in errors."""
+    if isinstance(type, t.PointerType):
+        return _pointer_acceptor(type, label)
+    number = type.type
+    least, most = (0, 1) if number is ir.BOOL else (number.min, number.max)
+
+    def integer(value: Any) -> int:
+        if value.__class__ is not int:
+            if not isinstance(value, int | np.integer | np.bool_):
+                raise _mismatch(label, type, "an integer", value)
+            value = int(value)
+        if not least <= value <= most:
+            raise ArgumentError(f"{label} is {type.name}, from {least} to {most}, but got {value}.")
+        return value  # type: ignore[no-any-return]
+
+    def real(value: Any) -> float:
+        if value.__class__ is not float:
+            is_numpy = isinstance(value, np.generic) and np.can_cast(value.dtype, "f8", "same_kind")
+            if not (is_numpy or isinstance(value, int | float)):
+                raise _mismatch(label, type, "a real number", value)
+            value = ir.folding.round_to(ir.F64, value if isinstance(value, int) else float(value))
+        return value  # type: ignore[no-any-return]
+
+    def narrow(value: Any) -> float:
+        with np.errstate(over="ignore"):
+            return float(as_dtype(number.name).type(real(value)))
+
+    return (narrow if number.is_narrow else real) if number.is_float else integer
+
+
+def _pointer_acceptor(type: t.PointerType, label: str) -> Acceptor:
+    def accept(value: Any) -> Any:
+        if value.__class__ is Array or value is None:
+            return value
+        if not isinstance(value, np.ndarray):
+            if not hasattr(value, "__dlpack__") or isinstance(value, np.generic):
+                raise _mismatch(label, type, "an array or None", value)
+            value = exchange.imported(value)
+        if value.dtype.names is None and value.dtype.kind != "c":
+            return value
+        if type.to is not t.VOID:
+            _require_layout(label, type.to, value.dtype)
+        if not value.flags.c_contiguous:
+            raise _not_contiguous(label, type)
+        return value.reshape(-1).view(as_dtype(t.storage_type(type.to).name))
+
+    return accept
+
+
+def struct_acceptor(type: t.CppType, label: str) -> Callable[[Any], list[Any]]:
+    """The same for a struct, which gives a value for each of its numbers and pointers."""
+    accepts = [leaf_acceptor(leaf, label + t.path_to(type, at)) for at, leaf in t.leaves(type)]
+    return lambda value: [
+        accept(part) for accept, part in zip(accepts, _parts(type, value, label), strict=True)
+    ]
+
+
+def _parts(type: t.CppType, value: Any, label: str) -> Iterator[Any]:
+    if t.as_number(type) or not isinstance(type, t.Record | t.ArrayType):
+        yield value
+    elif (
+        isinstance(value, np.generic | np.ndarray) and value.size == 1 and value.dtype.kind in "Vc"
+    ):
+        _require_layout(label, type, value.dtype)
+        raw = value.tobytes()
+        for offset, leaf in t.leaves(type):
+            number = np.frombuffer(raw, t.numpy_dtype(leaf), 1, offset)[0]
+            yield None if isinstance(leaf, t.PointerType) and not number else number
+    else:
+        members = _members(type)
+        if isinstance(value, Mapping) and members and set(value) == {m.name for m in members}:
+            value = [value[member.name] for member in members]
+        is_sequence = isinstance(value, tuple | list) or (
+            isinstance(value, np.ndarray) and value.ndim
+        )
+        if members is None or not is_sequence or len(value) != len(members):
+            wanted = "a NumPy structured value"
+            if isinstance(type, t.ArrayType):
+                wanted = f"a sequence of {type.count}"
+            elif members is not None:
+                wanted += f", or a tuple or dict of ({', '.join(m.name for m in members)})"
+            raise _mismatch(label, type, wanted, value)
+        for member, part in zip(members, value, strict=True):
+            yield from _parts(member.type, part, label + t.path_to(type, member.offset))
+
+
+def _members(type: t.Record | t.ArrayType) -> list[t.Field] | None:
+    """None if members overlap, as a union's do."""
+    if isinstance(type, t.ArrayType):
+        return [t.Field("", type.element, n * type.element.size) for n in range(type.count)]
+    members = t.named_fields(type)
+    held = [leaf for member in members for leaf in t.leaves(member.type, member.offset)]
+    return members if held == list(t.leaves(type)) else None
+
+
+def _numbers_in(dtype: np.dtype[Any], offset: int = 0) -> Iterator[tuple[int, np.dtype[Any]]]:
+    if dtype.fields is not None:
+        for name in dtype.names or ():
+            yield from _numbers_in(dtype.fields[name][0], offset + dtype.fields[name][1])
+    elif dtype.subdtype:
+        for start in range(0, dtype.itemsize, dtype.base.itemsize):
+            yield from _numbers_in(dtype.base, offset + start)
+    elif dtype.kind == "c":
+        part = np.zeros((), dtype).real.dtype
+        yield from ((offset, part), (offset + part.itemsize, part))
+    else:
+        yield offset, dtype
+
+
+def _require_layout(label: str, type: t.CppType, dtype: np.dtype[Any]) -> None:
+    """The numbers must agree in place and type, and names that both sides use, in place."""
+    wanted = t.numpy_dtype(type)
+    if dtype == wanted:
+        return
+    ours, theirs = wanted.fields or {}, dtype.fields or {}
+    moved = any(ours[name][1] != theirs[name][1] for name in ours.keys() & theirs.keys())
+    if moved or dtype.itemsize != type.size or {*_numbers_in(dtype)} != {*_numbers_in(wanted)}:
+        raise ArgumentError(
+            f"{label} needs the layout of {type.name}, {wanted}, but got {dtype}. "
+            f"module.dtype({type.name!r}) gives the right dtype."
+        )
+
+
+def check_array(label: str, type: t.PointerType, arg: Arg) -> ArrayArg | None:
+    """The array that a launch has for a pointer, or None for a null pointer."""
+    if isinstance(arg, ConstArg):
+        return None
+    assert isinstance(arg, ArrayArg)
+    allowed = element_types(type)
+    if allowed and arg.type not in allowed:
+        wanted = allowed[0].name if t.sole_type(type.to) else "structured values, or uint8 bytes"
+        raise ArgumentError(
+            f"{label} is {type.name}, which takes an array of {wanted}, but got {arg.type.name}. "
+            "Convert it with astype, or reinterpret it with view."
+        )
+    if arg.layout != "contiguous":
+        raise _not_contiguous(label, type)
+    return arg
+
+
+def element_types(type: t.PointerType) -> list[ir.Type]:
+    """The array types that a pointer accepts, the most natural first. Empty for any."""
+    if not t.leaf_types(type.to):
+        return []
+    sole = t.sole_type(type.to)
+    if sole is None or type.to.name == "char":
+        return [t.storage_type(type.to), ir.U8]
+    return [sole]
+
+
+def _not_contiguous(label: str, type: t.PointerType) -> ArgumentError:
+    return ArgumentError(
+        f"{label} is {type.name}, which takes an array that is contiguous in C order, but got a "
+        "strided one. Pass a copy: np.ascontiguousarray(a), or a.contiguous()."
+    )
+
+
+def _mismatch(label: str, type: t.CppType, wanted: str, value: Any) -> ArgumentError:
+    got = "None" if value is None else f"a {value.__class__.__qualname__}"
+    return ArgumentError(f"{label} is {type.name}, which takes {wanted}, but got {got}.")

@@ -1,0 +1,1 @@
+"""The subcommands check, emit and run of `treadle`."""

@@ -1,0 +1,23 @@
+"""Print a kernel's translation for a target."""
+
+from __future__ import annotations
+
+import argparse
+
+from treadle.cudacpp.commands import inputs
+from treadle.cudacpp.source import CudaSource
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    inputs.add_kernel_arguments(parser)
+    parser.add_argument("--target", default="cpu", help="a backend, such as webgpu (default: cpu)")
+    parser.add_argument("--block", type=inputs.shape, default=(256,), help="default: 256")
+    parser.epilog = "A CUDA C++ kernel needs no ARG. A Python kernel takes its types from them."
+
+
+def run(arguments: argparse.Namespace) -> None:
+    kernel, _ = inputs.load_kernel(arguments)
+    values = [argument.value for argument in inputs.read_arguments(arguments.args)]
+    if not values and isinstance(kernel.definition, CudaSource):
+        values = kernel.definition.example_arguments()
+    print(kernel.source(*values, target=arguments.target, block=arguments.block).rstrip())

@@ -1,0 +1,13 @@
+#pragma once
+#include <cuda_fp16.h>
+#define __CUDA_BF16_H__
+#define __CUDA_BF16_TYPES_EXIST__
+#define __TD_H __nv_bfloat16
+#define __TD_H2 __nv_bfloat162
+#define __TD_RAW __nv_bfloat16_raw
+#define __TD_STORAGE __td_bfloat16
+#define __TD_SPLAT __bfloat162bfloat162
+#define __TD_NAME(before, after) before##bfloat16##after
+#include <treadle_narrow.h>
+typedef __nv_bfloat16 nv_bfloat16;
+typedef __nv_bfloat162 nv_bfloat162;

@@ -1,0 +1,160 @@
+"""The state of one pass over a kernel, and the facts that passes learn.
+
+A pass hopes for the best: that each variable is assigned once, that each object can live in
+registers, that each pointer stays in one allocation. Where it sees otherwise it records a fact and
+carries on, and its output is thrown away. The first pass that learns nothing is right.
+"""
+
+from __future__ import annotations
+
+from collections import Counter
+from collections.abc import Hashable
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from treadle.compiler import ir
+from treadle.core import CompileError
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.parsing.nodes import Node
+from treadle.cudacpp.parsing.soundness import Soundness
+from treadle.cudacpp.parsing.unit import Unit
+from treadle.cudacpp.program import ArraySlot, Variable
+
+if TYPE_CHECKING:
+    from treadle.cudacpp.lowering.values import Allocation, Place
+
+
+class Facts:
+    """What outlives a pass. Facts are only ever added, so the passes come to an end."""
+
+    def __init__(self, unit: Unit, large: bool = False, checked: bool = True) -> None:
+        self.unit = unit
+        self.soundness = Soundness(unit)
+        self.checked = checked
+        self.size_type = ir.I64 if large else ir.I32
+        self.block = tuple(ir.Var(f"block_dim_{axis}", ir.I32) for axis in "xyz")
+        self.learnt = 0
+        self.allocations: dict[Hashable, Allocation] = {}
+        self.variables: dict[Node, tuple[Variable, ArraySlot]] = {}
+        self.captures: dict[t.CppType, dict[Node | None, t.Field]] = {}  # None stands for `this`
+        self._known: set[Hashable] = set()
+        self._scales: dict[Hashable, int] = {}
+        self._sites: dict[Hashable, int] = {}
+
+    def knows(self, *fact: Hashable) -> bool:
+        return fact in self._known
+
+    def learn(self, *fact: Hashable) -> None:
+        self.learnt += fact not in self._known
+        self._known.add(fact)
+
+    def assume(self, *fact: Hashable) -> None:
+        """Record a fact that nothing has relied on yet, which needs no further pass."""
+        self._known.add(fact)
+
+    def scale(self, cell: Hashable, default: int) -> int:
+        return self._scales.get(cell, default)
+
+    def learn_scale(self, cell: Hashable, scale: int) -> None:
+        self._scales[cell] = scale
+        self.learnt += 1
+
+    def site(self, *path: Hashable) -> int:
+        return self._sites.setdefault(path, len(self._sites))
+
+    def marked(self, mark: str) -> list[Allocation]:
+        return [each for each in self.allocations.values() if self.knows(mark, each)]
+
+
+@dataclass
+class Exit:
+    """Where a break, continue or return goes."""
+
+    label: ir.Label = field(default_factory=ir.Label)
+    used: bool = False
+
+
+@dataclass
+class Frame:
+    """One inlined call."""
+
+    site: int
+    function: Node | None = None
+    variables: dict[Node, Place] = field(default_factory=dict)
+    this: Place | None = None
+    result: Place | None = None
+    on_return: Exit | None = None  # None in the kernel itself
+    on_break: Exit | None = None
+    on_continue: Exit | None = None
+
+
+class Context:
+    def __init__(self, facts: Facts, folding: bool = False) -> None:
+        self.facts = facts
+        self.folding = folding  # evaluating a static initialiser: nothing may be left to run
+        self.layouts = facts.unit.layouts
+        self.b = ir.Builder()
+        self.frames = [Frame(-1)]
+        self.coordinates: dict[str, Place] = {}
+        self.temporaries: set[ir.Var] = set()
+        self.decoded_at: ir.Position | None = None
+        self._visits: Counter[Hashable] = Counter()
+
+    @property
+    def frame(self) -> Frame:
+        return self.frames[-1]
+
+    def site(self, node: Node | str) -> int:
+        """A number for this visit of `node` that is the same in every pass."""
+        place = self.frame.site, node
+        self._visits[place] += 1
+        return self.facts.site(place, self._visits[place])
+
+    def at(self, node: Node) -> None:
+        """Blame what follows on `node`, or for our own headers on the user's call."""
+        if not node.in_prelude:
+            self.b.pos = node.position
+
+    def error(self, message: str) -> CompileError:
+        pos = self.b.pos
+        return CompileError(message, *((pos.file, pos.line, pos.column + 1) if pos else ()))
+
+    def usable(self, type: t.CppType) -> t.CppType:
+        if type.problem:
+            raise self.error(type.problem)
+        return type
+
+    def let(self, value: ir.Expr, name: str = "t") -> ir.Expr:
+        """The present value of `value`, in a variable that nothing else assigns."""
+        if self.folding or not isinstance(value, ir.Op | ir.Var):
+            return value
+        var = self.b.var(value, name)
+        self.temporaries.add(var)
+        return var
+
+    def named(self, value: ir.Expr) -> ir.Expr:
+        """`value`, cheap to use more than once."""
+        return self.let(value) if isinstance(value, ir.Op) else value
+
+    def is_pure(self, statements: list[ir.Stmt]) -> bool:
+        """Whether these may run even where the program would skip them."""
+        return all(isinstance(s, ir.Assign) and s.var in self.temporaries for s in statements)
+
+    @property
+    def has_left(self) -> bool:
+        """Whether the place at which statements are being added is never reached."""
+        return bool(self.b.statements) and isinstance(self.b.statements[-1], ir.Break | ir.Return)
+
+    def leave(self, exit: Exit) -> None:
+        exit.used = True
+        self.b.break_(exit.label)
+
+    def close(self, exit: Exit, body: list[ir.Stmt]) -> None:
+        """Emit `body`, at whose end `exit` arrives."""
+        if body and isinstance(body[-1], ir.Break) and body[-1].label is exit.label:
+            body = body[:-1]
+        breaks = (s for s in ir.walk(body) if isinstance(s, ir.Break) and s.label is exit.label)
+        if exit.used and next(breaks, None):
+            self.b.emit(ir.Scope(exit.label, tuple(body), pos=self.b.pos))
+        else:
+            self.b.emit(*body)

@@ -1,0 +1,357 @@
+"""Expressions: `value` for numbers and pointers, `place` for objects, `discard` for effects."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from treadle.compiler import ir
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.lowering import arithmetic, calls, initializers, memory, statements, statics
+from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.pointers import locate
+from treadle.cudacpp.lowering.values import Place, Pointer, Value
+from treadle.cudacpp.parsing.nodes import FUNCTIONS, Node
+from treadle.cudacpp.parsing.statement_bits import is_glvalue, is_unresolved
+
+Result = Value | Place | None
+
+CASTS = (
+    *("UNEXPOSED_EXPR", "PAREN_EXPR", "CSTYLE_CAST_EXPR", "CXX_STATIC_CAST_EXPR"),
+    *("CXX_FUNCTIONAL_CAST_EXPR", "CXX_REINTERPRET_CAST_EXPR", "CXX_CONST_CAST_EXPR"),
+)
+_CONSTANTS = (
+    *("INTEGER_LITERAL", "FLOATING_LITERAL", "CHARACTER_LITERAL", "CXX_BOOL_LITERAL_EXPR"),
+    *("CXX_UNARY_EXPR", "SIZE_OF_PACK_EXPR"),
+)
+_REFUSED = {
+    "CXX_NEW_EXPR": "'new'",
+    "CXX_DELETE_EXPR": "'delete'",
+    "CXX_THROW_EXPR": "'throw'",
+    "CXX_TYPEID_EXPR": "'typeid'",
+    "CXX_DYNAMIC_CAST_EXPR": "'dynamic_cast'",
+}
+
+
+def value(cx: Context, node: Node) -> Value:
+    inner = unwrapped(cx, node)
+    if inner.kind == "CONDITIONAL_OPERATOR" and not is_unresolved(inner):
+        return _choose(cx, inner, cx.layouts.of(inner), value)  # no need for their addresses
+    result = evaluate(cx, node)
+    if result is None:
+        raise cx.error("this expression has no value")
+    if not isinstance(result, Place):
+        return result
+    if isinstance(result.type, t.ArrayType) or result.type is t.VOID:
+        return result.pointer
+    cx.at(inner)
+    return memory.load(cx, result)
+
+
+def number(cx: Context, node: Node) -> ir.Expr:
+    result = value(cx, node)
+    assert not isinstance(result, Pointer)
+    return result
+
+
+def pointer(cx: Context, node: Node) -> Pointer:
+    result = value(cx, node)
+    assert isinstance(result, Pointer)
+    return result
+
+
+def place(cx: Context, node: Node) -> Place:
+    """The object that `node` names, or a temporary that holds its value."""
+    result = evaluate(cx, node)
+    if result is None:
+        raise cx.error("this expression has no value")
+    if isinstance(result, Place):
+        return result
+    return memory.holding(cx, node, cx.layouts.of(node), result)
+
+
+def discard(cx: Context, node: Node) -> None:
+    evaluate(cx, node)
+
+
+def unwrapped(cx: Context, node: Node) -> Node:
+    """`node` without the parentheses and implicit casts that leave its type alone."""
+    while node.kind in CASTS[:2] and len(node.operands) == len(node.children) == 1:
+        if cx.layouts.of(node) is not cx.layouts.of(node.operands[0]):
+            break
+        node = node.operands[0]
+    return node
+
+
+def evaluate(cx: Context, node: Node) -> Result:
+    cx.at(node)
+    if is_unresolved(node):
+        raise cx.facts.soundness.unexplained(node)
+    if node.kind in _REFUSED:
+        raise cx.error(f"{_REFUSED[node.kind]} is not supported in a kernel")
+    type = cx.layouts.of(node)
+    if isinstance(type, t.Record | t.ArrayType) and not is_glvalue(node):
+        temporary = memory.new_object(cx, node, type)
+        initializers.initialize(cx, temporary, node)
+        return temporary
+    return dispatch(cx, node, type)
+
+
+def dispatch(cx: Context, node: Node, type: t.CppType) -> Result:
+    if handler := _HANDLERS.get(node.kind):
+        return handler(cx, node, type)
+    raise cx.error(f"this kind of expression ({node.kind.lower()}) is not supported")
+
+
+def _constant(cx: Context, node: Node, type: t.CppType) -> Result:
+    if node.constant is None or not isinstance(cx.usable(type), t.Scalar):
+        raise cx.error("this kind of expression is not supported")
+    assert isinstance(type, t.Scalar)
+    return ir.const(type.type, node.constant)
+
+
+def _null(cx: Context, node: Node, type: t.CppType) -> Result:
+    return memory.zero_of(type)
+
+
+def _cast(cx: Context, node: Node, type: t.CppType) -> Result:
+    if node.kind == "UNEXPOSED_EXPR" and len(node.operands) != 1:
+        if node.operands:
+            raise cx.error("this kind of expression (such as 'a ?: b') is not supported")
+        return _constant(cx, node, type)  # T(), or a type trait
+    operand = node.operands[-1]
+    if is_glvalue(node):
+        return Place(place(cx, operand).pointer, type, node.is_volatile)
+    if type is t.VOID:
+        result = evaluate(cx, operand)
+        return result if node.kind == "PAREN_EXPR" else None
+    if node.kind == "UNEXPOSED_EXPR" and len(node.children) > 1:  # offsetof, or decltype(x)()
+        return _constant(cx, node, type)
+    converted = value(cx, operand)
+    cx.at(node)
+    return arithmetic.convert(cx, converted, type)
+
+
+def _bit_cast(cx: Context, node: Node, type: t.CppType) -> Result:
+    source = place(cx, node.operands[-1])._replace(type=type)
+    return memory.load(cx, source) if isinstance(type, t.Scalar | t.PointerType) else source
+
+
+def _name(cx: Context, node: Node, type: t.CppType) -> Result:
+    declaration = node.referenced
+    if node.operands and (declaration is None or declaration.kind.startswith("TEMPLATE_")):
+        return evaluate(cx, node.operands[-1])  # a template parameter, and what it stands for
+    if declaration is None:
+        raise cx.facts.soundness.unexplained(node)
+    if declaration.kind == "ENUM_CONSTANT_DECL":
+        return _constant(cx, node, type)
+    if declaration.kind in FUNCTIONS:
+        return Place(Pointer(declaration), t.VOID)
+    found = cx.frame.variables.get(declaration) or statics.variable(cx, declaration)
+    if not isinstance(found, Place):
+        return found
+    return found._replace(volatile=node.is_volatile)
+
+
+def _this(cx: Context, node: Node, type: t.CppType) -> Result:
+    return this(cx).pointer
+
+
+def this(cx: Context) -> Place:
+    if cx.frame.this is None:
+        raise cx.error("there is no object here for a member to belong to")
+    return cx.frame.this
+
+
+def owner(cx: Context, access: Node) -> Place:
+    """The object on the left of `.` or `->`, which may be an implicit `this`."""
+    left = access.operands[0] if access.operands else None
+    type = left and cx.layouts.of(left)
+    if left is None or isinstance(type, t.Scalar):  # a number here is a template argument
+        found = this(cx)
+    elif isinstance(type, t.PointerType):
+        found = Place(pointer(cx, left), type.to)
+    else:
+        found = place(cx, left)
+    cx.at(access)
+    cx.usable(found.type)
+    return found
+
+
+def _member(cx: Context, node: Node, type: t.CppType) -> Result:
+    whole, member = owner(cx, node), node.referenced
+    if member is None or member.kind != "FIELD_DECL":
+        return _name(cx, node, type)
+    found = whole.part(cx.layouts.of(member), cx.layouts.offset_of(member, whole.type))
+    return referent(cx, found)._replace(volatile=node.is_volatile)
+
+
+def referent(cx: Context, holder: Place) -> Place:
+    """What a reference refers to. Any other object is itself."""
+    if isinstance(holder.type, t.PointerType) and holder.type.is_reference:
+        target = memory.load(cx, holder)
+        assert isinstance(target, Pointer)
+        return Place(target, holder.type.to)
+    return holder
+
+
+def _subscript(cx: Context, node: Node, type: t.CppType) -> Result:
+    found = _operate(cx, node, "+")
+    if not isinstance(found, Pointer):
+        raise cx.error("only arrays and pointers can be indexed")
+    return Place(found, type, node.is_volatile)
+
+
+def _operate(cx: Context, node: Node, symbol: str) -> Value:
+    first, second = node.operands
+    left, right = value(cx, first), value(cx, second)
+    cx.at(node)
+    type = cx.layouts.of(first if isinstance(left, Pointer) else second)
+    return arithmetic.binary(cx, symbol, left, right, type)
+
+
+def _unary(cx: Context, node: Node, type: t.CppType) -> Result:
+    symbol, (operand,) = node.operator, node.operands
+    if symbol == "&":
+        return place(cx, operand).pointer
+    if symbol == "*":
+        return Place(pointer(cx, operand), type, node.is_volatile)
+    if symbol == "+":
+        return evaluate(cx, operand)
+    if symbol in ("-", "~", "!"):
+        return ir.op("neg" if symbol == "-" else "not", number(cx, operand))
+    if "x" not in symbol:
+        raise cx.error(f"the operator {symbol} is not supported")
+    target = place(cx, operand)
+    one = ir.const(target.type.type if isinstance(target.type, t.Scalar) else ir.I32, 1)
+    old = _update(cx, target, symbol[1], one)
+    return old if symbol[0] == "x" else target
+
+
+def _update(cx: Context, target: Place, symbol: str, right: Value) -> Value:
+    """`target symbol= right`. Returns the old value."""
+    target = locate(cx, target)
+    left = old = memory.load(cx, target)
+    if not isinstance(left, Pointer) and symbol not in ("<<", ">>"):
+        assert not isinstance(right, Pointer)
+        left = ir.cast(left, right.type)  # clang gave the right side the common type
+    new = arithmetic.binary(cx, symbol, left, right, target.type)
+    memory.store(cx, target, arithmetic.convert(cx, new, target.type))
+    return old
+
+
+def _binary(cx: Context, node: Node, type: t.CppType) -> Result:
+    symbol, (left, right) = node.operator, node.operands
+    if symbol == ",":
+        discard(cx, left)
+        return evaluate(cx, right)
+    if symbol in ("&&", "||"):
+        return _logical(cx, symbol, left, right)
+    if symbol in (".*", "->*"):
+        raise cx.error("pointers to members are not supported")
+    if not symbol.endswith("=") or symbol in arithmetic.COMPARISONS:
+        return _operate(cx, node, symbol)
+    new = value(cx, right)  # C++17 evaluates the right side first
+    target = place(cx, left)
+    cx.at(left)
+    if symbol == "=":
+        memory.store(cx, target, new)
+    else:
+        _update(cx, target, symbol[:-1], new)
+    return target
+
+
+def _logical(cx: Context, symbol: str, left: Node, right: Node) -> ir.Expr:
+    first = number(cx, left)
+    if isinstance(first, ir.Const):
+        return number(cx, right) if first.value == (symbol == "&&") else first
+    with cx.b.collect() as steps:
+        second = number(cx, right)
+    if cx.is_pure(steps):
+        cx.b.emit(*steps)
+        return cx.let(ir.op("and" if symbol == "&&" else "or", first, second))
+    result = cx.b.var(first, "holds")
+    with cx.b.if_(result if symbol == "&&" else ir.op("not", result)):
+        cx.b.emit(*steps)
+        cx.b.assign(result, second)
+    return result
+
+
+def _conditional(cx: Context, node: Node, type: t.CppType) -> Result:
+    if is_glvalue(node):
+        address = t.pointer_to(type)
+        chosen = _choose(cx, node, address, lambda cx, arm: place(cx, arm).pointer)
+        assert isinstance(chosen, Pointer)
+        return Place(chosen, type, node.is_volatile)
+    if type is not t.VOID:
+        return _choose(cx, node, type, value)
+    test, yes, no = node.operands
+    statements.branch(cx, number(cx, test), lambda: discard(cx, yes), lambda: discard(cx, no))
+    return None
+
+
+def _choose(
+    cx: Context, node: Node, type: t.CppType, lower: Callable[[Context, Node], Value]
+) -> Value:
+    test, *arms = node.operands
+    condition = number(cx, test)
+    if isinstance(condition, ir.Const):
+        return lower(cx, arms[0 if condition.value else 1])
+    steps, results = [], []
+    for arm in arms:
+        with cx.b.collect() as emitted:
+            results.append(lower(cx, arm))
+        steps.append(emitted)
+    yes, no = results
+    if not (isinstance(yes, Pointer) or isinstance(no, Pointer)) and all(map(cx.is_pure, steps)):
+        cx.b.emit(*steps[0], *steps[1])
+        return cx.let(ir.select(condition, yes, no))
+    chosen = memory.new_object(
+        cx, node, t.pointer_to(type.element) if isinstance(type, t.ArrayType) else type, "chosen"
+    )
+    memory.expect_changes(cx, chosen)
+    with cx.b.if_(condition):
+        cx.b.emit(*steps[0])
+        memory.store(cx, chosen, yes)
+    with cx.b.else_():
+        cx.b.emit(*steps[1])
+        memory.store(cx, chosen, no)
+    return memory.load(cx, chosen)
+
+
+def _braced(cx: Context, node: Node, type: t.CppType) -> Result:
+    if not node.operands:
+        return memory.zero_of(type)
+    if is_glvalue(node):
+        return place(cx, node.operands[-1])
+    return arithmetic.convert(cx, value(cx, node.operands[-1]), type)
+
+
+def _statements(cx: Context, node: Node, type: t.CppType) -> Result:
+    """GNU's ({ ... }), which macros use."""
+    body = node.children[0].children
+    if type is t.VOID:
+        statements.block(cx, body)
+        return None
+    statements.block(cx, body[:-1])
+    return evaluate(cx, body[-1])
+
+
+_HANDLERS: dict[str, Callable[[Context, Node, t.CppType], Result]] = {
+    **dict.fromkeys(CASTS, _cast),
+    **dict.fromkeys(_CONSTANTS, _constant),
+    **dict.fromkeys(("CXX_NULL_PTR_LITERAL_EXPR", "GNU_NULL_EXPR"), _null),
+    "STRING_LITERAL": lambda cx, node, type: statics.string(cx, node),
+    "CALL_EXPR": lambda cx, node, type: calls.call(cx, node),
+    "BUILTIN_BIT_CAST_EXPR": _bit_cast,
+    "DECL_REF_EXPR": _name,
+    "CXX_THIS_EXPR": _this,
+    "MEMBER_REF_EXPR": _member,
+    "ARRAY_SUBSCRIPT_EXPR": _subscript,
+    "UNARY_OPERATOR": _unary,
+    "BINARY_OPERATOR": _binary,
+    "COMPOUND_ASSIGNMENT_OPERATOR": _binary,
+    "CONDITIONAL_OPERATOR": _conditional,
+    "INIT_LIST_EXPR": _braced,
+    "COMPOUND_LITERAL_EXPR": _braced,
+    "StmtExpr": _statements,
+}

@@ -1,0 +1,120 @@
+"""The few primitives on which the headers in `include/` build CUDA's library."""
+
+from __future__ import annotations
+
+import re
+import typing
+
+from treadle.compiler import ir
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.lowering import expressions, memory, pointers, statics
+from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.values import Place, Pointer, Value
+from treadle.cudacpp.parsing.nodes import Node
+
+PREFIX = "__td_"
+_CONVERSION = re.compile(r"%([-+ #0]*(?:\d+|\*)?(?:\.(?:\d*|\*))?)(hh|h|ll|l|z|j|t|L)?(.?)")
+_LENGTH_BITS = {"hh": 8, "h": 16, None: 32}
+
+
+def call(cx: Context, node: Node, name: str) -> Value | None:
+    here = cx.b.pos
+    values = [expressions.value(cx, argument) for argument in node.arguments]
+    cx.b.pos = here
+    numbers = [value for value in values if not isinstance(value, Pointer)]
+    returned = cx.layouts.of(node)
+    result = returned.type if isinstance(returned, t.Scalar) else ir.I32
+    family, _, detail = name.partition("_")
+    match family:
+        case "op":
+            return ir.op(detail, *numbers)
+        case "cast":
+            return ir.cast(numbers[0], result)
+        case "bitcast":
+            return ir.bitcast(numbers[0], result)
+        case "lane":
+            return ir.Special("lane")
+        case "warp" if detail != "sync":
+            return cx.b.warp(typing.cast(ir.WarpOp, detail), result, *numbers)
+        case "warp":
+            cx.b.emit(ir.Warp(None, "sync", pos=here))
+        case "barrier":
+            count = ir.Var("count", ir.I32) if numbers else None
+            cx.b.emit(ir.Barrier(count, *numbers, pos=here))
+            return count
+        case "fence":
+            cx.b.emit(ir.Fence(pos=here))
+        case "atomic":
+            return _atomic(cx, detail, values[0], numbers)
+        case "copy":
+            _copy(cx, node, *values)
+        case "check":
+            text = statics.text_at(cx, values[1], "an assertion's message")
+            cx.b.check(numbers[0], text.replace("{", "{{").replace("}", "}}"))
+        case "refuse":
+            raise cx.error(statics.text_at(cx, values[0], "the reason"))
+        case "printf":
+            return _printf(cx, statics.text_at(cx, values[0], "printf's format"), values[1:])
+        case _:
+            raise cx.error(f"'{PREFIX}{name}' is declared, but this module does not define it")
+    return None
+
+
+def _atomic(cx: Context, name: str, target: Value, numbers: list[ir.Expr]) -> ir.Expr:
+    assert isinstance(target, Pointer)
+    is_writable = pointers.require_writable(cx, target)
+    address = pointers.locate(cx, Place(target, t.scalar(numbers[0].type))).address
+    if not (address and is_writable):
+        return numbers[0]
+    return cx.b.atomic(typing.cast(ir.AtomicOp, name), address, *numbers)
+
+
+def _copy(cx: Context, node: Node, target: Value, source: Value) -> None:
+    type = cx.layouts.of(node.arguments[0])
+    assert isinstance(type, t.PointerType)
+    assert isinstance(target, Pointer) and isinstance(source, Pointer)
+    memory.copy(cx, Place(target, type.to), Place(source, type.to))
+
+
+def _printf(cx: Context, template: str, given: list[Value]) -> ir.Expr:
+    """C's format becomes one for Python's `%`, and each value the type that it calls for."""
+    pending, shown = given[::-1], []
+
+    def take(conversion: str, is_float: bool = False) -> ir.Expr:
+        if not pending:
+            raise cx.error(f"printf has no argument for {conversion}")
+        value = pending.pop()
+        if isinstance(value, Pointer):
+            value = pointers.to_integer(cx, value)
+        if value.type.is_float != is_float:
+            kind = "a floating-point number" if is_float else "an integer"
+            raise cx.error(f"printf's {conversion} needs {kind}, not a {value.type}")
+        return value
+
+    def convert(match: re.Match[str]) -> str:
+        whole, (options, length, letter) = match.group(), match.groups()
+        if letter == "%":
+            return "%%"
+        if letter == "s" and "*" not in options and pending:
+            text = statics.text_at(cx, pending.pop(), f"the argument of printf's {whole}")
+            return (f"%{options}s" % text).replace("%", "%%")
+        shown.extend(ir.cast(take(whole), ir.I32) for _ in range(options.count("*")))
+        if letter in tuple("eEfFgG"):
+            value = take(whole, is_float=True)
+            # C promotes a float to double, which changes no digit and which a device may lack.
+            is_promoted = isinstance(value, ir.Op) and value.op == "cast"
+            narrow = value.args[0] if isinstance(value, ir.Op) and is_promoted else value
+            shown.append(narrow if narrow.type is ir.F32 else value)
+        elif letter in tuple("diuxXoc") and whole != "%#o":
+            bits = 8 if letter == "c" else _LENGTH_BITS.get(length, 64)
+            value = ir.cast(take(whole), ir.integer_type(bits, letter in "di"))
+            shown.append(ir.cast(value, ir.I32) if bits < 32 else value)
+        elif letter == "p":
+            shown.append(take(whole))
+            return f"%#{options}x"
+        else:
+            raise cx.error(f"printf's {whole} is not supported here")
+        return f"%{options}{letter}"
+
+    cx.b.print(_CONVERSION.sub(convert, template), shown, printf=True)
+    return ir.const(ir.I32, len(given))

@@ -1,0 +1,275 @@
+"""Objects: making, reading, writing and copying them, in registers or in memory."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+
+from treadle.compiler import ir
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.lowering import pointers
+from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.values import (
+    NOWHERE,
+    NULL,
+    Allocation,
+    Cell,
+    Place,
+    Pointer,
+    Registers,
+    Value,
+)
+from treadle.cudacpp.parsing.nodes import Node
+
+_UNROLLED_ELEMENTS = 32
+_POINTER_IN_GLOBAL = (
+    "a pointer cannot be {} global or constant memory. "
+    "Pass the array as an argument, or keep an index in place of the pointer"
+)
+
+
+def new_object(cx: Context, node: Node | str, type: t.CppType, name: str = "t") -> Place:
+    site = cx.site(node)
+    cx.usable(type)
+    if not cx.facts.knows("in memory", site):
+        return Place(Pointer(Registers(site, name, type.size)), type)
+    return Place(Pointer(pointers.allocation(cx, site, "local", buffer(name, "local", type))), type)
+
+
+def holding(cx: Context, node: Node, type: t.CppType, value: Value, name: str = "t") -> Place:
+    place = new_object(cx, node, type, name)
+    store(cx, place, value, is_first=True)
+    return place
+
+
+def expect_changes(cx: Context, place: Place) -> None:
+    """Say that a new object will be assigned more than once, which saves a pass."""
+    if isinstance(place.pointer.base, Registers) and not cx.folding:
+        cx.facts.assume("counter", place.pointer.base.site)
+
+
+def buffer(name: str, space: ir.nodes.Space, type: t.CppType, data: bytes = b"") -> ir.Buffer:
+    element = t.storage_type(type)
+    return ir.Buffer(name, space, element, -(-type.size // element.size), data=data)
+
+
+def zero_of(type: t.CppType) -> Value:
+    return ir.const(type.type, 0) if isinstance(type, t.Scalar) else NULL
+
+
+def load(cx: Context, place: Place) -> Value:
+    type, base = cx.usable(place.type), place.pointer.base
+    if not isinstance(type, t.Scalar | t.PointerType):
+        raise cx.error(f"a '{type.name}' cannot be used as a number or a pointer")
+    if isinstance(base, Registers):
+        cell = _cell(cx, base, place.pointer, type)
+        if cell is None:
+            return _unknown(type)
+        value = _read(cx, cell, base.name)
+        if isinstance(type, t.Scalar) and not isinstance(value, Pointer):
+            return ir.bitcast(value, type.type)
+        return value
+    if isinstance(type, t.PointerType):
+        if any(pointers.may_be_in(cx, place.pointer, space) for space in ("global", "constant")):
+            raise cx.error(_POINTER_IN_GLOBAL.format("loaded from"))
+        return pointers.from_integer(cx, cx.b.load(ir.U64, _address(cx, place)))
+    if (known := _constant(place, type.type)) is not None:
+        return known
+    return cx.b.load(type.type, _address(cx, place), place.volatile)
+
+
+def store(cx: Context, place: Place, value: Value, is_first: bool = False) -> None:
+    """`is_first`: the object has just been made, so nothing can see the store happen."""
+    type, base = cx.usable(place.type), place.pointer.base
+    assert isinstance(type, t.Scalar | t.PointerType)
+    if isinstance(base, Registers):
+        if cell := _cell(cx, base, place.pointer, type):
+            _write(cx, cell, value, base.name, is_first)
+        return
+    if isinstance(value, Pointer):
+        if pointers.may_be_in(cx, place.pointer, "global"):
+            raise cx.error(_POINTER_IN_GLOBAL.format("stored in"))
+        value = pointers.to_integer(cx, value)
+    address = _address(cx, place)
+    # Code from before Volta counts on a warp running in lock step around such stores.
+    in_step = place.volatile and pointers.may_be_in(cx, place.pointer, "shared")
+    sync = [ir.Warp(None, "sync", pos=cx.b.pos)] if in_step else []
+    if pointers.require_writable(cx, place.pointer):
+        cx.b.emit(*sync, ir.Store(address, value, place.volatile, pos=cx.b.pos), *sync)
+
+
+def elements(cx: Context, *arrays: Place, start: int = 0) -> Iterator[list[Place]]:
+    """The arrays' elements side by side: one by one if they are few, else in a loop."""
+    type = arrays[0].type
+    assert isinstance(type, t.ArrayType)
+    element = type.element
+    if cx.folding or type.count - start <= _UNROLLED_ELEMENTS:
+        for index in range(start, type.count):
+            yield [array.part(element, index * element.size) for array in arrays]
+        return
+    with cx.b.range(start, ir.const(ir.I32, type.count)) as counter:
+        moved = [pointers.advance(cx, array.pointer, counter, element.size) for array in arrays]
+        yield [Place(at, element, array.volatile) for at, array in zip(moved, arrays, strict=True)]
+
+
+def _leaves(cx: Context, *objects: Place) -> Iterator[list[Place]]:
+    type = cx.usable(objects[0].type)
+    if isinstance(type, t.ArrayType):
+        for row in elements(cx, *objects):
+            yield from _leaves(cx, *row)
+    elif isinstance(type, t.Record):
+        for part in t.parts(type):
+            yield from _leaves(cx, *(each.part(part.type, part.offset) for each in objects))
+    else:
+        yield list(objects)
+
+
+def copy(cx: Context, target: Place, source: Place) -> None:
+    """Copy an object as `target`'s type. `source` may be of a class derived from it."""
+    if not t.leaf_types(cx.usable(target.type)):
+        return
+    source = pointers.locate(cx, source._replace(type=target.type))
+    for to, origin in _leaves(cx, pointers.locate(cx, target), source):
+        store(cx, to, load(cx, origin))
+
+
+def clear(cx: Context, target: Place) -> None:
+    for (leaf,) in _leaves(cx, target):
+        store(cx, leaf, zero_of(leaf.type))
+
+
+def _address(cx: Context, place: Place) -> ir.Address:
+    address = pointers.locate(cx, place).address
+    assert address
+    return address
+
+
+def _constant(place: Place, type: ir.Type) -> ir.Expr | None:
+    """The value of an element of a constant table, at a known index."""
+    base, offset = place.pointer.base, place.pointer.offset
+    ref = base.ref if isinstance(base, Allocation) else None
+    if not isinstance(ref, ir.Buffer) or place.pointer.position is not None:
+        return None
+    if not 0 <= offset <= len(ref.data) - type.size:
+        return None
+    bits = int.from_bytes(ref.data[offset : offset + type.size], "little")
+    if type is ir.BOOL:
+        return ir.const(type, bits)
+    return ir.bitcast(ir.const(ir.integer_type(type.bits, False), bits), type)
+
+
+def _unknown(type: t.Leaf) -> Value:
+    """Stands for a value in a pass whose output will be thrown away."""
+    if isinstance(type, t.Scalar):
+        return ir.Var("unknown", type.type)
+    blank = pointers.chosen(ir.Var("ref", ir.REF), ir.Var("size", ir.I32), ir.Var("tag", ir.I32))
+    return Pointer(blank)
+
+
+def _cell(cx: Context, registers: Registers, pointer: Pointer, type: t.Leaf) -> Cell | None:
+    """The cell for an access, or None if the access shows that the object needs memory."""
+    offset, cells = pointer.offset, registers.cells
+    if pointer.position is None and 0 <= offset <= registers.size - type.size:
+        if cell := cells.get(offset):
+            if _can_view(cell.type, type):
+                return cell
+        elif offset % type.size == 0 and not any(
+            at in cells and at + cells[at].type.size > offset
+            for at in range(offset - 7, offset + type.size)
+        ):
+            cell = cells[offset] = Cell((registers.site, offset), type)
+            return cell
+    pointers.in_memory(cx, pointer)
+    return None
+
+
+def _can_view(held: t.Leaf, wanted: t.Leaf) -> bool:
+    if isinstance(held, t.Scalar) and isinstance(wanted, t.Scalar):
+        types = held.type, wanted.type
+        return types[0] is types[1] or (held.size == wanted.size and ir.BOOL not in types)
+    return isinstance(held, t.PointerType) and isinstance(wanted, t.PointerType)
+
+
+def _varies(cx: Context, cell: Cell) -> bool:
+    return cx.facts.knows("varies", cell.key) or cx.facts.knows("counter", cell.key[0])
+
+
+def _read(cx: Context, cell: Cell, name: str) -> Value:
+    if cell.value is None:  # read before it is written, as it may be in a loop
+        if cx.folding:
+            return zero_of(cell.type)
+        cx.facts.assume("varies", cell.key)
+        cx.facts.assume("roams", cell.key)
+        cell.value = _variables(cx, cell, name, NULL)
+    value = cell.value
+    if not _varies(cx, cell):
+        return value
+    return _snapshot(cx, value, name)
+
+
+def _snapshot(cx: Context, value: Value, name: str) -> Value:
+    if not isinstance(value, Pointer):
+        return cx.let(value, name)
+    base = value.base
+    if isinstance(base, Allocation) and base.space == "any":
+        base = pointers.chosen(cx.let(base.ref), cx.let(base.nbytes), cx.let(base.tag))
+    return value._replace(base=base, position=value.position and cx.let(value.position, name))
+
+
+def _write(cx: Context, cell: Cell, value: Value, name: str, is_first: bool) -> None:
+    if isinstance(cell.type, t.Scalar):
+        assert not isinstance(value, Pointer)
+        value = ir.bitcast(value, cell.type.type)
+    if cx.folding or not _varies(cx, cell):
+        if cell.value is not None and not cx.folding:
+            cx.facts.learn("varies", cell.key)
+            cell.value = _variables(cx, cell, name, value)
+            return
+        start = len(cx.b.statements)
+        cell.value = _snapshot(cx, value, name)
+        if not is_first:
+            cx.temporaries -= set(ir.assigned(cx.b.statements[start:]))
+        return
+    if cell.value is None:
+        cell.value = _variables(cx, cell, name, value)
+    if isinstance(value, Pointer):
+        _move(cx, cell, value)
+    else:
+        assert isinstance(cell.value, ir.Var)
+        cx.b.assign(cell.value, value)
+
+
+def _variables(cx: Context, cell: Cell, name: str, first: Value) -> Value:
+    if isinstance(cell.type, t.Scalar):
+        return ir.Var(name, cell.type.type)
+    assert isinstance(first, Pointer)
+    facts, base = cx.facts, first.base
+    if isinstance(base, Allocation) and base.space == "any":
+        facts.assume("roams", cell.key)
+    if facts.knows("roams", cell.key):
+        size = ir.Var(f"{name}_bytes", facts.size_type)
+        base = pointers.chosen(ir.Var(f"{name}_array", ir.REF), size, ir.Var("tag", ir.I32))
+    type = ir.I64 if facts.knows("long", cell.key) else facts.size_type
+    return Pointer(base, ir.Var(name, type), facts.scale(cell.key, cell.type.to.size or 1))
+
+
+def _move(cx: Context, cell: Cell, value: Pointer) -> None:
+    """Assign to a pointer that is assigned more than once."""
+    held, facts = cell.value, cx.facts
+    assert isinstance(held, Pointer) and isinstance(held.position, ir.Var)
+    if (scale := math.gcd(held.scale, pointers.unit_of(value))) != held.scale:
+        facts.learn_scale(cell.key, math.gcd(scale, facts.scale(cell.key, scale)))
+    if pointers.position_type(cx, value) is ir.I64 and held.position.type is not ir.I64:
+        facts.learn("long", cell.key)
+    cx.b.assign(held.position, pointers.position_in(value, held.scale, held.position.type))
+    base = held.base
+    if not (isinstance(base, Allocation) and base.space == "any"):
+        if value.base is not base:
+            facts.learn("roams", cell.key)
+        return
+    new = pointers.in_memory(cx, value)
+    if new.space != "any" and new is not NOWHERE:
+        facts.learn("chosen", new)
+    for var, part in ((base.ref, new.ref), (base.nbytes, new.nbytes), (base.tag, new.tag)):
+        assert isinstance(var, ir.Var)
+        cx.b.assign(var, ir.cast(part, var.type))

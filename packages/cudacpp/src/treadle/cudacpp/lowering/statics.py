@@ -1,0 +1,150 @@
+"""Objects that outlive a thread: shared memory, constants, strings and a module's variables."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Hashable
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.core import as_dtype
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.lowering import expressions, initializers, memory, pointers
+from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.values import NULL, Allocation, Place, Pointer, Registers, Value
+from treadle.cudacpp.parsing.nodes import Node
+from treadle.cudacpp.program import ArraySlot, Variable
+
+_UINT = t.scalar(ir.U32)
+
+
+def set_coordinates(cx: Context) -> None:
+    axes = range(3)
+    for name, values in {
+        "threadIdx": [ir.Special("thread_idx", axis) for axis in axes],
+        "blockIdx": [ir.Special("block_idx", axis) for axis in axes],
+        "gridDim": [ir.Special("grid_dim", axis) for axis in axes],
+        "blockDim": cx.facts.block,
+    }.items():
+        place = cx.coordinates[name] = memory.new_object(cx, name, t.array_of(_UINT, 3), name)
+        for axis, value in enumerate(values):
+            memory.store(cx, place.part(_UINT, 4 * axis), ir.cast(value, ir.U32))
+
+
+def variable(cx: Context, declared: Node) -> Value | Place:
+    """A variable that is not in the current frame."""
+    node = declared.definition or declared
+    type = cx.layouts.of(node)
+    if node.in_prelude and node.name in cx.coordinates:
+        return cx.coordinates[node.name]._replace(type=type)
+    if node.kind != "VAR_DECL":
+        raise cx.error(f"this use of '{node.name}' is not supported")
+    cx.facts.soundness.require(node)
+    cx.usable(type)
+    if node.has("CUDASHARED_ATTR"):
+        is_dynamic = type.size == 0
+        buffer = memory.buffer(node.name, "dynamic_shared" if is_dynamic else "shared", type)
+        base = pointers.allocation(cx, "extern" if is_dynamic else node, "shared", buffer)
+    elif is_constant(node):
+        assert node.initializer
+        if isinstance(type, t.Scalar) and node.constant is not None:
+            return ir.const(type.type, node.constant)
+        if isinstance(type, t.PointerType):
+            return expressions.value(cx, node.initializer)
+        if node not in cx.facts.allocations:
+            data = _initial_bytes(cx, node)
+            pointers.allocation(
+                cx, node, "constant", memory.buffer(node.name, "constant", type, data)
+            )
+        base = cx.facts.allocations[node]
+    elif node.has_static_storage and declared.definition:
+        if node not in cx.facts.variables:
+            is_read_only = node.has("CUDACONSTANT_ATTR")
+            cx.facts.variables[node] = describe(cx, node), slot(cx, node, node.name, is_read_only)
+        base = cx.facts.allocations[node]
+    else:
+        raise cx.error(f"'{node.name}' is declared, but this module does not define it")
+    return Place(Pointer(base), type)
+
+
+def is_constant(node: Node) -> bool:
+    """Whether its value is fixed. `__constant__ const int n;` is one for the host to set."""
+    if not (node.type.is_const_qualified() and node.initializer):
+        return False
+    is_on_device = node.has("CUDACONSTANT_ATTR") or node.has("CUDADEVICE_ATTR")
+    return node.has_written_initializer or not is_on_device
+
+
+def describe(cx: Context, node: Node) -> Variable:
+    type = cx.usable(cx.layouts.of(node))
+    initial = _initial_bytes(cx, node) if node.has_written_initializer else b""
+    return Variable(node.cursor.get_usr(), node.qualified_name, type, initial, is_constant(node))
+
+
+def slot(cx: Context, key: Hashable, name: str, is_read_only: bool = False) -> ArraySlot:
+    """Stands for an array that the launch supplies, which becomes the allocation for `key`."""
+    known = cx.facts.allocations
+    if key not in known:
+        ref, nbytes = ir.Var(name, ir.REF), ir.Var(f"{name}_bytes", cx.facts.size_type)
+        tag = ir.Var(f"{name}_tag", ir.I32)
+        known[key] = Allocation(f"'{name}'", "global", ref, nbytes, tag, is_read_only)
+    found = known[key]
+    parts = [part for part in (found.ref, found.nbytes, found.tag) if isinstance(part, ir.Var)]
+    return ArraySlot(parts[0], parts[1], parts[2], list(known).index(key) + 1)
+
+
+def _initial_bytes(cx: Context, node: Node) -> bytes:
+    type, folding = cx.layouts.of(node), Context(cx.facts, folding=True)
+    refusal = node.error(f"the initial value of '{node.name}' is too complex to compute")
+    registers = Registers(folding.site(node), node.name, type.size)
+    assert node.initializer
+    initializers.initialize(folding, Place(Pointer(registers), type), node.initializer)
+    if folding.b.statements or cx.facts.knows("in memory", registers.site):
+        raise refusal
+    data = bytearray(type.size)
+    for offset, cell in registers.cells.items():
+        value = cell.value
+        if isinstance(value, ir.Const):
+            raw = ir.to_bits(value.type, value.value).to_bytes(value.type.size, "little")
+        elif isinstance(value, ir.Op) and isinstance(source := value.args[0], ir.Const):
+            raw = _fold_conversion(value, source)
+        else:
+            raw = bytes(8) if value == NULL else b""
+        if not raw:
+            raise refusal
+        data[offset : offset + len(raw)] = raw
+    return bytes(data)
+
+
+def _fold_conversion(value: ir.Op, source: ir.Const) -> bytes:
+    """The conversions that the IR leaves to the device: those to narrow floats, and of NaNs."""
+    if value.op == "bitcast":
+        return ir.to_bits(source.type, source.value).to_bytes(source.type.size, "little")
+    if value.op != "cast":
+        return b""
+    with np.errstate(over="ignore"):
+        return np.array(source.value, source.type.name).astype(as_dtype(value.type.name)).tobytes()
+
+
+def literal_bytes(cx: Context, node: Node) -> bytes:
+    """A string literal's bytes. Clang spells it in ASCII, with escapes that Python shares."""
+    spelling = node.name.removeprefix("u8")
+    if not spelling.startswith('"'):
+        raise cx.error("wide strings are not supported")
+    return bytes(ast.literal_eval(f"b{spelling}")) + b"\0"
+
+
+def string(cx: Context, node: Node) -> Place:
+    data = literal_bytes(cx, node)
+    type = t.array_of(t.scalar(ir.I8), len(data))
+    buffer = memory.buffer("string", "constant", type, data)
+    return Place(Pointer(pointers.allocation(cx, data, "constant", buffer)), type)
+
+
+def text_at(cx: Context, pointer: Value, purpose: str) -> str:
+    if isinstance(pointer, Pointer) and pointer.position is None:
+        ref = pointer.base.ref if isinstance(pointer.base, Allocation) else None
+        if isinstance(ref, ir.Buffer) and ref.data:
+            return ref.data[pointer.offset :].partition(b"\0")[0].decode(errors="replace")
+    raise cx.error(f"{purpose} must be a string that is known at compile time")

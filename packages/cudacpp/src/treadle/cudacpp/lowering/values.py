@@ -1,0 +1,81 @@
+"""What expressions evaluate to. No later statement changes the meaning of a value."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from treadle.compiler import ir
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.parsing.nodes import Node
+
+ZERO = ir.const(ir.I32, 0)
+Space = Literal["global", "constant", "shared", "local", "null", "any"]
+
+
+@dataclass(frozen=True, eq=False)
+class Allocation:
+    """Memory that a pointer may name; `any` if that is decided at run time.
+
+    `tag` is 256 times the allocation's number, plus its address modulo 256. Null's is 0.
+    """
+
+    name: str
+    space: Space
+    ref: ir.Expr
+    nbytes: ir.Expr
+    tag: ir.Expr
+    read_only: bool = False
+
+
+NOWHERE = Allocation("a null pointer", "null", ir.NULL, ZERO, ZERO)
+
+
+@dataclass(eq=False)
+class Cell:
+    """One number or pointer of an object in registers.
+
+    `value` is what its only assignment gave it or, if it has several, the variables that hold it.
+    """
+
+    key: tuple[int, int]
+    type: t.Leaf
+    value: Value | None = None
+
+
+@dataclass(eq=False)
+class Registers:
+    """An object whose every access is at a known offset, so that it needs no memory."""
+
+    site: int
+    name: str
+    size: int
+    cells: dict[int, Cell] = field(default_factory=dict)
+
+
+class Pointer(NamedTuple):
+    """Byte `position * scale + offset` of `base`, or a function."""
+
+    base: Allocation | Registers | Node
+    position: ir.Expr | None = None
+    scale: int = 1
+    offset: int = 0
+
+
+NULL = Pointer(NOWHERE)
+Value = ir.Expr | Pointer
+
+
+class Place(NamedTuple):
+    """An object. If it has an `address`, its bounds have been checked."""
+
+    pointer: Pointer
+    type: t.CppType
+    volatile: bool = False
+    address: ir.Address | None = None
+
+    def part(self, type: t.CppType, offset: int) -> Place:
+        pointer, address = self.pointer, self.address
+        pointer = pointer._replace(offset=pointer.offset + offset)
+        address = address and address._replace(offset=address.offset + offset)
+        return Place(pointer, type, self.volatile, address)

@@ -1,0 +1,173 @@
+"""A file or string of CUDA C++, and its kernels."""
+
+from __future__ import annotations
+
+import codecs
+import hashlib
+import linecache
+import os
+import re
+from collections.abc import Iterable, Mapping
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+
+from treadle.core import ArgumentError
+from treadle.cudacpp import cpp_types
+from treadle.cudacpp.answers import Answers
+from treadle.cudacpp.program import KernelEntry, Program, Variable
+from treadle.cudacpp.source import CudaSource
+from treadle.cudacpp.variables import Variables
+from treadle.runtime import Kernel
+
+Path = str | os.PathLike[str]
+_MACRO = re.compile(r"[A-Za-z_]\w*(\([\w\s,.]*\))?")
+_NAME_EXPRESSION = re.compile(r"(::)?[^\W\d][^;{}#\n\0]*")
+
+
+class CudaModule:
+    """CUDA C++ source, whose kernels launch like Python ones on any device.
+
+    Host code is ignored, along with its errors and missing headers. `defines` maps macros to
+    values; None stands for 1. `checked=False` drops the bounds checks.
+    """
+
+    def __init__(
+        self,
+        text: str | bytes,
+        include_dirs: Iterable[Path] = (),
+        defines: Mapping[str, object] | None = None,
+        *,
+        checked: bool = True,
+    ) -> None:
+        if not isinstance(text, str | bytes):
+            raise ArgumentError(
+                f"CudaModule takes source text, but got a {type(text).__name__}. "
+                "For a file, use CudaModule.from_file."
+            )
+        data = text.encode(errors="replace") if isinstance(text, str) else text
+        name = f"<cuda-{hashlib.sha256(data).hexdigest()[:8]}>"
+        self._load(data, name, include_dirs, defines, checked)
+
+    @classmethod
+    def from_file(
+        cls,
+        path: Path,
+        include_dirs: Iterable[Path] = (),
+        defines: Mapping[str, object] | None = None,
+        *,
+        checked: bool = True,
+    ) -> Self:
+        """Reads a .cu file. Its own folder is searched first for `#include "..."`."""
+        with open(os.fspath(path), "rb") as file:
+            data = file.read()
+        module = cls.__new__(cls)
+        module._load(data, os.path.abspath(path), include_dirs, defines, checked)
+        return module
+
+    def _load(
+        self,
+        data: bytes,
+        path: str,
+        include_dirs: Iterable[Path],
+        defines: Mapping[str, object] | None,
+        checked: bool,
+    ) -> None:
+        if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+            data = data.decode("utf-16", errors="replace").encode()
+        data = data.removeprefix(codecs.BOM_UTF8)
+        # Errors quote lines from here, so they show what was compiled, whatever its encoding.
+        lines = [line.decode(errors="replace") + "\n" for line in data.splitlines()]
+        linecache.cache[path] = (len(data), None, lines, path)
+        folders = _folders(include_dirs)
+        if not os.path.isabs(path):
+            folders = os.getcwd(), *folders
+        self._answers = Answers(Program(data, path, folders, _macros(defines)))
+        self._checked = bool(checked)
+        self._variables = Variables()
+        self._kernels: dict[str, Kernel] = {}
+        self._described: dict[str, Variable] = {}
+
+    @cached_property
+    def _entries(self) -> dict[str, KernelEntry]:
+        return {entry.name: entry for entry in self._answers.ask("kernels")}
+
+    @property
+    def kernels(self) -> tuple[str, ...]:
+        """The names of the `__global__` functions and templates, in the order of the source."""
+        return tuple(self._entries)
+
+    def kernel(self, name: str) -> Kernel:
+        """The kernel with this name, or the instance of a template such as "k<float, 8>"."""
+        _require_name(name)
+        if name not in self._kernels:
+            full = name if "<" in name.partition("(")[0] else self._full_name(name.strip())
+            source = CudaSource(full, self._answers, self._variables, self._checked)
+            self._kernels[name] = Kernel(source)
+        return self._kernels[name]
+
+    def _full_name(self, name: str) -> str:
+        """A namespace, an overload's parameters and `<>` may be left out where that is clear."""
+        squeezed = {known: known.replace(" ", "") for known in self._entries}
+        wanted = name.replace(" ", "").removeprefix("::")
+        matches = [known for known, text in squeezed.items() if text == wanted] or [
+            known for known, text in squeezed.items() if f"::{text}(".count(f"::{wanted}(")
+        ]
+        if len(matches) == 1:
+            return matches[0] + ("<>" if self._entries[matches[0]].is_template else "")
+        if matches:
+            raise ArgumentError(f"{name} could mean any of {'; '.join(matches)}. Name one in full.")
+        known = f"It has {', '.join(self._entries)}." if self._entries else "It has none."
+        error = None if self._entries else self._answers.ask("first_error")
+        cause = f" Its first error is {error}" if error else ""
+        raise ArgumentError(f"{self._answers.program.path} has no kernel {name}. {known}{cause}")
+
+    def get(self, name: str) -> Any:
+        """A NumPy copy of a `__device__` or `__constant__` variable, after the work on it."""
+        return self._variables.get(self._variable(name))
+
+    def set(self, name: str, value: Any) -> None:
+        """Assigns such a variable, for later launches. A short array sets only the start."""
+        self._variables.set(self._variable(name), value)
+
+    def _variable(self, name: str) -> Variable:
+        _require_name(name)
+        if name not in self._described:
+            self._described[name] = self._answers.ask("variable", name)
+        return self._described[name]
+
+    def dtype(self, name: str) -> np.dtype[Any]:
+        """The NumPy dtype with the layout of a C++ type, such as a struct or "float4"."""
+        _require_name(name)
+        return cpp_types.numpy_dtype(self._answers.ask("type", name))
+
+    def __repr__(self) -> str:
+        return f"<CudaModule {self._answers.program.path}>"
+
+
+def _require_name(name: object) -> None:
+    if not isinstance(name, str) or not _NAME_EXPRESSION.fullmatch(name.strip()):
+        raise ArgumentError(f"{name!r} is not a C++ name, such as 'scale' or 'scale<float, 4>'.")
+
+
+def _folders(include_dirs: Iterable[Path]) -> tuple[str, ...]:
+    if isinstance(include_dirs, str | os.PathLike):
+        include_dirs = [include_dirs]
+    try:
+        return tuple(os.fsdecode(os.path.abspath(folder)) for folder in include_dirs)
+    except TypeError:
+        raise ArgumentError(f"include_dirs is {include_dirs!r}, but must list folders.") from None
+
+
+def _macros(defines: Mapping[str, object] | None) -> tuple[tuple[str, str], ...]:
+    if defines is not None and not isinstance(defines, Mapping):
+        raise ArgumentError(f"defines is {defines!r}, but must be a dict such as {{'TILE': 16}}.")
+    macros = []
+    for name, value in (defines or {}).items():
+        is_flag = value is None or isinstance(value, bool | np.bool_)
+        text = str(int(value is None or bool(value))) if is_flag else str(value)
+        if not (isinstance(name, str) and _MACRO.fullmatch(name)) or re.search("[\n\r\0]", text):
+            raise ArgumentError(f"Cannot define {name!r} as {value!r}: it needs a name and a line.")
+        macros.append((name, text))
+    return tuple(macros)

@@ -1,0 +1,1 @@
+"""Reads CUDA C++ through libclang. Imported only when the cache has no answer."""

@@ -1,0 +1,70 @@
+"""Finds the instances of kernel templates that a program's host code launches."""
+
+from __future__ import annotations
+
+import re
+
+from treadle.cudacpp.parsing.nodes import FUNCTIONS, Node
+from treadle.cudacpp.parsing.unit import Unit
+
+_EXPLICIT = re.compile(
+    rb"\btemplate\s+(?:__global__\s+)?void\s+(?:__global__\s+)?([\w:]+\s*<[^;(]*>)"
+)
+_TRIAL_TYPES = ("float", "int", "unsigned int")
+_TRIAL_NUMBERS = ("32", "4", "1")
+
+
+def instances(unit: Unit) -> dict[str, list[str]]:
+    """Name expressions by template. For one that is never named, trial arguments are offered."""
+    templates = {n: node for n, node in unit.kernels.items() if node.kind == "FUNCTION_TEMPLATE"}
+    found: dict[str, list[str]] = {name: [] for name in templates}
+    if not templates:
+        return found
+    pending = [node for node in unit.declarations if node.kind in FUNCTIONS and node.body]
+    seen = set(pending)
+    for function in pending:
+        if function.template and function.qualified_name in found:
+            arguments = _template_arguments(function)
+            found[function.qualified_name].append(function.qualified_name + arguments)
+        elif not function.has("CUDADEVICE_ATTR") and not function.has("CUDAGLOBAL_ATTR"):
+            for use in function.descendants("DECL_REF_EXPR"):
+                callee = use.referenced
+                if callee and callee.kind in FUNCTIONS and callee.template and callee not in seen:
+                    seen.add(callee)
+                    pending.append(callee.definition or callee)
+    for match in _EXPLICIT.findall(unit.program.text):
+        written = " ".join(match.decode(errors="replace").split())
+        found.get(written.partition("<")[0].strip(), []).append(written)
+    return {name: list(dict.fromkeys(names)) for name, names in found.items()}
+
+
+def trials(template: Node) -> list[str]:
+    """Name expressions with commonplace arguments, to see whether a template compiles at all."""
+    parameters = [
+        c for c in template.children if c.kind.startswith("TEMPLATE_") and c.kind != "TEMPLATE_REF"
+    ]
+    names = []
+    for type in _TRIAL_TYPES:
+        for number in _TRIAL_NUMBERS:
+            arguments = [_trial(parameter, type, number) for parameter in parameters]
+            names.append(f"{template.qualified_name}<{', '.join(arguments)}>")
+    return list(dict.fromkeys(names))
+
+
+def _trial(parameter: Node, type: str, number: str) -> str:
+    if parameter.kind != "TEMPLATE_NON_TYPE_PARAMETER":
+        return type
+    if parameter.type.spelling == "bool":
+        return "true"
+    is_enum = parameter.type.get_declaration().kind.name == "ENUM_DECL"
+    return f"({parameter.type.spelling})0" if is_enum else number
+
+
+def _template_arguments(instance: Node) -> str:
+    """The `<...>` of a heading such as `template<> void k<float, 8>(float *)`."""
+    text, depth = "<" + instance.heading.partition(f"{instance.name}<")[2], 0
+    for index, character in enumerate(text):
+        depth += (character == "<") - (character == ">")
+        if depth == 0:
+            return text[: index + 1]
+    return ""

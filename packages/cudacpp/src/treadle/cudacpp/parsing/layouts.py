@@ -1,0 +1,180 @@
+"""Turns libclang's types into `cpp_types`, and tells how classes are built and copied."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from treadle.compiler import ir
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.parsing.nodes import Node, Tree, library
+
+# Values of CXTypeKind. The bindings raise on those that they have no name for.
+_VOID, _BOOL, _NULLPTR, _POINTER, _RECORD, _ENUM = 2, 3, 24, 101, 105, 106
+_UNSIGNED, _SIGNED, _FLOATS = range(4, 12), range(13, 20), (21, 22, 23)
+_REFERENCES, _FUNCTIONS, _ARRAY, _OPEN_ARRAY = (103, 104), (110, 111), 112, 114
+_PRELUDE_FLOAT = "__td_"
+
+
+@dataclass
+class ClassInfo:
+    """What the lowering needs to know of a class beyond its layout."""
+
+    # The declaration of each of the record's fields, or None for a base class.
+    members: list[Node | None] = field(default_factory=list)
+    has_constructors: bool = False
+    default_constructor: Node | None = None  # one that the user wrote and that does something
+    is_instance: bool = False  # of a template: libclang shows only the template's members
+    copies_itself: bool = False  # it or a member has a copy or move operation of its own
+    hides_base: bool = False
+
+
+class Layouts:
+    """The types of one translation unit. Equal types are one object."""
+
+    def __init__(self, tree: Tree) -> None:
+        self.tree = tree
+        self.classes: dict[t.CppType, ClassInfo] = {}
+        self._types: dict[int, t.CppType] = {}
+        self._of_nodes: dict[Node, t.CppType] = {}
+
+    def of(self, node: Node) -> t.CppType:
+        if node not in self._of_nodes:
+            self._of_nodes[node] = self.convert(node.type)
+        return self._of_nodes[node]
+
+    def convert(self, type: Any) -> t.CppType:
+        type = type.get_canonical()
+        key = (type.data[0] or 0) & ~0xF  # the low bits hold const, volatile and restrict
+        if key not in self._types:
+            self._types[key] = self._new(type, key)
+        return self._types[key]
+
+    def _new(self, type: Any, key: int) -> t.CppType:
+        kind, name = type._kind_id, type.spelling
+        if kind == _VOID or kind in _FUNCTIONS:
+            return t.VOID
+        if kind == _POINTER or kind in _REFERENCES:
+            to = self.convert(type.get_pointee())
+            return t.PointerType(name, 8, 8, to=to, is_reference=kind != _POINTER)
+        if kind == _NULLPTR:
+            return t.PointerType(name, 8, 8, to=t.VOID)
+        if kind in (_ARRAY, _OPEN_ARRAY):
+            element = self.convert(type.get_array_element_type())
+            return t.array_of(element, max(type.get_array_size(), 0))
+        name = name.removeprefix("const ").removeprefix("volatile ")
+        if kind == _RECORD:
+            return self._record(type, key, name)
+        if kind == _ENUM:
+            if name.startswith(_PRELUDE_FLOAT):
+                return t.scalar(ir.type_named(name.removeprefix(_PRELUDE_FLOAT)))
+            return self.convert(type.get_declaration().enum_type)
+        if kind == _BOOL:
+            return t.scalar(ir.BOOL, name)
+        if kind in _UNSIGNED or kind in _SIGNED:
+            return t.scalar(ir.integer_type(8 * type.get_size(), kind in _SIGNED), name)
+        if kind in _FLOATS:  # device code treats long double as double
+            return t.scalar(ir.F32 if type.get_size() == 4 else ir.F64, name)
+        return t.CppType(name, problem=f"the type '{name}' is not supported")
+
+    def _record(self, type: Any, key: int, name: str) -> t.CppType:
+        declaration = self.tree.node(type.get_declaration())
+        if declaration.is_invalid or type.get_size() < 0:
+            return t.CppType(name, problem=f"the type '{name}' is incomplete or has errors")
+        is_union = declaration.kind == "UNION_DECL"
+        record = t.Record(name, type.get_size(), type.get_align(), is_union=is_union)
+        self._types[key] = record  # its members may point to it
+        info = self.classes[record] = ClassInfo()
+        written = _as_written(declaration)
+        info.is_instance = written is not declaration
+        for cursor in type.get_fields():
+            member = self.tree.node(cursor)
+            member_type, offset = self.of(member), cursor.get_field_offsetof() // 8
+            if cursor.is_bitfield():
+                record.problem = f"bit-fields are not supported ('{member.name}' of '{name}')"
+            elif offset % member_type.align or record.align % member_type.align:
+                record.problem = f"packed structs are not supported ('{name}')"
+            is_named = member.name.isidentifier()
+            record.fields.append(t.Field(member.name if is_named else "", member_type, offset))
+            info.members.append(member)
+        self._add_bases(record, info, written)
+        _read_methods(record, info, written)
+        for part in record.fields:
+            inner = part.type
+            while isinstance(inner, t.ArrayType):
+                inner = inner.element
+            record.problem = record.problem or inner.problem
+            info.copies_itself |= inner in self.classes and self.classes[inner].copies_itself
+        return record
+
+    def _add_bases(self, record: t.Record, info: ClassInfo, written: Node) -> None:
+        """Only layouts in which every base with data starts at offset 0 are accepted."""
+        bases: list[t.CppType] = []
+        for child in written.children:
+            if child.kind != "CXX_BASE_SPECIFIER":
+                continue
+            if library().clang_isVirtualBase(child.cursor):
+                record.problem = f"virtual base classes are not supported ('{record.name}')"
+            if child.type._kind_id == _RECORD:
+                bases.append(self.of(child))
+                continue
+            # The base depends on a template parameter, and libclang does not say what it became.
+            info.hides_base = True
+            size = record.fields[0].offset if record.fields else record.size
+            bases.append(t.words(size, record.align))
+        if len(bases) > 1 and sum(bool(base.size and t.leaf_types(base)) for base in bases) > 1:
+            record.problem = f"several base classes with data are not supported ('{record.name}')"
+        record.fields[:0] = [t.Field("", base, 0) for base in bases]
+        info.members[:0] = [None] * len(bases)
+
+    def offset_of(self, member: Node, within: t.CppType) -> int:
+        """libclang may skip the anonymous members that lie between a member and its object."""
+        offset: int = member.cursor.get_field_offsetof() // 8
+        owner = member.parent
+        if not (owner and owner.is_anonymous_record and owner.parent) or self.of(owner) is within:
+            return offset
+        outer = self.of(owner.parent)
+        if not isinstance(outer, t.Record):
+            raise member.error("anonymous unions are supported only inside a class")
+        members = self.classes[outer].members
+        holder = next(each for each in members if each and self.of(each) is self.of(owner))
+        return offset + self.offset_of(holder, within)
+
+
+def _as_written(declaration: Node) -> Node:
+    """The class itself, or the template that it is an instance of."""
+    shown = ("FIELD_DECL", "CXX_BASE_SPECIFIER", "CXX_METHOD", "CONSTRUCTOR", "DESTRUCTOR")
+    template = declaration.template
+    if template is None or any(child.kind in shown for child in declaration.children):
+        return declaration
+    while template.definition is None and template.template:  # a member of another template
+        template = template.template
+    return template.definition or template
+
+
+def _read_methods(record: t.Record, info: ClassInfo, written: Node) -> None:
+    for method in written.children:
+        cursor, kind = method.cursor, method.kind
+        if kind == "FUNCTION_TEMPLATE" and method.name.partition("<")[0] == written.name:
+            info.has_constructors = True
+        if kind not in ("CXX_METHOD", "CONSTRUCTOR", "DESTRUCTOR"):
+            continue
+        if cursor.is_virtual_method():
+            record.problem = f"virtual functions are not supported ('{record.name}')"
+        if cursor.is_default_method() or cursor.is_deleted_method():
+            continue
+        if kind == "DESTRUCTOR" and _does_something(method):
+            record.problem = f"destructors with a body are not supported ('{record.name}')"
+        elif kind == "CONSTRUCTOR":
+            info.has_constructors = True
+            info.copies_itself |= cursor.is_copy_constructor() or cursor.is_move_constructor()
+            if cursor.is_default_constructor() and _does_something(method):
+                info.default_constructor = method
+        elif kind == "CXX_METHOD":
+            info.copies_itself |= cursor.is_copy_assignment_operator_method()
+            info.copies_itself |= cursor.is_move_assignment_operator_method()
+
+
+def _does_something(method: Node) -> bool:
+    defined = method.definition
+    return not (defined and defined.body) or bool(defined.operands or defined.body.children)

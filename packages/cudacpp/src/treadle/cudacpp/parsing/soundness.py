@@ -1,0 +1,128 @@
+"""Decides whether an error somewhere in a program touches a declaration.
+
+Clang recovers from errors without a word: a typedef of an unknown type becomes int, a broken
+overload drops out of the running, and a statement that uses a broken declaration may vanish. The
+tree cannot show what is gone, so the names in the source text are followed instead.
+"""
+
+from __future__ import annotations
+
+import re
+from collections import defaultdict
+from functools import cached_property
+
+from treadle.core import CompileError
+from treadle.cudacpp.parsing.nodes import CLASS_TEMPLATES, FUNCTIONS, RECORDS, Node
+from treadle.cudacpp.parsing.unit import Problem, Unit
+
+_TOKEN = re.compile(
+    rb'//[^\n]*|/\*.*?\*/|"(?:\\.|[^"\\\n])*"|(?:\.|->)\s*\w+|\d\w*|([A-Za-z_]\w*)', re.DOTALL
+)
+_CLASSES = (*RECORDS, *CLASS_TEMPLATES)
+_CALLABLES = (*FUNCTIONS, "FUNCTION_TEMPLATE")
+_MEMBERS = ("TYPEDEF_DECL", "TYPE_ALIAS_DECL", "TYPE_ALIAS_TEMPLATE_DECL", "VAR_DECL", "ENUM_DECL")
+_LOCALS = ("PARM_DECL", "VAR_DECL", "TEMPLATE_TYPE_PARAMETER", "TEMPLATE_NON_TYPE_PARAMETER")
+_OUT_OF_REACH = {
+    "textures and surfaces": r"tex(ture|[123]D|Cubemap)\w*|surf(ace|[123]D|Cubemap)\w*"
+    r"|cuda(Texture|Surface)Object_t",
+    "matrix fragments": "nvcuda|wmma",
+    "cub and thrust": "cub|thrust",
+    "cuRAND's device functions": r"curand\w*",
+}
+
+
+class Soundness:
+    def __init__(self, unit: Unit) -> None:
+        self.unit = unit
+        self._sound: set[Node] = set()
+
+    def require(self, declaration: Node) -> None:
+        """Raise CompileError unless the declaration was read exactly as it is written."""
+        if declaration in self._sound or declaration.in_prelude or not self.unit.problems:
+            return
+        if problem := self.unit.problem_in(declaration):
+            raise self.error(problem)
+        written = declaration.template or declaration
+        self.require_names(self._names(written.definition or written))
+        if declaration.is_invalid:
+            raise self.unexplained(declaration)
+        self._sound.add(declaration)
+
+    def require_names(self, names: set[str]) -> None:
+        """The same, for everything that these names may stand for."""
+        pending, seen = sorted(names), set(names)
+        while pending:
+            for node in self._by_name.get(pending.pop(), ()):
+                if node not in self._sound:
+                    used = self._inspect(node) - seen
+                    seen |= used
+                    pending += sorted(used)
+
+    def _inspect(self, node: Node) -> set[str]:
+        """The names that the meaning of `node` rests on. Bodies count only once called."""
+        if node.kind == "MACRO_DEFINITION":
+            return self._names(node)
+        is_callable = node.kind in _CALLABLES
+        if is_callable and not (node.has("CUDADEVICE_ATTR") or node.has("CUDAGLOBAL_ATTR")):
+            return set()
+        problem = self.unit.problem_in(node)
+        if problem and (node.is_invalid or not (is_callable or node.kind in _CLASSES)):
+            raise self.error(problem)
+        if is_callable:
+            parts = [child for child in node.children if child.kind == "PARM_DECL"]
+        elif node.kind in _CLASSES:
+            parts = [c for c in node.children if c.kind in ("FIELD_DECL", "CXX_BASE_SPECIFIER")]
+        else:
+            parts = [node]
+        for part in parts:
+            if problem and (inner := self.unit.problem_in(part)):
+                raise self.error(inner)
+        return {name for part in parts for name in self._names(part)}
+
+    def _names(self, node: Node) -> set[str]:
+        file, start, end = node.span
+        if not file:
+            return set()
+        names = {word.decode() for word in _TOKEN.findall(self.unit.contents(file)[start:end])}
+        if not names.isdisjoint(self._by_name) and node.kind != "MACRO_DEFINITION":
+            names -= {local.name for kind in _LOCALS for local in node.descendants(kind)}
+            names.discard(node.name)
+        return names
+
+    @cached_property
+    def _by_name(self) -> dict[str, list[Node]]:
+        index: dict[str, list[Node]] = defaultdict(list)
+        pending = list(self.unit.declarations)
+        for node in pending:
+            index[node.name].append(node)
+            if node.kind in _CLASSES:
+                pending += [c for c in node.children if c.kind in (*_MEMBERS, *_CLASSES)]
+            elif node.kind == "ENUM_DECL":
+                for constant in node.children:
+                    index[constant.name].append(node)
+        index.pop("", None)
+        return index
+
+    def error(self, problem: Problem) -> CompileError:
+        message = problem.message
+        for name in re.findall(r"'(\w+)", message):
+            for feature, pattern in _OUT_OF_REACH.items():
+                if re.fullmatch(pattern, name):
+                    message = f"{feature} are not supported ('{name}')"
+                    return CompileError(message, problem.file, problem.line, problem.column)
+        if re.search("unknown type|undeclared|no (member|template|type) named", message):
+            message += self._missing()
+        return CompileError(message, problem.file, problem.line, problem.column)
+
+    def unexplained(self, node: Node) -> CompileError:
+        """For code that clang gave up on without an error of its own."""
+        first = next((p for p in self.unit.problems if "file not found" not in p.message), None)
+        cause = f" (the first: {first.file}:{first.line}: {first.message})" if first else ""
+        return node.error(f"this depends on a declaration that has errors{cause}{self._missing()}")
+
+    def _missing(self) -> str:
+        missing = self.unit.missing_headers
+        if not missing:
+            return ""
+        shown = ", ".join(missing[-6:]) + (", ..." if len(missing) > 6 else "")
+        return f". If it comes from a header that was not found ({shown}), add its include folder"

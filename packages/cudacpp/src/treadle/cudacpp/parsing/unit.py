@@ -1,0 +1,179 @@
+"""Parses a program, and keeps its errors, its declarations and the files that it depends on."""
+
+from __future__ import annotations
+
+import ctypes
+import os
+import re
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+from typing import Any, NamedTuple
+
+from clang import cindex
+
+from treadle.core import CompileError
+from treadle.cudacpp.parsing.layouts import Layouts
+from treadle.cudacpp.parsing.nodes import Node, Tree, library
+from treadle.cudacpp.program import Program
+
+HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
+PROBE = "__td_probe"
+
+_OPTIONS = (
+    *("-x", "cuda", "--cuda-device-only", "--cuda-gpu-arch=sm_80", "-nocudainc", "-nocudalib"),
+    *("-nostdinc", "--target=x86_64-unknown-linux-gnu", "-ferror-limit=0", "-fno-spell-checking"),
+    *("-fno-builtin", "-Wno-everything", "-Wno-c++11-narrowing", "-Wno-register"),
+    *("-Xclang", "-fcuda-allow-variadic-functions", "-std=c++17", "-isystem", HEADERS),
+)
+_MACRO_RECORD, _KEEP_GOING = 0x1, 0x200
+_SCOPES = ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL")
+_INCLUDED = re.compile(rb'(?:#\s*include(?:_next)?|__has_include\s*\()\s*[<"]([^>"\n]+)[>"]')
+_NOT_FOUND = re.compile(r"'(.+)' file not found")
+_WORD = re.compile(rb"\w+")
+
+
+class Problem(NamedTuple):
+    """An error that clang reported."""
+
+    message: str
+    file: str
+    offset: int
+    line: int
+    column: int
+    clashes_with_prelude: bool
+
+
+class Unit:
+    """A parsed program. `probe`, a declaration of `PROBE`, is appended to its text."""
+
+    def __init__(self, program: Program, probe: str = "") -> None:
+        self.program = program
+        self.probe_offset = len(program.text)
+        self._text = program.text + (f"\n\n{probe};\n".encode() if probe else b"")
+        self._parse(())
+        # A program may define uint64_t or float3 for itself. Ours then step aside.
+        if clashes := {self._word_at(p) for p in self.problems if p.clashes_with_prelude}:
+            self._parse(sorted(clashes))
+        self.layouts = Layouts(self.tree)
+
+    def _parse(self, hidden: Sequence[str]) -> None:
+        library()
+        start = os.path.join(HEADERS, "treadle_start.h")
+        # The program's macros come last, or one named T would change our templates.
+        defines = self.program.defines
+        prelude = "\n".join(
+            [
+                *(f"#define {name} __td_hidden_{name}" for name in hidden),
+                "#include <treadle_prelude.h>",
+                *(f"#undef {name}" for name in hidden),
+                *(f"#define {name} {value}" for name, value in defines),
+                "#include <assert.h>\n",
+            ]
+        )
+        includes = [f"-I{folder}" for folder in self.program.include_dirs]
+        try:
+            unit = cindex.Index.create().parse(
+                self.program.path,
+                [*_OPTIONS, "-include", start, *includes],
+                [(self.program.path, self._text), (start, prelude)],
+                _MACRO_RECORD | _KEEP_GOING,
+            )
+        except cindex.TranslationUnitLoadError:
+            raise CompileError(f"libclang could not read {self.program.path}") from None
+        self.tree = Tree(unit)
+        self._contents: dict[str, bytes] = {}
+        self.problems = [_problem(d) for d in unit.diagnostics if d.severity >= d.Error]
+
+    def _word_at(self, problem: Problem) -> str:
+        word = _WORD.match(self.contents(problem.file), problem.offset)
+        return word.group().decode() if word else PROBE
+
+    def contents(self, path: str) -> bytes:
+        """A file as it was parsed, whatever has happened to it since."""
+        if path not in self._contents:
+            size, unit = ctypes.c_size_t(), self.tree.unit
+            data = library().clang_getFileContents(unit, unit.get_file(path), ctypes.byref(size))
+            self._contents[path] = ctypes.string_at(data, size.value) if data else b""
+        return self._contents[path]
+
+    @cached_property
+    def missing_headers(self) -> list[str]:
+        found = (_NOT_FOUND.match(problem.message) for problem in self.problems)
+        return list(dict.fromkeys(match.group(1) for match in found if match))
+
+    def dependencies(self) -> dict[str, bytes | None]:
+        """The headers that were read, and (as None) the places where one would now be found."""
+        included = {each.include.name for each in self.tree.unit.get_includes()}
+        read = {path: self.contents(path) for path in included if not path.startswith(HEADERS)}
+        found: dict[str, bytes | None] = {}
+        for path, text in {**read, self.program.path: self.program.text}.items():
+            names = [os.fsdecode(name) for name in _INCLUDED.findall(text)]
+            for folder in (os.path.dirname(path), *self.program.include_dirs):
+                for name in (*names, *self.missing_headers):
+                    candidate = os.path.join(folder, name)
+                    if name in self.missing_headers or not os.path.isfile(candidate):
+                        found[candidate] = None
+        absent = {path: None for path in found if not os.path.isfile(path)}
+        return {**absent, **read}
+
+    @cached_property
+    def declarations(self) -> list[Node]:
+        """The program's own macros and declarations outside classes and functions."""
+
+        def inside(scope: Node) -> Iterator[Node]:
+            for child in scope.children:
+                if child.kind in ("MACRO_INSTANTIATION", "INCLUSION_DIRECTIVE") or child.in_prelude:
+                    continue
+                if child.kind in _SCOPES:
+                    yield from inside(child)
+                else:
+                    yield child
+
+        return list(inside(self.tree.node(self.tree.unit.cursor)))
+
+    @cached_property
+    def kernels(self) -> dict[str, Node]:
+        """By name. Overloads are told apart by their parameter lists."""
+        found = [
+            node
+            for node in self.declarations
+            if node.kind in ("FUNCTION_DECL", "FUNCTION_TEMPLATE")
+            and node.has("CUDAGLOBAL_ATTR")
+            and (node.body or node.is_invalid)
+        ]
+        templates = {node.qualified_name for node in found if node.kind == "FUNCTION_TEMPLATE"}
+        plain = [node for node in found if node.kind == "FUNCTION_DECL" and not node.template]
+        uses = Counter([*templates, *(node.qualified_name for node in plain)])
+        kernels = {}
+        for node in found:
+            name = node.qualified_name
+            if node.kind == "FUNCTION_DECL":
+                if node.template:
+                    continue
+                if uses[name] > 1:
+                    name += node.cursor.displayname.removeprefix(node.name)
+            kernels[name] = node
+        return kernels
+
+    @property
+    def probe(self) -> Node | None:
+        return next((node for node in reversed(self.declarations) if node.name == PROBE), None)
+
+    def problem_in(self, node: Node) -> Problem | None:
+        if not self.problems:
+            return None
+        file, start, end = node.span
+        return next((p for p in self.problems if p.file == file and start <= p.offset <= end), None)
+
+
+def _problem(diagnostic: Any) -> Problem:
+    where, message = diagnostic.location, diagnostic.spelling
+    clashes = "redefinition" in message and any(
+        note.location.is_in_system_header for note in diagnostic.children
+    )
+    if where.is_in_system_header:  # blame the line that made a template of ours fail
+        outside = (n.location for n in diagnostic.children if not n.location.is_in_system_header)
+        where = next(outside, where)
+    file = where.file.name if where.file else ""
+    return Problem(message, file, where.offset, where.line, where.column, clashes)

@@ -1,0 +1,135 @@
+"""The questions that a module asks of its program. Every answer can be pickled."""
+
+from __future__ import annotations
+
+import re
+import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import cached_property
+
+from treadle.core import ArgumentError, CompileError
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.lowering import statics
+from treadle.cudacpp.lowering.context import Context, Facts
+from treadle.cudacpp.lowering.kernel import translate
+from treadle.cudacpp.parsing import instances
+from treadle.cudacpp.parsing.nodes import Node
+from treadle.cudacpp.parsing.soundness import Soundness
+from treadle.cudacpp.parsing.unit import PROBE, Unit
+from treadle.cudacpp.program import Compiled, KernelEntry, KernelParameter, Program, Variable
+
+_RECURSION_LIMIT = 20_000  # a level of C++ takes several of Python
+
+
+class Queries:
+    """`files` has what the latest answer depends on, as `Unit.dependencies` gives it."""
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.files: dict[str, bytes | None] = {}
+
+    @cached_property
+    def _plain(self) -> Unit:
+        return self._parse("")
+
+    def _parse(self, probe: str) -> Unit:
+        unit = Unit(self.program, probe)
+        self.files = unit.dependencies() | self.files
+        return unit
+
+    def kernels(self) -> list[KernelEntry]:
+        return [
+            KernelEntry(name, *node.position[:2], node.kind == "FUNCTION_TEMPLATE")
+            for name, node in self._plain.kernels.items()
+        ]
+
+    def instances(self) -> dict[str, tuple[list[str], list[str]]]:
+        """For each template, the instances that the program names, and some to try."""
+        return {
+            name: (named, instances.trials(self._plain.kernels[name]))
+            for name, named in instances.instances(self._plain).items()
+        }
+
+    def first_error(self) -> CompileError | None:
+        problems = self._plain.problems
+        return Soundness(self._plain).error(problems[0]) if problems else None
+
+    def compile(self, name: str, checked: bool, large: bool) -> Compiled:
+        unit, kernel = self._find_kernel(name)
+        facts = Facts(unit, large, checked)
+        if kernel.is_invalid:
+            facts.soundness.require(kernel)
+        parameters = tuple(_parameter(unit, node) for node in kernel.arguments)
+        try:
+            with _deep_recursion():
+                return Compiled(parameters, translate(facts, kernel))
+        except CompileError as error:
+            return Compiled(parameters, error.with_traceback(None))
+
+    def variable(self, name: str) -> Variable:
+        unit, node = self._resolve(name)
+        if node.kind != "VAR_DECL" or node.has("CUDASHARED_ATTR") or not _is_on_device(node):
+            raise ArgumentError(f"{name} is not a __device__ or __constant__ variable.")
+        cx = Context(Facts(unit))
+        cx.at(node)
+        cx.facts.soundness.require(node)
+        return statics.describe(cx, node)
+
+    def type(self, name: str) -> t.CppType:
+        unit, probe = self._probe(name, f"typedef {name} {PROBE}")
+        type = unit.layouts.of(probe)
+        if type.problem or type is t.VOID:
+            raise CompileError(type.problem or f"{name} has no layout")
+        return type
+
+    def _find_kernel(self, name: str) -> tuple[Unit, Node]:
+        if "<" not in name.partition("(")[0]:
+            return self._plain, self._plain.kernels[name]
+        unit, node = self._resolve(name)
+        if not node.has("CUDAGLOBAL_ATTR"):
+            raise ArgumentError(f"{name} is not a __global__ function.")
+        return unit, node
+
+    def _resolve(self, name: str) -> tuple[Unit, Node]:
+        unit, probe = self._probe(name, f"auto* {PROBE} = &{name}")
+        uses = probe.descendants("DECL_REF_EXPR")
+        if not uses or uses[0].referenced is None:
+            raise Soundness(unit).unexplained(probe)
+        return unit, uses[0].referenced.definition or uses[0].referenced
+
+    def _probe(self, name: str, declaration: str) -> tuple[Unit, Node]:
+        unit = self._parse(declaration)
+        Soundness(unit).require_names(set(re.findall(r"\w+", name)))
+        for problem in unit.problems:
+            if problem.file == self.program.path and problem.offset > unit.probe_offset:
+                raise CompileError(f"cannot resolve {name}: {problem.message}", problem.file)
+        if unit.probe is None:
+            raise CompileError(f"cannot resolve {name}: the text has an unclosed bracket")
+        return unit, unit.probe
+
+
+def _is_on_device(node: Node) -> bool:
+    return node.has("CUDADEVICE_ATTR") or node.has("CUDACONSTANT_ATTR")
+
+
+def _parameter(unit: Unit, node: Node) -> KernelParameter:
+    type, default = unit.layouts.of(node), node.initializer
+    if default and isinstance(type, t.Scalar) and (value := default.constant) is not None:
+        exact = type.type.wrap(int(value)) if type.type.is_integer else value
+        return KernelParameter(node.name, type, (exact,))
+    while default and default.kind in ("UNEXPOSED_EXPR", "PAREN_EXPR") and default.operands:
+        default = default.operands[0]
+    nulls = ("CXX_NULL_PTR_LITERAL_EXPR", "GNU_NULL_EXPR", "INTEGER_LITERAL")
+    is_null = isinstance(type, t.PointerType) and default and default.kind in nulls
+    return KernelParameter(node.name, type, (None,) if is_null else ())
+
+
+@contextmanager
+def _deep_recursion() -> Iterator[None]:
+    limit = sys.getrecursionlimit()
+    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
+    try:
+        yield
+    finally:
+        sys.setrecursionlimit(limit)

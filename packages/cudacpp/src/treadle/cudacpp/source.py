@@ -1,0 +1,170 @@
+"""One kernel of a module, as the runtime launches it."""
+
+from __future__ import annotations
+
+import copy
+import itertools
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.source import ArrayArg, Lowered, Parameter, Signature
+from treadle.core import ArgumentError, CompileError, as_dtype
+from treadle.cudacpp import arguments
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.answers import Answers
+from treadle.cudacpp.program import ArraySlot, Compiled, Translation
+from treadle.cudacpp.variables import Variables
+from treadle.runtime import Array, engine
+
+# Below this, byte counts and the steps added to them fit in 32 bits.
+_LARGE_BYTES = 2**31 - 2**21
+
+
+class CudaSource:
+    """A `KernelSource`.
+
+    A backend with a CUDA compiler of its own can take the kernel as written, even if `error` is
+    set: `program` has the text and options, `name` is a name expression, and `layout` has each
+    parameter's C++ type. `convert` gives the parameters' `cpp_types.leaves`, in order.
+    """
+
+    def __init__(self, name: str, answers: Answers, variables: Variables, checked: bool) -> None:
+        self.name = name
+        self.program = answers.program
+        self._compile: Callable[[bool], Compiled] = lambda large: answers.ask(
+            "compile", name, checked, large
+        )
+        self._variables = variables
+        self.layout, outcome = self._compile(False)
+        self.error = outcome if isinstance(outcome, CompileError) else None
+        self._translation = outcome if isinstance(outcome, Translation) else None
+        self.parameters = tuple(
+            Parameter(each.name or f"argument{n + 1}", default=each.default)
+            for n, each in enumerate(self.layout)
+        )
+        self._leaves: list[tuple[str, t.Leaf]] = []
+        self._accepts: list[arguments.Acceptor] = []
+        for parameter, (_, type, _) in zip(self.parameters, self.layout, strict=True):
+            label = f"{name}'s {parameter.name}"
+            self._leaves += [(label + t.path_to(type, at), leaf) for at, leaf in t.leaves(type)]
+            if isinstance(type, t.Scalar | t.PointerType):
+                self._accepts.append(arguments.leaf_acceptor(type, label))
+            else:
+                self._accepts.append(arguments.struct_acceptor(type, label))
+        self._is_flat = all(isinstance(p.type, t.Scalar | t.PointerType) for p in self.layout)
+        self._pointers = [n for n, (_, leaf) in enumerate(self._leaves) if not t.as_number(leaf)]
+
+    def convert(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
+        """The flat arguments, then the variables, then a None if 32-bit offsets will not do."""
+        translation = self._translation
+        try:
+            flat = [accept(value) for accept, value in zip(self._accepts, given, strict=True)]
+        except ArgumentError:
+            if self.error:
+                raise copy.copy(self.error) from None
+            raise
+        if not self._is_flat:
+            flat = [leaf for part in flat for leaf in (part if type(part) is list else (part,))]
+        if translation and translation.compares_arrays:
+            self._refuse_overlaps(flat)
+        if translation and translation.variables:
+            arrays = [value for value in flat if isinstance(value, Array)]
+            runtime = engine.choose_stream(f"launch of {self.name}", arrays).runtime
+            flat += [self._variables.on(runtime, each) for each in translation.variables]
+        for number in self._pointers:
+            if flat[number] is not None and flat[number].nbytes >= _LARGE_BYTES:
+                return *flat, None
+        return tuple(flat)
+
+    def _refuse_overlaps(self, flat: list[Any]) -> None:
+        for m, n in itertools.combinations(self._pointers, 2):
+            if _overlap(flat[m], flat[n]):
+                raise ArgumentError(
+                    f"{self._leaves[m][0]} and {self._leaves[n][0]} share memory, and the kernel "
+                    "compares pointers into different arguments, which is supported only if they "
+                    "are apart. Pass a copy, or one array and an offset."
+                )
+
+    def lower(self, signature: Signature) -> Lowered:
+        translation: Translation | CompileError | None = self._translation or self.error
+        if isinstance(translation, Translation) and len(signature.args) > len(translation.inputs):
+            translation = self._compile(True).outcome
+        if not isinstance(translation, Translation):
+            assert translation
+            raise copy.copy(translation)
+        entry = _Entry()
+        for var, extent in zip(translation.block, signature.block, strict=True):
+            entry.b.assign(var, ir.const(ir.I32, extent))
+        variables = [(each.name, t.pointer_to(t.VOID)) for each in translation.variables]
+        inputs = zip(translation.inputs, self._leaves + variables, signature.args, strict=False)
+        for number, (input, (label, type), arg) in enumerate(inputs):
+            if isinstance(input, ir.Var):
+                entry.number(input, number)
+            else:
+                assert isinstance(type, t.PointerType)
+                entry.array(input, number, arguments.check_array(label, type, arg))
+        kernel = ir.Kernel(
+            self.name,
+            signature.block,
+            tuple(entry.buffers),
+            tuple(entry.params),
+            entry.b.body() + translation.body,
+            translation.messages,
+            wide=signature.wide,
+        )
+        return Lowered(kernel)
+
+    def example_arguments(self) -> list[Any]:
+        """Arguments of the right types, for compiling without running."""
+        return [_example(parameter.type) for parameter in self.layout]
+
+
+class _Entry:
+    """The statements that give a translation its inputs."""
+
+    def __init__(self) -> None:
+        self.b = ir.Builder()
+        self.buffers: list[ir.Buffer] = []
+        self.params: list[ir.Param] = []
+
+    def _param(self, param: ir.Param) -> ir.Param:
+        self.params.append(param)
+        return param
+
+    def number(self, var: ir.Var, number: int) -> None:
+        carrier = var.type if var.type.bits >= 32 else ir.F32 if var.type.is_float else ir.I32
+        self.b.assign(var, ir.cast(self._param(ir.Param(var.name, carrier, number)), var.type))
+
+    def array(self, slot: ArraySlot, number: int, arg: ArrayArg | None) -> None:
+        name, size_type = slot.ref.name, slot.nbytes.type
+        ref, nbytes, tag = ir.NULL, ir.const(size_type, 0), ir.const(ir.I32, 0)
+        if arg is not None:
+            ref = ir.Buffer(name, "global", arg.type, arg=number)
+            self.buffers.append(ref)
+            size = self._param(ir.Param(f"{name}_size", size_type, number, "size"))
+            alignment = self._param(ir.Param(f"{name}_alignment", ir.I32, number, "alignment"))
+            nbytes = ir.op("mul", size, ref.element.size)
+            tag = ir.op("add", alignment, 256 * slot.number)
+        for var, value in ((slot.ref, ref), (slot.nbytes, nbytes), (slot.tag, tag)):
+            self.b.assign(var, value)
+
+
+def _overlap(a: Any, b: Any) -> bool:
+    if isinstance(a, Array) and isinstance(b, Array):
+        return a.overlaps(b)
+    return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+
+
+def _example(type: t.CppType) -> Any:
+    if isinstance(type, t.PointerType):
+        return np.zeros(1, as_dtype((*arguments.element_types(type), ir.U32)[0].name))
+    if isinstance(type, t.ArrayType):
+        return [_example(type.element) for _ in range(type.count)]
+    if not isinstance(type, t.Record) or t.as_number(type):
+        return 1
+    if ir.REF in t.leaf_types(type) and not type.is_union:
+        return [_example(member.type) for member in t.named_fields(type)]
+    return np.zeros((), t.numpy_dtype(type))

@@ -1,0 +1,101 @@
+"""The storage of a module's `__device__` and `__constant__` variables."""
+
+from __future__ import annotations
+
+import threading
+from typing import Any
+
+import numpy as np
+
+from treadle.core import ArgumentError, as_dtype
+from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.arguments import struct_acceptor
+from treadle.cudacpp.program import Variable
+from treadle.runtime import Array, Runtime, asarray
+
+HostArray = np.ndarray[Any, Any]
+
+
+class Variables:
+    """A variable has one value, which moves to the runtime of each launch that uses it."""
+
+    def __init__(self) -> None:
+        self._homes: dict[tuple[str, int], Array | HostArray] = {}
+        self._lock = threading.Lock()
+
+    def on(self, runtime: Runtime, variable: Variable) -> Array:
+        with self._lock:
+            home = self._home(variable)
+            if not isinstance(home, Array) or home.runtime is not runtime:
+                home = self._homes[_key(variable)] = asarray(home, runtime)
+            return home
+
+    def get(self, variable: Variable) -> Any:
+        home = self._home(variable)
+        raw = home.numpy() if isinstance(home, Array) else home.copy()
+        dtype = t.numpy_dtype(variable.type)
+        return raw.view(dtype.base).reshape(dtype.shape)[()]
+
+    def set(self, variable: Variable, value: Any) -> None:
+        if variable.is_const:
+            raise ArgumentError(f"{variable.name} is const, so its value is compiled in.")
+        data = _encode(variable, value).view(_element(variable))
+        with self._lock:
+            home = self._home(variable)
+            home[: data.size] = data  # in place, so that a captured graph sees it
+
+    def _home(self, variable: Variable) -> Array | HostArray:
+        key = _key(variable)
+        if key not in self._homes:
+            raw = bytearray(variable.initial or variable.type.size)
+            self._homes.setdefault(key, np.frombuffer(raw, _element(variable)))
+        return self._homes[key]
+
+
+def _key(variable: Variable) -> tuple[str, int]:
+    return variable.key, variable.type.size  # an edited header may have changed its size
+
+
+def _element(variable: Variable) -> np.dtype[Any]:
+    return as_dtype(t.storage_type(variable.type).name)
+
+
+def _encode(variable: Variable, value: Any) -> HostArray:
+    """The bytes of `value`. Like cudaMemcpyToSymbol, it may cover only an array's start."""
+    type, items = variable.type, [value]
+    if isinstance(type, t.ArrayType):
+        while isinstance(type, t.ArrayType):
+            type = type.element
+        value = value.numpy() if isinstance(value, Array) else value
+        is_exact = isinstance(value, np.ndarray) and value.dtype == t.numpy_dtype(type)
+        items = value.reshape(-1) if is_exact else _flatten(variable.type, value, variable.name)
+        if len(items) > _count(variable.type):
+            room = _count(variable.type)
+            raise ArgumentError(f"{variable.name} has {room} elements, but got {len(items)}.")
+        if is_exact:
+            return np.frombuffer(value.tobytes(), np.uint8)
+    accept, raw = struct_acceptor(type, variable.name), np.zeros((len(items), type.size), np.uint8)
+    for row, item in zip(raw, items, strict=True):
+        for (offset, leaf), number in zip(t.leaves(type), accept(item), strict=True):
+            if not isinstance(leaf, t.Scalar):
+                raise ArgumentError(f"{variable.name} holds a pointer, which cannot be set.")
+            with np.errstate(over="ignore"):
+                row[offset : offset + leaf.size].view(t.numpy_dtype(leaf))[0] = number
+    return raw.reshape(-1)
+
+
+def _flatten(type: t.CppType, value: Any, name: str) -> list[Any]:
+    if not isinstance(type, t.ArrayType):
+        return [value]
+    if not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) == 0:
+        raise ArgumentError(f"{name} is {type.name}, which takes a sequence, but got {value!r}.")
+    if isinstance(type.element, t.ArrayType):
+        if any(len(_flatten(type.element, row, name)) != _count(type.element) for row in value):
+            raise ArgumentError(f"{name} is {type.name}, so each row must be whole.")
+    elif isinstance(value, np.ndarray) and t.as_number(type.element):
+        value = value.reshape(-1)
+    return [item for part in value for item in _flatten(type.element, part, name)]
+
+
+def _count(type: t.CppType) -> int:
+    return type.count * _count(type.element) if isinstance(type, t.ArrayType) else 1
