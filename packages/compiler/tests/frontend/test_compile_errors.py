@@ -127,6 +127,14 @@ def test_endless_recursion_is_refused(module, lower):
         lower(module("def k(x): x[0] = endless(x[0])" + GLOBALS)["k"])
 
 
+def test_long_sums_compile_and_long_chains_of_branches_are_refused(module, lower):
+    terms = " + ".join(f"a * {i}" for i in range(900))
+    assert len(lower(module(f"def k(x, a): x[0] = {terms}")["k"]).kernel.body) > 50
+    cases = "".join(f" elif n == {i}: x[{i}] = 0\n" for i in range(300))
+    with pytest.raises(CompileError, match="counting each elif"):
+        lower(module(f"def k(x, n):\n if n < 0: pass\n{cases}")["k"])
+
+
 def test_what_cannot_be_a_kernel_is_refused_at_once():
     with pytest.raises(ArgumentError, match="def or lambda"):
         PythonSource(print)

@@ -79,6 +79,7 @@ class Context:
         self.constants: dict[int, tuple[Any, Value]] = {}  # by id, with the object kept alive
         self.dynamic_shared: ir.Buffer | None = None
         self.calls: list[Func] = []
+        self.branch_depth = 0
         self.keeps_position = False  # statements take the caller's line
         self.in_library = False  # so do errors, and no global is watched
         self._gaps: dict[ir.Label, list[ir.Stmt]] = {}

@@ -31,6 +31,8 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.language import Func
 
+_MAX_TERMS = 16
+
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
@@ -182,7 +184,20 @@ class Expressions:
         return values
 
     def lower_BinOp(self, node: ast.BinOp) -> Value:
-        return self.binary(node.op, self.lower(node.left), self.lower(node.right))
+        # Passes recurse over expressions, so a long sum is cut into short ones.
+        chain = [node]
+        while isinstance(chain[-1].left, ast.BinOp):
+            chain.append(chain[-1].left)
+        value = self.lower(chain[-1].left)
+        for count, link in enumerate(reversed(chain), 1):
+            right = self.lower(link.right)
+            try:
+                value = self.binary(link.op, value, right)
+            except Refusal as refusal:
+                raise self.located(refusal, link) from None
+            if count % _MAX_TERMS == 0:
+                value = owned(self.cx, value, "partial")
+        return value
 
     def binary(self, operator: ast.operator, left: Value, right: Value) -> Value:
         if isinstance(operator, ast.MatMult):

@@ -8,7 +8,15 @@ from typing import Any
 
 from treadle.compiler import ir
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.promotion import Kind, common, convert, floating, lossless, widened
+from treadle.compiler.frontend.promotion import (
+    Kind,
+    common,
+    convert,
+    floating,
+    lossless,
+    typed,
+    widened,
+)
 from treadle.compiler.frontend.values import (
     Array,
     Conflict,
@@ -159,10 +167,14 @@ def compare(cx: Context, name: str, left: Value, right: Value) -> ir.Expr:
         equal = _objects_equal(cx, left, right)
         return equal if name == "eq" else op("not", equal)
     type = lossless(cx, (left, right)).type
-    if type is ir.U64 and any(isinstance(side, int) and side < 0 for side in (left, right)):
-        signs = (-1, 0) if isinstance(left, int) else (0, -1)
-        return ir.const(ir.BOOL, getattr(operator, name)(*signs))
-    return op(name, convert(cx, left, type), convert(cx, right, type))
+    result = op(name, convert(cx, left, type), convert(cx, right, type))
+    if type.kind != "uint":
+        return result
+    for side, signs in ((left, (-1, 0)), (right, (0, -1))):
+        if not isinstance(side, Scalar) or side.weak:  # if negative, it is below any unsigned
+            below = ir.const(ir.BOOL, getattr(operator, name)(*signs))
+            result = ir.select(op("lt", typed(cx, side).expr, 0), below, result)
+    return result
 
 
 def _objects_equal(cx: Context, left: Value, right: Value) -> ir.Expr:

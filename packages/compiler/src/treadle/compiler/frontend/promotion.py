@@ -104,7 +104,9 @@ def _rounded_span(low: int, high: int) -> Span:
 def lossless(cx: Context, values: Sequence[Value]) -> Kind:
     """As `common`, but a wide kernel's weak integers are not cut to 32 bits."""
     kind = common(cx, values)
-    if kind.type is ir.I32 and any(isinstance(v, Scalar) and v.type is ir.I64 for v in values):
+    if kind.type in (ir.I32, ir.U32) and any(
+        isinstance(v, Scalar) and v.type is ir.I64 for v in values
+    ):
         return Kind(ir.I64)
     return kind
 

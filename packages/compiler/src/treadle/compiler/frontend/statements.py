@@ -16,6 +16,8 @@ from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import Array, Method, Refusal, Scalar, Value, describe
 from treadle.compiler.language import Func
 
+_MAX_BRANCH_DEPTH = 100
+
 
 class Statements(Expressions):
     """`exit` is the label that `return` breaks to, or None in the kernel itself."""
@@ -137,6 +139,12 @@ class Statements(Expressions):
             return
         assigned, live = assigned_names([node]), self.syntax.liveness.after[node]
         before, paths, sides = self.names, [], []
+        self.cx.branch_depth += 1
+        if self.cx.branch_depth > _MAX_BRANCH_DEPTH:
+            raise Refusal(
+                f"branches nest more than {_MAX_BRANCH_DEPTH} deep, counting each elif. "
+                "Look the value up in a tuple or an array, or split the cases into groups."
+            )
         with self.updating(live.intersection(assigned)):
             for body in (node.body, node.orelse):
                 self.names, self.is_reachable = dict(before), True
@@ -145,6 +153,7 @@ class Statements(Expressions):
                 sides.append(statements)
                 if self.is_reachable:
                     paths.append(Path(self.names, statements))
+        self.cx.branch_depth -= 1
         self.continue_from(paths, assigned, live)
         self.b.emit(ir.If(cond, tuple(sides[0]), tuple(sides[1]), pos=self.b.pos))
 

@@ -160,6 +160,16 @@ def test_integers_keep_their_width_and_pixels_add_up(backend):
     assert_same(out, [sum(image.tolist()), state >> 8, 1])
 
 
+def test_a_negative_python_integer_is_below_every_unsigned_one(backend):
+    @kernel
+    def order(x, n, out):
+        out[0], out[1], out[2] = x[0] > n, n >= x[0], x[0] == n
+
+    out = np.zeros(3, np.int32)
+    backend.launch(order, 1, 1, np.uint32([2**32 - 1]), -1, out)
+    assert_same(out, [1, 0, 0])
+
+
 def test_a_literal_that_does_not_fit_widens(backend):
     backend.require("int64")
 
