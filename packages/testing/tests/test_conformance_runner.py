@@ -71,12 +71,12 @@ def test_assert_same_tells_apart(expected):
 
 
 def small(*body):
-    return Program(0, (1, 1, 1), (40, 1, 1), (0, 0), body)
+    return Program(0, (1, 1, 1), (40, 1, 1), ((0, 0),), body)
 
 
 def test_the_reference_groups_lanes_by_iteration():
     count = Statement("sum", "v0", (1,)), Statement("store", 0, ("v0",))
-    out = interpret(small(Statement("for", 1, (0, Call("%", ("t", 4))), (count,)))).out
+    out = interpret(small(Statement("for", 1, (0, Call("%", ("t", 4))), (count,))), (0, 0)).out
     assert out[0, :4].tolist() == [0, 24, 24 + 16, 24 + 16 + 8]
     assert out[0, 32:36].tolist() == [0, 6, 6 + 4, 6 + 4 + 2]
 
@@ -84,7 +84,7 @@ def test_the_reference_groups_lanes_by_iteration():
 def test_a_fault_is_expected_of_the_device_too():
     faulty = small(Statement("assign", "v0", (Call("input", (Call("-", ("t", 1)),)),)))
     with pytest.raises(Fault):
-        interpret(faulty)
+        interpret(faulty, (0, 0))
     with core.use_device("cpu"):
         checking.check(Backend(core.device("cpu")), faulty)
 

@@ -8,6 +8,7 @@ from itertools import count
 from typing import Any
 
 from treadle.core import KernelError
+from treadle.runtime import Kernel
 from treadle.testing.backend import Backend, assert_same
 from treadle.testing.generated.program import Body, Call, Expression, Program, source_of
 from treadle.testing.generated.reference import Fault, Memory, initial_memory, interpret
@@ -21,41 +22,46 @@ def check(backend: Backend, program: Program) -> None:
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     module: dict[str, Any] = {"__name__": "generated"}
     exec(compile(text, file, "exec"), module)
-    try:
-        expected = interpret(program)
-    except Fault:
-        expected = None
-    actual = initial_memory(program)
-    arguments = (actual.x, *program.scalars, *actual[1:])
-    try:
-        backend.launch(module["generated"], program.grid, program.block, *arguments)
-    except KernelError as error:
+    compare(backend, program, module["generated"])
+
+
+def compare(backend: Backend, program: Program, kernel: Kernel) -> None:
+    for scalars in program.launches:
+        try:
+            expected = interpret(program, scalars)
+        except Fault:
+            expected = None
+        actual = initial_memory(program)
+        try:
+            backend.launch(kernel, program.grid, program.block, actual.x, *scalars, *actual[1:])
+        except KernelError as error:
+            if expected is None:
+                continue
+            raise AssertionError(f"with p, q = {scalars} nothing should fault: {error}") from None
         if expected is None:
-            return
-        raise AssertionError(f"no thread should fault, but: {error}") from None
-    if expected is None:
-        raise AssertionError("a thread should fault, but none did")
-    for name, got, right in zip(Memory._fields, actual, expected, strict=True):
-        assert_same(got, right, name)
+            raise AssertionError(f"with p, q = {scalars} a thread should fault, but none did")
+        for name, got, right in zip(Memory._fields, actual, expected, strict=True):
+            assert_same(got, right, f"with p, q = {scalars}, {name}")
 
 
 def reproducer(program: Program) -> str:
     """A script that launches the kernel on the default device and compares with the reference."""
     return (
         f"{source_of(program)}\n\n"
-        "from treadle.testing.backend import assert_same\n"
-        "from treadle.testing.generated.program import Call, Program, Statement\n"
-        "from treadle.testing.generated.reference import initial_memory, interpret\n\n"
-        f"program = {program!r}\n"
-        "memory = initial_memory(program)\n"
-        f"generated[GRID, BLOCK](memory.x, *{program.scalars}, *memory[1:])\n"
-        "for name, got, right in zip(memory._fields, memory, interpret(program)):\n"
-        "    assert_same(got, right, name)\n"
+        "from treadle.core import device\n"
+        "from treadle.testing.backend import Backend\n"
+        "from treadle.testing.generated.checking import compare\n"
+        "from treadle.testing.generated.program import Call, Program, Statement\n\n"
+        f"compare(Backend(device()), {program!r}, generated)\n"
     )
 
 
 def shrink(program: Program, fails: Callable[[Program], bool]) -> Program:
     """A smaller program that still `fails`."""
+    for scalars in program.launches:
+        if fails(single := program._replace(launches=(scalars,))):
+            program = single
+            break
     if fails(single := program._replace(grid=(1, 1, 1))):
         program = single
     for smaller in (_without_a_statement, _with_a_simpler_operand, _without_a_statement):
@@ -96,15 +102,15 @@ def _without_a_statement(body: Body) -> Iterator[Body]:
 
 def _with_a_simpler_operand(body: Body) -> Iterator[Body]:
     for at, statement in enumerate(body):
-        for operands in _simpler(statement.operands, lift=statement.kind != "for"):
-            yield (*body[:at], statement._replace(operands=operands), *body[at + 1 :])
+        if statement.kind != "for":  # other bounds could make billions of trips
+            for operands in _simpler(statement.operands):
+                yield (*body[:at], statement._replace(operands=operands), *body[at + 1 :])
         yield from _inside(body, at, _with_a_simpler_operand)
 
 
-def _simpler(operands: tuple[Expression, ...], lift: bool) -> Iterator[tuple[Expression, ...]]:
-    """Without `lift` the outermost operations stay: they keep a loop's bounds small."""
+def _simpler(operands: tuple[Expression, ...]) -> Iterator[tuple[Expression, ...]]:
     for at, operand in enumerate(operands):
         if isinstance(operand, Call):
-            deeper = (Call(operand.name, inner) for inner in _simpler(operand.operands, True))
-            for other in (1, *operand.operands[: 3 * lift], *deeper):
+            deeper = (Call(operand.name, inner) for inner in _simpler(operand.operands))
+            for other in (1, *operand.operands, *deeper):
                 yield (*operands[:at], other, *operands[at + 1 :])

@@ -49,18 +49,22 @@ class Generator:
         # Each program leaves some features out, since one of them can mask the paths of another.
         self.barriers, self.warps, self.returns = (self.chance(0.6) for _ in range(3))
         self.may_fault = self.chance(0.1)
+        self.indexing = self.chance(0.5)  # less control flow, and more index arithmetic
         self.budget = 22
 
     def chance(self, probability: float) -> bool:
         return self.random.random() < probability
 
     def program(self) -> p.Program:
-        scalars = self.random.randrange(math.prod(self.block) + 2), self.constant()
+        sizes = (self.random.randrange(math.prod(self.block) + 2), self.pick((31, 32, 64, 255)), 7)
+        launches = tuple(
+            zip(sizes, (self.constant(), self.constant(), self.pick(EXTREMES)), strict=True)
+        )
         start = [Statement("assign", name, (self.affine(Context(), 2),)) for name in ("a0", "a1")]
         start += [Statement("assign", "v0", (call("input", "g"),))]
         start += [Statement("assign", "u0", (self.uniform(Context(), 1),))]
-        body = (*start, *self.body(Context(), 7))
-        return p.Program(self.seed, self.pick(GRIDS), self.block, scalars, body)
+        body = (*start, *self.body(Context(), 12 if self.indexing else 7))
+        return p.Program(self.seed, self.pick(GRIDS), self.block, launches, body)
 
     def constant(self) -> int:
         if self.chance(0.12):
@@ -78,6 +82,8 @@ class Generator:
                 ("t", "t", "tx", "tx", "ty", "tz", "g", "gx", "gy", "lane", "a0", "a1")
             )
         inner = self.affine(context, size - 1)
+        if self.indexing and self.chance(0.45):
+            return self.index(context, inner)
         match self.random.randrange(8):
             case 0:
                 return call("*", inner, self.pick((-1, 2, 3, 4, self.constant())))
@@ -92,6 +98,33 @@ class Generator:
             case 4:
                 return call("-", self.uniform(context, 1), inner)
         return call("+", inner, self.uniform(context, 1))
+
+    def index(self, context: Context, inner: Expression) -> Expression:
+        """Clamps, wraps and splits, which leave a value affine in some warps only."""
+        bound = self.pick(("p", "p", "q", self.constant()))
+        match self.random.randrange(6):
+            case 0:
+                return call(self.pick(("min", "max", "umin")), inner, bound)
+            case 1:
+                divisor = self.pick((call("+", "p", 1), call("|", "q", 1), 32, 48, 64, 100))
+                names = ("//", "%", "u//", "wide%" if self.int64 else "%")
+                return call(self.pick(names), inner, divisor)
+            case 2:
+                return call(self.pick("&&|^"), inner, self.pick((bound, 63, 127, -32, 15)))
+            case 3:
+                other = self.pick((call("-", inner, bound), bound, self.affine(context, 1)))
+                return call("choose", call(self.pick(COMPARISONS), inner, bound), inner, other)
+            case 4:
+                return call(self.pick(UNARY), inner)
+        return call("+", inner, self.pick(("q", "q", self.pick(EXTREMES))))
+
+    def observation(self, context: Context) -> Statement:
+        """Stores an index, what is read at it, or a comparison, so that no error goes unseen."""
+        value = self.affine(context, self.pick((2, 3, 4)))
+        uses = [value, call("guarded", value), self.condition(False, context, 2)]
+        if self.int64:
+            uses.append(call(self.pick(("wide_guarded", "wide+", "wide<")), value, "q"))
+        return Statement("store", self.random.randrange(p.ROWS), (self.pick(uses),))
 
     def varying(self, context: Context, size: int) -> Expression:
         if self.chance(0.3):
@@ -150,6 +183,8 @@ class Generator:
 
     def statement(self, context: Context) -> Statement:
         self.budget -= 1
+        if self.indexing and self.chance(0.5):
+            return self.observation(context)
         draw = self.random.random()
         if context.nesting <= p.DEPTH and draw < 0.35 - 0.04 * context.nesting:
             return self.branch(context) if self.chance(0.45) else self.loop(context)
@@ -236,6 +271,8 @@ class Generator:
         stop: Expression = call("%", self.expression(kind, context, 1), 4 * abs(step) + 1)
         start = self.pick((0, 0, start, "tx" if step == 32 and not uniform else 1))
         stop = self.pick((3 * abs(step), stop, stop))
+        if self.chance(0.1):  # a counter at the top of its range
+            start, stop = (call("-", 2**31 - 1 - abs(step), bound) for bound in (stop, start))
         if uniform:
             inner = inner._replace(uniform_names=(*inner.uniform_names, *[f"i{context.loops}"] * 2))
         bounds = (start, stop) if step > 0 else (stop, start)

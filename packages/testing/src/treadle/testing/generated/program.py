@@ -46,7 +46,7 @@ class Program(NamedTuple):
     seed: int
     grid: tuple[int, int, int]
     block: tuple[int, int, int]
-    scalars: tuple[int, int]
+    launches: tuple[tuple[int, int], ...]  # the scalar arguments p and q of each
     body: Body
 
     @property
@@ -84,9 +84,12 @@ OPERATIONS: dict[str, tuple[str, Callable[..., int]]] = {
     "uint16": ("int32(uint16({}))", lambda a: a % 65536),
     "u>>": ("int32(uint32({}) >> 3)", lambda a: a % U >> 3),
     "u%": ("int32(uint32({}) % 24)", lambda a: a % U % 24),
+    "u//": ("int32(uint32({}) // uint32({}))", lambda a, b: a % U // (b % U)),
+    "umin": ("int32(min(uint32({}), uint32({})))", lambda a, b: min(a % U, b % U)),
     "float": ("int32(float32({} % 4096) * 0.75)", lambda a: a % 4096 * 3 // 4),
     "wide+": ("int32((int64({}) + int64({})) >> 5)", lambda a, b: a + b >> 5),
     "wide*": ("int32((int64(uint32({})) * int64({})) >> 20)", lambda a, b: a % U * b >> 20),
+    "wide%": ("int32((int64({}) + 2**33) % int64({}))", lambda a, b: (a + 2**33) % b),
     "<": ("int32({} < {})", lambda a, b: a < b),
     "<=": ("int32({} <= {})", lambda a, b: a <= b),
     ">": ("int32({} > {})", lambda a, b: a > b),
@@ -104,6 +107,7 @@ READS = {
     "choose": "({1} if {0} else {2})",
     "guarded": "guarded(x, {})",
     "input": "x[int32({})]",
+    "wide_guarded": "guarded(x, int64({}) + int64({}))",
     "byte": "int32(x.view(int8)[int32({})])",
     "local": f"mine[{{}} % {LOCAL_SIZE}]",
 }

@@ -85,6 +85,8 @@ class Thread:
                 return self.value(operands[1 if first else 2])
             case "guarded":
                 return _guarded(self.memory.x, first)
+            case "wide_guarded":
+                return _guarded(self.memory.x, first + self.value(operands[1]))
             case "local":
                 return self.mine[first % p.LOCAL_SIZE]
         array = self.memory.x.view(np.int8) if name == "byte" else self.memory.x
@@ -190,7 +192,7 @@ def _run_block(threads: list[Steps]) -> None:
                 del waiting[t]
 
 
-def interpret(program: p.Program) -> Memory:
+def interpret(program: p.Program, scalars: tuple[int, int]) -> Memory:
     """The arguments after the launch. Raises Fault if any thread faults."""
     memory, size = initial_memory(program), program.threads
     for b, (_, by, bx) in enumerate(product(*map(range, program.grid[::-1]))):
@@ -206,7 +208,7 @@ def interpret(program: p.Program) -> Memory:
                 "g": b * size + t,
             }
             names |= {"gx": bx * program.block[0] + tx, "gy": by * program.block[1] + ty}
-            names["p"], names["q"] = program.scalars
+            names["p"], names["q"] = scalars
             threads.append(Thread(names, memory, board, tally).run(program.body))
         _run_block(threads)
     return memory
