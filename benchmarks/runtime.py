@@ -50,12 +50,12 @@ def allocate_fill_drop(pooled, size):
 
 
 def growth_over_a_long_run(operations):
-    """The rise of the resident set, in MiB, from the end of the first tenth to the end."""
+    """The rise of the resident set, in MiB, over the second half. The first fills the pool."""
     choose = random.Random(0)
     streams = [td.Stream("cpu"), td.Stream("cpu")]
     arrays = [td.zeros(256, td.int32, device="cpu") for _ in range(64)]
     launches = [0] * len(arrays)
-    resident = []
+    resident, reserved = [], []
     for _ in range(10):
         for _ in range(operations // 10):
             slot, stream = choose.randrange(len(arrays)), choose.choice(streams)
@@ -68,8 +68,11 @@ def growth_over_a_long_run(operations):
                 launches[slot] = 0
         assert [array[255].item() for array in arrays] == launches
         gc.collect()
-        resident.append(psutil.Process().memory_info().rss)
-    return (max(resident) - resident[0]) / 2**20
+        resident.append(psutil.Process().memory_info().rss / 2**20)
+        reserved.append(td.memory_stats("cpu").reserved / 2**20)
+    for name, sizes in (("resident", resident), ("in the pool", reserved)):
+        print(f"MiB {name} after each tenth:", *(f"{size:.0f}" for size in sizes), flush=True)
+    return max(resident[4:]) - resident[4]
 
 
 def rows(options):
@@ -83,7 +86,7 @@ def rows(options):
     yield Row("allocate, fill, drop 64 MiB", sides, at_least=1)
     operations = 10**3 if options.quick else 10**6
     yield Probe(
-        "growth in a million operations", lambda: growth_over_a_long_run(operations), "MiB", 8
+        "a million operations, late growth", lambda: growth_over_a_long_run(operations), "MiB", 4
     )
     yield from launch_rows()
 
