@@ -14,6 +14,7 @@ from treadle.compiler.passes.convergence import converge
 from treadle.compiler.passes.expand_ops import expand_ops
 from treadle.compiler.passes.narrow_floats import lower_narrow_floats
 from treadle.compiler.passes.ranges import drop_proven_checks
+from treadle.compiler.passes.regions import seal_regions
 from treadle.compiler.passes.simplify import simplify
 from treadle.compiler.passes.strict import shield
 from treadle.compiler.passes.unroll import unroll
@@ -47,8 +48,8 @@ class Target:
     """Whether its compiler unrolls short loops, even around barriers."""
 
     vectorizes_regions: bool = False
-    """Whether it vectorises each stretch between barriers whole or not at all. Then the skip and
-    the report, which would prevent that, are set apart by barriers."""
+    """Whether it makes a loop over threads of each stretch between barriers, and vectorises that
+    whole or not at all. Barriers then end each stretch, and set the skip and the report apart."""
 
     opaque_zero: ir.Expr | None = None
     """For a driver that reassociates floats: a uint32 that it cannot know to be 0."""
@@ -81,10 +82,8 @@ def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     if kernel.strict and target.opaque_zero:
         kernel = shield(kernel, target.opaque_zero)
     kernel = simplify(expand_ops(kernel, target.missing))
-    if target.vectorizes_regions and not any(
-        isinstance(s, ir.Barrier) for s in ir.walk(kernel.body)
-    ):
-        kernel = replace(kernel, body=(ir.Barrier(), *kernel.body))
+    if target.vectorizes_regions:
+        kernel = seal_regions(kernel)
     return records.skip_if_failed(kernel, marks)
 
 

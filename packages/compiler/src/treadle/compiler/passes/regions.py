@@ -1,0 +1,40 @@
+"""Barriers that make plain to a compiler where each stretch of per-thread code ends.
+
+PoCL copies the code that follows a conditional barrier once for each way into it. Divergent paths
+that would have met there then end apart, and every thread takes the path of the first. A barrier
+at the end of each branch has them meet before that.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from treadle.compiler import ir
+from treadle.compiler.passes.breaks import without_returns
+
+
+def seal_regions(kernel: ir.Kernel) -> ir.Kernel:
+    """End a converged kernel, and each branch that holds a Barrier or Return, with a barrier."""
+    meets = [_holds((stmt,), ir.Barrier) for stmt in kernel.body]
+    if not any(meets):  # a first barrier keeps the code before it out of the threads' loop
+        return replace(kernel, body=(ir.Barrier(), *_sealed(without_returns(kernel.body))))
+    end = len(meets) - meets[::-1].index(True)
+    head = ir.rewrite(kernel.body[:end], _seal_branches)
+    return replace(kernel, body=_sealed(head + without_returns(kernel.body[end:])))
+
+
+def _holds(body: ir.Body, *kinds: type) -> bool:
+    return any(isinstance(stmt, kinds) for stmt in ir.walk(body))
+
+
+def _seal_branches(stmt: ir.Stmt) -> ir.Body:
+    if not isinstance(stmt, ir.If):
+        return (stmt,)
+    return (ir.map_bodies(stmt, lambda b: _sealed(b) if _holds(b, ir.Barrier, ir.Return) else b),)
+
+
+def _sealed(body: ir.Body) -> ir.Body:
+    end = len(body) - (bool(body) and isinstance(body[-1], ir.Break | ir.Return))
+    if end and isinstance(body[end - 1], ir.Barrier):
+        return body
+    return (*body[:end], ir.Barrier(), *body[end:])
