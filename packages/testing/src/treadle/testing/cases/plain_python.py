@@ -3,7 +3,7 @@
 import numpy as np
 
 from treadle import compiler as tc
-from treadle.runtime import kernel
+from treadle.runtime import kernel, zeros
 from treadle.testing.backend import assert_same
 
 
@@ -24,7 +24,7 @@ def pairs(values, others=None, dtype=np.int32):
 def table(backend, f, a, b, rows, dtype, wide=False):
     """A row for each item of the tuple `f(a[i], b[i])`."""
     out = np.zeros((rows, a.size), dtype)
-    ballast = np.broadcast_to(np.int32(0), 2**30) if wide else None
+    ballast = zeros(1, np.int32).broadcast_to((2**30,)) if wide else None
     backend.launch(tabulate, tc.ceil_div(a.size, 64), 64, f, a, b, out, ballast)
     return out
 
