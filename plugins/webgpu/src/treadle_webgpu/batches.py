@@ -52,6 +52,8 @@ class Batches:
         self.param_buffer = Memory(gpu, _MAX_COMMANDS * MAX_PARAM_BYTES, native.UNIFORM)
         self.submitted = 0
         self._finished = 0
+        # lavapipe takes a submission only once the one before has finished.
+        self._submits_block = gpu.adapter.kind == "software"
         self._encoder: Handle = None
         self._pass: Handle = None
         self._commands = 0
@@ -110,9 +112,11 @@ class Batches:
             self._end_pass()
             lib.wgpuCommandEncoderResolveQuerySet(self._encoder, query, 0, 1, into.handle, 0)
 
-    def latest(self) -> int:
-        """The batch that holds the last of the work so far."""
+    def start(self) -> int:
+        """Submit, unless that would block. Gives the batch with the last of the work so far."""
         with self.lock:
+            if not self._submits_block or self.is_done(self.submitted):
+                self.submit()
             return self.submitted + bool(self._commands or self._uploaded)
 
     def submit(self) -> int:
@@ -125,10 +129,13 @@ class Batches:
     def is_done(self, batch: int) -> bool:
         if batch > self._finished:
             with self.lock:
+                try:
+                    self.gpu.poll()
+                except KeyboardInterrupt:  # it may have cut a callback short
+                    self._watch()
+                    raise
                 if batch > self.submitted:
-                    self.submit()
-                if self.gpu.poll():
-                    self._finished = self.submitted
+                    self.start()
         return batch <= self._finished
 
     def wait(self, batch: int) -> None:
@@ -173,12 +180,17 @@ class Batches:
             finished = lib.wgpuCommandEncoderFinish(encoder, ffi.NULL)
             commands.append(native.owned(finished, lib.wgpuCommandBufferRelease))
             lib.wgpuCommandEncoderRelease(encoder)
-        self.submitted += 1
+        try:
+            self.gpu.check()
+            lib.wgpuQueueSubmit(self.gpu.queue, len(commands), commands)
+        finally:
+            self.submitted += 1
+            self._watch()
         self.gpu.check()
-        lib.wgpuQueueSubmit(self.gpu.queue, len(commands), commands)
+
+    def _watch(self) -> None:
         self._on_done.userdata1 = ffi.cast("void *", self.submitted)
         lib.wgpuQueueOnSubmittedWorkDone(self.gpu.queue, self._on_done[0])
-        self.gpu.check()
 
     def _note_done(self, status: int, message: Any, batch: Any, _: Any) -> None:
         self._finished = max(self._finished, int(ffi.cast("uintptr_t", batch)))

@@ -16,6 +16,7 @@ from wgpu.backends import wgpu_native  # type: ignore[import-untyped]
 
 from treadle.core import LaunchError, OutOfMemoryError, TreadleError, UnsupportedError
 from treadle_webgpu.layout import round_up
+from treadle_webgpu.mesa import isolate_llvm
 
 ffi: Any = wgpu_native.ffi
 lib: Any = wgpu_native.lib
@@ -99,6 +100,7 @@ def refuse_forked() -> None:
 @functools.cache
 def _instance() -> Handle:
     refuse_forked()
+    isolate_llvm()
     extras = ffi.new("WGPUInstanceExtras *", {"backends": _PRIMARY_BACKENDS})
     extras.chain.sType = lib.WGPUSType_InstanceExtras
     return lib.wgpuCreateInstance(
@@ -227,11 +229,10 @@ class Gpu:
     def timestamp_query(self) -> Handle:
         return self._create("QuerySet", type=lib.WGPUQueryType_Timestamp, count=1)
 
-    def poll(self) -> bool:
-        """Run the callbacks of finished work, and say whether that is all of it. Never blocks."""
-        is_idle = lib.wgpuDevicePoll(self.device, False, ffi.NULL)
+    def poll(self) -> None:
+        """Run the callbacks of finished work, without blocking."""
+        lib.wgpuDevicePoll(self.device, False, ffi.NULL)
         self.check()
-        return bool(is_idle)
 
     def fetch(self, buffer: Handle, start: int, into: memoryview) -> None:
         """Copy from a READBACK buffer that no unfinished work uses. No other thread may poll."""

@@ -97,7 +97,7 @@ class Queue(driver.Queue):
             part = into[: room - skipped]
             words = round_up(skipped + len(part), 4)
             self._batches.copy(staging, 0, memory, offset - skipped, words)
-            self._batches.wait(self._batches.submit())
+            self._batches.wait(self._batches.start())
             with self._batches.lock:
                 self._gpu.fetch(staging.handle, skipped, part)
             into, offset, skipped = into[len(part) :], offset + len(part), 0
@@ -121,13 +121,13 @@ class Queue(driver.Queue):
             with self._batches.lock:
                 self._batches.stamp(query, resolved)
                 self._batches.copy(stamp, 0, resolved, 0, 8)
-        return Marker(self._batches, self._batches.submit(), stamp)
+        return Marker(self._batches, self._batches.start(), stamp)
 
     def wait_for(self, marker: driver.Marker) -> None:
         """All streams' work already runs in the order in which it was queued."""
 
     def flush(self) -> None:
-        self._batches.submit()
+        self._batches.start()
 
     def _patch(self, memory: Memory, offset: int, data: memoryview) -> Launch:
         """What writes up to three bytes of one word."""
