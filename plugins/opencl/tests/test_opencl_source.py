@@ -6,8 +6,13 @@ import numpy as np
 import pytest
 
 from treadle import compiler as tc
+from treadle.compiler import ir, status
+from treadle.compiler.passes.pipeline import prepare
+from treadle.compiler.source import ArrayArg, Signature
 from treadle.core import ArgumentError, UnsupportedError
 from treadle.runtime import kernel
+from treadle_opencl.backend import OpenCLGenerator
+from treadle_opencl.features import Features
 
 X = np.zeros(256, np.float32)
 TABLE = np.arange(20000, dtype=np.float32)
@@ -86,3 +91,14 @@ def test_too_much_constant_memory_is_refused():
 def test_an_unknown_architecture_lists_the_known_ones():
     with pytest.raises(ArgumentError, match="opencl:minimal"):
         count.source(X, target="opencl:fermi", block=1)
+
+
+@pytest.mark.parametrize("version", [3, 7])
+@pytest.mark.parametrize(("function", "plain"), [(tree_sum, True), (count, False)])
+def test_pocl_is_steered_or_distrusted_for_a_divergent_loop(function, plain, version):
+    arrays = (ArrayArg(ir.F32, 1),) * len(function.definition.parameters)
+    lowered = function.definition.lower(Signature(arrays, (256, 1, 1))).kernel
+    generator = OpenCLGenerator(Features(is_cpu=True, pocl_version=version))
+    code = generator.generate(status.attach(prepare(lowered)), ())
+    assert ("n >> 63" in code.text) == (version == 7 and not plain)
+    assert code.info["at_risk"] == (version == 3 and not plain)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from treadle.compiler import ir
 from treadle.core import ArgumentError, Device, UnsupportedError
 from treadle.runtime.driver import Backend, Code, CodeGenerator, Driver
-from treadle_opencl.features import ARCHITECTURES, Features
+from treadle_opencl.features import ARCHITECTURES, SOUND_POCL_VERSION, Features
 
 # CPU drivers keep a block's local arrays on a worker's stack, and crash if that overflows.
 _CPU_LOCAL_BYTES = 2**20
@@ -18,6 +18,7 @@ class OpenCLGenerator(CodeGenerator):
 
     def generate(self, kernel: ir.Kernel, aliases: tuple[int, ...]) -> Code:
         from treadle.compiler.cfamily import print_kernel
+        from treadle.compiler.passes.regions import is_plain
         from treadle_opencl.dialect import OpenCL
 
         features = self.features
@@ -47,6 +48,7 @@ class OpenCLGenerator(CodeGenerator):
             "options": " ".join(options),
             "takes_shared_bytes": "shared_bytes" in entry.uses,
             "takes_dynamic_shared": entry.dynamic_shared is not None,
+            "at_risk": 0 < features.pocl_version < SOUND_POCL_VERSION and not is_plain(entry.body),
         }
         return Code(source.text, info, source.shared_bytes)
 

@@ -70,6 +70,7 @@ def _version(text: str) -> tuple[int, int]:
 def features_of(device: cl.Device) -> Features:
     extensions = set(device.extensions.split())
     is_cpu = bool(device.type & cl.device_type.CPU)
+    is_pocl = is_cpu and device.platform.name == "Portable Computing Language"
     # OpenCL 3.0 devices report the newest C that has no optional features, which is often 1.2.
     newest = (3, 0) if _version(device.version) >= (3, 0) else _version(device.opencl_c_version)
     return Features(
@@ -83,7 +84,7 @@ def features_of(device: cl.Device) -> Features:
         and "Intel" in device.platform.vendor
         and newest >= (3, 0),
         is_cpu=is_cpu,
-        is_pocl_cpu=is_cpu and device.platform.name == "Portable Computing Language",
+        pocl_version=_version(device.driver_version)[0] if is_pocl else 0,
         vector_width=device.native_vector_width_float
         if is_cpu and "cl_intel_vec_len_hint" in extensions
         else 0,

@@ -7,7 +7,8 @@ from dataclasses import replace
 from treadle.compiler import ir
 from treadle.compiler.cfamily import Dialect, Entry
 from treadle.compiler.passes.portability import Target
-from treadle_opencl.features import Features
+from treadle.compiler.passes.regions import is_plain
+from treadle_opencl.features import SOUND_POCL_VERSION, Features
 
 _BOTH = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"
 
@@ -19,6 +20,14 @@ _FENCE = f"""
 #else
 #define td_fence() mem_fence({_BOTH})
 #endif"""
+
+# PoCL's usual compiler takes some divergent loops for uniform ones, and gives wrong answers. It has
+# a sound one too, which it picks for a kernel with a loop like this. The loop never runs.
+_SOUND_POCL = f"""for (ulong n = {{0}}_offset; n >> 63; n += {{0}}_offset) {{{{
+        barrier({_BOTH});
+        if (n & 1) break;
+        barrier({_BOTH});
+    }}}}"""
 
 _SAME_NAMES = ir.MATH | {"sqrt", "floor", "ceil", "trunc", "rint", "fma", "copysign"}
 _ATOMICS = {"add": "add", "exchange": "xchg", **{n: n for n in ("min", "max", "and", "or", "xor")}}
@@ -65,7 +74,7 @@ class OpenCL(Dialect):
 
     def target(self, kernel: ir.Kernel) -> Target:
         target = replace(super().target(kernel), unrolls=not self.features.is_cpu)
-        if not self.features.is_pocl_cpu:
+        if not self.features.pocl_version:
             return target
         # PoCL runs threads one by one around a call to its own maths.
         return replace(
@@ -96,6 +105,8 @@ class OpenCL(Dialect):
             name, type = entry.dynamic_shared
             arguments.append("__local uint4 *dynamic_shared")
             first.append(f"{type}{name} = ({type})dynamic_shared;")
+        if self.features.pocl_version >= SOUND_POCL_VERSION and not is_plain(entry.body):
+            first.append(_SOUND_POCL.format(entry.buffers[-1].name))
         attributes = f"reqd_work_group_size{entry.block}"
         if "warp" in entry.uses:
             attributes += f", intel_reqd_sub_group_size({ir.WARP_SIZE})"

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
+SOUND_POCL_VERSION = 7  # the first in which a kernel can choose its compiler
+
 
 class Features(NamedTuple):
     """The defaults are what OpenCL 1.2 promises."""
@@ -13,7 +15,7 @@ class Features(NamedTuple):
     atomics64: bool = False
     subgroups: bool = False  # of 32 lanes, with shuffles
     is_cpu: bool = False
-    is_pocl_cpu: bool = False
+    pocl_version: int = 0  # the major one, on PoCL's CPU device
     vector_width: int = 0  # for Intel's CPU compiler, if it takes a hint
     rounds_division: bool = False  # can divide and take roots of float32 exactly
     language: str = "CL1.2"

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import struct
 import threading
+import warnings
 
 import pyopencl as cl
 
@@ -45,6 +46,13 @@ class Program:
             self.kernel = cl.Kernel(program, info["entry"])
         except cl.Error as error:
             raise translated(error, f"load kernel {self.name}") from None
+        if info["at_risk"]:
+            warnings.warn(
+                f"PoCL {device.driver_version} can give wrong results for kernels with divergent "
+                "loops or conditional barriers. Use PoCL 7 or later, or the cpu device.",
+                RuntimeWarning,
+                stacklevel=1,
+            )
         self.takes_shared_bytes = info["takes_shared_bytes"]
         self.takes_dynamic_shared = info["takes_dynamic_shared"]
         self.packers = [struct.Struct(f"<{_FORMATS[type]}").pack for type in interface.params]

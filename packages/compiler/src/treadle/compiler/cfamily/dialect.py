@@ -34,6 +34,7 @@ class Entry(NamedTuple):
     params: tuple[Variable, ...]
     dynamic_shared: Variable | None  # a pointer, to be aligned to 16 bytes
     uses: frozenset[str]  # the names of its Specials, and "fence" and "warp" if it has those
+    body: ir.Body  # as it is printed
 
 
 class Dialect(ABC):

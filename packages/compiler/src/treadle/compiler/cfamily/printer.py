@@ -95,7 +95,9 @@ class _Printer:
             self.assign(var, "0")
         self.body(kernel.body)
         name, uses = f"td_{identifier(kernel.name)}_entry", self.uses | self.expressions.specials
-        entry = Entry(name, kernel.block, arguments, params[:passed], dynamic, frozenset(uses))
+        entry = Entry(
+            name, kernel.block, arguments, params[:passed], dynamic, frozenset(uses), kernel.body
+        )
         parts = (
             self.dialect.preamble(entry).strip(),
             "\n".join([*memory.typedefs(), *map(memory.declaration, arrays["constant"])]),

@@ -11,6 +11,8 @@ from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle.compiler.passes.breaks import without_returns
+from treadle.compiler.passes.loop_exits import exit_tests
+from treadle.compiler.passes.uniformity import breaks_uniformly, uniform_variables
 
 
 def seal_regions(kernel: ir.Kernel) -> ir.Kernel:
@@ -21,6 +23,23 @@ def seal_regions(kernel: ir.Kernel) -> ir.Kernel:
     end = len(meets) - meets[::-1].index(True)
     head = ir.rewrite(kernel.body[:end], _seal_branches)
     return replace(kernel, body=_sealed(head + without_returns(kernel.body[end:])))
+
+
+def is_plain(body: ir.Body) -> bool:
+    """Whether all threads go through each loop together, and no barrier that matters is skipped."""
+    uniform = uniform_variables(body)
+
+    def plain(stmt: ir.Stmt) -> bool:
+        if isinstance(stmt, ir.Loop):
+            one_exit = len([*exit_tests(stmt.body)]) == 1 and not _holds(stmt.body, ir.Return)
+            return one_exit and breaks_uniformly(stmt.body, uniform) and all(map(plain, stmt.body))
+        for inner in ir.bodies(stmt):
+            seal = 2 if inner and isinstance(inner[-1], ir.Return) else 0
+            if _holds(inner, ir.Loop) or _holds(inner[: len(inner) - seal], ir.Barrier):
+                return False
+        return True
+
+    return all(map(plain, body))
 
 
 def _holds(body: ir.Body, *kinds: type) -> bool:
