@@ -14,7 +14,7 @@ from treadle.core import ArgumentError, DomainError, dtype_name
 from treadle.runtime import context, engine, exchange, host, transfers
 from treadle.runtime.array import Array
 from treadle.runtime.host import HostArray
-from treadle.runtime.layout import Kind, dense, of_numpy
+from treadle.runtime.layout import Kind, dense, of_numpy, strided
 from treadle.runtime.streams import Stream
 
 _WEAK_INTEGERS = (ir.I32, ir.I64, ir.U64)
@@ -188,15 +188,19 @@ class Arguments:
                 if np.shares_memory(a, b) and not _same_view(a, b):
                     self._tangled |= {first, second}
         copies: list[Array] = []
-        for values in arrays:
-            twins = [
-                c for c, other in zip(copies, arrays, strict=False) if _same_view(values, other)
-            ]
-            copy = twins[0] if twins else transfers.uploaded(values, runtime)
-            strides = tuple(stride * copy.itemsize for stride in copy.element_strides)
-            layout = of_numpy(copy.dtype, copy.shape, strides, values.flags.writeable)
-            copies.append(copy.with_layout(layout or copy.layout))
+        for number, values in enumerate(arrays):
+            twins = [n for n in range(number) if _same_view(values, arrays[n])]
+            copy = copies[twins[0]] if twins else _upload_packed(values, runtime)
+            layout = strided(copy.dtype, copy.shape, copy.element_strides, values.flags.writeable)
+            copies.append(copy._view(layout))
         return copies
+
+
+def _upload_packed(values: HostArray, runtime: engine.Runtime) -> Array:
+    """A copy without gaps, in which a broadcast axis stays one."""
+    once = values[*(slice(None if stride else 1) for stride in values.strides), ...]
+    copy = transfers.uploaded(once, runtime)
+    return copy if once.shape == values.shape else copy.broadcast_to(values.shape)
 
 
 def _bounds(values: HostArray) -> tuple[int, int]:

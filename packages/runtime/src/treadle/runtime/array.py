@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -236,6 +237,11 @@ class Array:
         dl_device: tuple[int, int] | None = None,
         copy: bool | None = None,
     ) -> Any:
+        consumer = sys._getframe(1).f_globals.get("__name__", "")
+        if self.layout.first and not copy and consumer.startswith("torch."):
+            raise exchange.CannotShareError(
+                "PyTorch aborts the process on a negative stride. Pass it a.copy() instead."
+            )
         return exchange.export(self, max_version, dl_device, copy)
 
     def __dlpack_device__(self) -> tuple[int, int]:

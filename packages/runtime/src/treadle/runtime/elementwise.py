@@ -20,20 +20,31 @@ _BLOCK = 256
 _ROW_BLOCKS = (256, 64, 32)
 
 
-def copy(target: Array, source: Array) -> Run:
+def copy(target: Array, source: Array) -> list[Run]:
     """`source` has the target's shape, and does not overlap it."""
     if source.dtype == target.dtype:
         target, source = _as_bits(target), _as_bits(source)
-    return _run("copy", *_in_memory_order(target, source))
+    return [_run("copy", *piece) for piece in _pieces(_in_memory_order(target, source))]
 
 
-def fill(target: Array, element: bytes) -> Run:
+def fill(target: Array, element: bytes) -> list[Run]:
     target = _as_bits(target)
     words = np.frombuffer(element, target.dtype)
-    if len(words) == 1:
-        return _run("fill", *_in_memory_order(target), words[0])
-    (pairs,) = _in_memory_order(target, keep_last=True)
-    return _run("fill", pairs, *words)
+    ordered = _in_memory_order(target, merge=len(words) == 1)
+    return [_run("fill", *piece, *words) for piece in _pieces(ordered)]
+
+
+def _pieces(arrays: list[Array]) -> list[list[Array]]:
+    """Cuts arrays of one shape alike, until the device can bind each."""
+    largest = arrays[0].runtime.driver.limits.argument_bytes
+    widest = max(arrays, key=lambda array: array.layout.span).layout
+    if largest is None or widest.span <= largest:
+        return [arrays]
+    reaches = [(n - 1) * abs(step) for n, step in zip(widest.shape, widest.strides, strict=True)]
+    axis = reaches.index(max(reaches))
+    middle = widest.shape[axis] // 2
+    halves = [(*[slice(None)] * axis, half) for half in (slice(middle), slice(middle, None))]
+    return [piece for half in halves for piece in _pieces([array[half] for array in arrays])]
 
 
 def _as_bits(array: Array) -> Array:
@@ -43,12 +54,12 @@ def _as_bits(array: Array) -> Array:
     return array.view(f"u{array.itemsize}")
 
 
-def _in_memory_order(*arrays: Array, keep_last: bool = False) -> list[Array]:
+def _in_memory_order(*arrays: Array, merge: bool = True) -> list[Array]:
     """Views in which neighbouring threads write neighbouring elements, with few axes."""
     strides = arrays[0].element_strides
     order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
     turned = [array.transpose(order) for array in arrays]
-    if keep_last:
+    if not merge:
         return turned
     merged = merged_axes(*(array.layout for array in turned))
     return [array._view(layout) for array, layout in zip(turned, merged, strict=True)]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import operator
 import struct
+import sys
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable
@@ -199,7 +200,7 @@ class Kernel:
                     f"{self.name} was compiled again {_RECOMPILES_TO_WARN} times because {culprit} "
                     "keeps changing. Pass it as an argument instead.",
                     RuntimeWarning,
-                    stacklevel=5,
+                    stacklevel=_depth_of_caller(),
                 )
         return found
 
@@ -276,6 +277,13 @@ def kernel(
     result = Kernel(PythonSource(fn, checked, strict))
     functools.update_wrapper(result, fn, updated=())
     return result
+
+
+def _depth_of_caller() -> int:
+    depth = 1
+    while sys._getframe(depth).f_globals.get("__package__") == __package__:
+        depth += 1
+    return depth
 
 
 def _is_plain(key: tuple[Any, ...]) -> bool:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from treadle.compiler import ir
-from treadle.core import ArgumentError, Device, Dim3, LaunchError, UnsupportedError
+from treadle.core import Device, Dim3, LaunchError, UnsupportedError
 from treadle.runtime.driver import Limits
 
 MAX_THREADS = 1024
@@ -59,7 +59,7 @@ def check_kernel(kernel: ir.Kernel, shared_bytes: int, limits: Limits, device: D
 
 def check_span(label: str, nbytes: int, limits: Limits, device: Device) -> None:
     if limits.argument_bytes is not None and nbytes > limits.argument_bytes:
-        raise ArgumentError(
+        raise LaunchError(
             f"{label} spans {nbytes} bytes, but {device} binds at most {limits.argument_bytes}. "
             "Work on slices of it."
         )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from treadle.runtime.array import Array
 from treadle.runtime.events import CAPTURED, Event, new_event
 from treadle.runtime.host import HostArray
 from treadle.runtime.layout import broadcast, dense
+from treadle.runtime.scheduler import Run
 from treadle.runtime.streams import Declined, Stream
 
 _STAGED_BYTES = 4 << 20  # up to here, a second copy is better than waiting for the device
@@ -52,11 +54,11 @@ def fill(target: Array, value: Any) -> Event:
     if not target.size:
         return nothing(runtime._stream())
     run = runtime._scheduler.fill(target, element.tobytes()) if _is_dense(target) else None
-    if run is None:
-        from treadle.runtime import elementwise
+    if run is not None:
+        return _submit(target, [run])
+    from treadle.runtime import elementwise
 
-        run = elementwise.fill(target, element.tobytes())
-    return runtime._stream()._run(run._replace(overwrites=_is_whole(target)))
+    return _submit(target, elementwise.fill(target, element.tobytes()))
 
 
 def copy(target: Array, source: Array) -> Event:
@@ -71,22 +73,28 @@ def copy(target: Array, source: Array) -> Event:
         return nothing(stream)
     if source.overlaps(target):
         source = source.copy()
-    whole, run = _is_whole(target), None
     alike = source.dtype == target.dtype and source.layout.strides == target.layout.strides
     if alike and _is_dense(target):
         run = runtime._scheduler.copy(target, source)
-        if run is None and context.recording.get() is None:
-            step = (None, (source._allocation,), (target._allocation,), whole)
+        if run is not None:
+            return _submit(target, [run])
+        if context.recording.get() is None:
+            step = (None, (source._allocation,), (target._allocation,), _is_whole(target))
             label = ("copy", "copy", {"bytes": target.nbytes})
-            try:
+            with suppress(Declined):
                 return stream._submit_step(lambda: stream._lane.copy(target, source), step, label)
-            except Declined:
-                pass
-    if run is None:
-        from treadle.runtime import elementwise
+    from treadle.runtime import elementwise
 
-        run = elementwise.copy(target, source)
-    return stream._run(run._replace(overwrites=whole))
+    return _submit(target, elementwise.copy(target, source))
+
+
+def _submit(target: Array, runs: list[Run]) -> Event:
+    """Submits launches that together write all of `target`."""
+    stream = target.runtime._stream()
+    event = stream._run(runs[0]._replace(overwrites=True) if _is_whole(target) else runs[0])
+    for run in runs[1:]:
+        event = stream._run(run)
+    return event
 
 
 def uploaded(values: HostArray, runtime: engine.Runtime) -> Array:
