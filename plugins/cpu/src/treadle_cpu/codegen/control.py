@@ -17,7 +17,7 @@ from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.liveness import Live, Liveness
 from treadle_cpu.codegen.shapes import VECTOR, Shape, Shapes
 from treadle_cpu.codegen.values import FALSE, Value
-from treadle_cpu.codegen.versions import Versions, head_test
+from treadle_cpu.codegen.versions import Versions, count_of, head_test
 from treadle_cpu.codegen.writer import Block
 
 _CHEAPER_THAN_A_BRANCH = 8  # operations
@@ -220,6 +220,9 @@ class Control:
 
     def loop(self, loop: ir.Loop, env: Env, after: Live) -> Env | None:
         full = env[MASK].number is True
+        count = count_of(loop)
+        if count and all(self.effects.evaluate(end, env).is_uniform for end in count[:2]):
+            return self.body(self.versions.in_stretches(loop, count), env, after)
         if self.copying and full and (test := head_test(loop)):
             trial = env.copy()
             for stmt in loop.body[: loop.body.index(test)]:
@@ -262,7 +265,8 @@ class Control:
         edges = [entry]
         if end is not None:
             self.widen(plan, carried, end)
-            self.effects.poll()
+            if loop not in self.versions.brief:
+                self.effects.poll()
             edges.append(Edge(w.current, end))
             w.jump(head)
         if plan.divergent != divergent or any(plan.shapes.get(v) != shapes.get(v) for v in carried):

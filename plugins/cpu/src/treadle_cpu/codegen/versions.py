@@ -1,11 +1,13 @@
-"""Copies of branches and loops for the usual case, in which every lane goes the same way.
+"""Quicker versions of branches and loops, for what is known of them only while writing.
 
-A copy needs no mask, and one scalar test chooses it. The statement itself stays for other cases.
+Usually every lane goes the same way. A copy for that case needs no mask, and one scalar test
+chooses it. The statement itself stays for the other cases.
 """
 
 from __future__ import annotations
 
 from dataclasses import replace
+from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.passes.breaks import breaks_to
@@ -13,6 +15,15 @@ from treadle.compiler.passes.unroll import size
 from treadle_cpu.codegen.effects import SURELY
 
 _MAX_COPIED = 2500  # operations
+_TRIPS_BETWEEN_POLLS = 1 << 14
+
+
+class Count(NamedTuple):
+    """A loop that runs while `counter < stop`, and adds `step` to the counter each time."""
+
+    counter: ir.Var
+    stop: ir.Expr
+    step: int
 
 
 def _surely(cond: ir.Expr) -> ir.Expr:
@@ -22,6 +33,7 @@ def _surely(cond: ir.Expr) -> ir.Expr:
 class Versions:
     def __init__(self) -> None:
         self.general: set[ir.Stmt] = set()  # the fallbacks, in which nothing is copied again
+        self.brief: set[ir.Loop] = set()  # the loops that need not poll the stop flag
         self._made: dict[tuple[ir.Stmt, bool, bool], ir.Body] = {}
 
     def fallback(self, stmt: ir.Stmt) -> ir.Stmt:
@@ -54,6 +66,46 @@ class Versions:
             rest = ir.If(_surely(test.cond), (), (self.fallback(loop),))
             self._made[key] = replace(loop, body=together), rest
         return self._made[key]
+
+    def in_stretches(self, loop: ir.Loop, count: Count) -> ir.Body:
+        """Keeps the poll out of the innermost loop, where it hinders LLVM."""
+        key = loop, False, False
+        if key not in self._made:
+            counter, stop, step = count
+            b, unsigned = ir.Builder(), ir.integer_type(counter.type.bits, False)
+            with b.loop() as outer:
+                b.break_unless(ir.op("lt", counter, stop), outer)
+                left = ir.bitcast(ir.op("sub", stop, counter), unsigned)
+                stretch = ir.op("min", left, step * _TRIPS_BETWEEN_POLLS)
+                end = b.let(ir.op("add", counter, ir.bitcast(stretch, counter.type)))
+                again = ir.If(ir.op("le", end, counter), (ir.Break(loop.label),))
+                self.brief.add(inner := replace(loop, body=(*loop.body[1:], again)))
+                b.emit(inner)
+            self._made[key] = b.body()
+        return self._made[key]
+
+
+def count_of(loop: ir.Loop) -> Count | None:
+    """For an innermost loop with no other exit."""
+    match loop.body:
+        case (
+            ir.If(
+                ir.Op("not", _, (ir.Op("lt", _, (ir.Var() as counter, stop)),)), (ir.Break(),), ()
+            ),
+            *work,
+            ir.Assign(stepped, ir.Op("add", _, (old, ir.Const(_, int(step))))),
+        ) if stepped is old is counter and 0 < step < _TRIPS_BETWEEN_POLLS:
+            changing = ir.assigned(loop.body)
+            simple = not any(
+                isinstance(stmt, ir.Loop | ir.Break | ir.Scope) for stmt in ir.walk(work)
+            )
+            if (
+                simple
+                and changing[counter] == 1
+                and changing.keys().isdisjoint(ir.subexpressions(stop))
+            ):
+                return Count(counter, stop, step)
+    return None
 
 
 def head_test(loop: ir.Loop) -> ir.If | None:
