@@ -8,7 +8,7 @@ CASE(integers) {
     bool flag = a & 256; flag += 1; out(flag); flag ^= b; out(flag);
     short s = a; s *= 0.5; out(s); out(sizeof(long)); out('a' + '\377');
     unsigned long long big = a; big <<= t; out(big % 1000003); out(1ll << t + 20);
-    out(int()); out(!a + !!b); out(0xffffffff + 1); out(-2147483648); out(+c); out(a * 1ll * b);
+    out(int()); out(decltype(a)()); out(!a + !!b); out(0xffffffff + 1); out(-2147483648); out(+c); out(a * 1ll * b);
 }
 
 CASE(floats) {
@@ -110,6 +110,7 @@ CASE(pointers) {
 
 struct Point { int x, y; };
 struct Mixed { char tag; double weight; Point at[2]; short last; };
+struct alignas(16) Padded { char c; alignas(double) int n; };
 struct Counter { int n = 7, twice = n * 2; Point p{1, 2}; int rest[2]; };
 union Bits { float f; unsigned u; unsigned char b[4]; };
 struct Tagged { int kind; union { int i; struct { short low, high; }; }; };
@@ -126,6 +127,7 @@ CASE(aggregates) {
     int grid[2][3] = {{1}, 2, t}; out(grid[1][t % 3]); out(grid[0][t % 3]);
     int wide[100] = {t}; wide[t + 1]++; out(wide[0] + wide[5] + wide[99]);
     char word[6] = "hi"; out(word[t % 6]); out(((const Point*)in)[t].y); out(offsetof(Mixed, at));
+    out(sizeof(Padded) * 100 + offsetof(Padded, n));
     unsigned u; float f = t; memcpy(&u, &f, sizeof u); out(u); out(reinterpret_cast<int&>(f));
     memset(wide, 1, 9); out(wide[2]); memcpy(wide, in, 4 * t); out(wide[9]);
 }
@@ -170,6 +172,8 @@ template <class T, int N> struct Array {
 };
 template <class T> struct Holder { T held; __device__ Holder(T v) : held(v) {} };
 template <class T> struct Wrapper : Holder<T> { T own; __device__ Wrapper(T v) : Holder<T>(v), own(v + 1) {} };
+template <class T> struct Plain { int count; T value; };
+template <class T> struct Extended : Plain<T> { __device__ T get() { return this->count * this->value; } };
 template <int N> __device__ int factorial() { return N * factorial<N - 1>(); }
 template <> __device__ int factorial<0>() { return 1; }
 template <class... T> __device__ auto total(T... x) { return (x + ... + sizeof...(x)); }
@@ -184,6 +188,7 @@ CASE(templates) {
     Array<short, 3> a = {{1, 2, 3}}; a[t % 3] = 9; out(a.get<1>() + a.first() + a.used);
     out(Array<int, 2>::Inner(t).v);
     Wrapper<long> w(t), v = w; out(v.held * 100 + v.own);
+    Extended<float> e; e.count = t; e.value = 1.5f; Extended<float> f = e; out(f.get());
     out(factorial<5>()); out(total(t, 2l, 'a')); out(kind(1.0)); out(kind('c')); out(kind(1, 7));
     out(twice<pick>(t)); out(apply(pick, t)); out(log2_of(1024) + outer::inner::depth);
     out(std::min(t, 9)); out(std::numeric_limits<short>::max());

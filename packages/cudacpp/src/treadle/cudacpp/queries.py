@@ -53,7 +53,7 @@ class Queries:
 
     def first_error(self) -> CompileError | None:
         problems = self._plain.problems
-        return Soundness(self._plain).error(problems[0]) if problems else None
+        return Soundness(self._plain).error(problems[:1]) if problems else None
 
     def compile(self, name: str, checked: bool, large: bool) -> Compiled:
         unit, kernel = self._find_kernel(name)
@@ -103,7 +103,10 @@ class Queries:
         Soundness(unit).require_names(set(re.findall(r"\w+", name)))
         for problem in unit.problems:
             if problem.file == self.program.path and problem.offset > unit.probe_offset:
-                raise CompileError(f"cannot resolve {name}: {problem.message}", problem.file)
+                reason = problem.message
+                if "overloaded function type" in reason:
+                    reason = "these arguments fit no template of that name, or several"
+                raise ArgumentError(f"Cannot resolve {name} in {problem.file}: {reason}.")
         if unit.probe is None:
             raise CompileError(f"cannot resolve {name}: the text has an unclosed bracket")
         return unit, unit.probe
@@ -118,7 +121,7 @@ def _parameter(unit: Unit, node: Node) -> KernelParameter:
     if default and isinstance(type, t.Scalar) and (value := default.constant) is not None:
         exact = type.type.wrap(int(value)) if type.type.is_integer else value
         return KernelParameter(node.name, type, (exact,))
-    while default and default.kind in ("UNEXPOSED_EXPR", "PAREN_EXPR") and default.operands:
+    while default and default.kind in ("IMPLICIT_EXPR", "PAREN_EXPR") and default.operands:
         default = default.operands[0]
     nulls = ("CXX_NULL_PTR_LITERAL_EXPR", "GNU_NULL_EXPR", "INTEGER_LITERAL")
     is_null = isinstance(type, t.PointerType) and default and default.kind in nulls

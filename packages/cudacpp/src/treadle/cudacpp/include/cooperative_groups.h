@@ -39,12 +39,10 @@ struct grid_group {
 };
 __TD_FN grid_group this_grid() { return {}; }
 
-// Votes and matches, for a class with lanes() (its mask in the warp) and ranks(mask).
+// Votes and matches, for a class with __td_lanes() (its mask in the warp) and __td_ranks(mask).
 #define __TD_VOTES \
     __device__ void sync() const { __syncwarp(); } \
     __device__ unsigned num_threads() const { return size(); } \
-    __device__ unsigned meta_group_rank() const { return __td_index; } \
-    __device__ unsigned meta_group_size() const { return __td_count; } \
     __device__ int any(int vote) const { return __any_sync(__td_lanes(), vote); } \
     __device__ int all(int vote) const { return __all_sync(__td_lanes(), vote); } \
     __device__ unsigned ballot(int vote) const { \
@@ -64,6 +62,8 @@ template <unsigned _Size, class _Parent = void> struct thread_block_tile {
     template <class _Other> __device__ thread_block_tile(const thread_block_tile<_Size, _Other>& tile)
         : __td_index(tile.__td_index), __td_count(tile.__td_count) {}
 
+    __device__ unsigned meta_group_rank() const { return __td_index; }
+    __device__ unsigned meta_group_size() const { return __td_count; }
     __device__ static unsigned __td_first() { return __td_lane() & 31 & -_Size; }
     __device__ static unsigned __td_lanes() { return ~0u >> (32 - _Size) << __td_first(); }
     __device__ static unsigned __td_ranks(unsigned lanes) { return lanes >> __td_first(); }
@@ -82,7 +82,7 @@ __device__ thread_block_tile<_Size, _Parent> tiled_partition(const _Parent& pare
 __TD_FN thread_block_tile<1> this_thread() { return {__td_rank_in_block(), __td_block_size()}; }
 
 struct coalesced_group {
-    unsigned __td_mask, __td_index, __td_count;
+    unsigned __td_mask;
     __device__ unsigned __td_lanes() const { return __td_mask; }
     __device__ unsigned __td_ranks(unsigned lanes) const {
         unsigned ranks = 0, rank = 0;
@@ -102,9 +102,12 @@ struct coalesced_group {
         return __td_shuffle(x, __fns(__td_mask, __td_lane(), by + 1));
     }
 };
-__TD_FN coalesced_group coalesced_threads() { return {__activemask(), 0, 1}; }
+__TD_FN coalesced_group coalesced_threads() { return {__activemask()}; }
 template <class _Group> __device__ coalesced_group binary_partition(const _Group& group, bool side) {
-    return {__match_any_sync(group.__td_lanes(), side), side, 2};
+    return {__match_any_sync(group.__td_lanes(), side)};
+}
+template <class _Group> __device__ coalesced_group labeled_partition(const _Group& group, int label) {
+    return {__match_any_sync(group.__td_lanes(), label)};
 }
 
 // Any of the above within one block, with its kind forgotten.

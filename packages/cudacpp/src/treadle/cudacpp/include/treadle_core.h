@@ -15,6 +15,10 @@
 #define __managed__ __attribute__((device))
 #define __forceinline__ __inline__
 #define __align__(n) __attribute__((aligned(n)))
+// Clang, unlike nvcc, refuses the standard form after __shared__.
+template <unsigned long N> constexpr unsigned long __td_align() { return N; }
+template <class T> constexpr unsigned long __td_align() { return alignof(T); }
+#define alignas(...) __attribute__((aligned(__td_align<__VA_ARGS__>())))
 #define __builtin_align__(n) __align__(n)
 #define __launch_bounds__(...)
 #define __maxnreg__(n)

@@ -90,7 +90,8 @@ def _construct(cx: Context, node: Node, constructor: Node, into: Place, zeroing:
 
 def _fold_recursion(cx: Context, node: Node, callee: Node) -> Value:
     type = cx.layouts.of(node)
-    given = [expressions.value(cx, each) for each in node.arguments if each.span[0]]
+    written = [each for each in node.arguments if each.kind != "DEFAULT_ARGUMENT_EXPR"]
+    given = [expressions.evaluate(cx, each) for each in written]
     cx.at(node)
     is_constant = all(isinstance(each, ir.Const) for each in given)
     if is_constant and isinstance(type, t.Scalar) and node.constant is not None:
@@ -157,8 +158,7 @@ def _definition(cx: Context, callee: Node) -> Node:
 
 
 def _or_default(cx: Context, argument: Node, parameter: Node) -> Node:
-    """A default argument shows as a node without children or a place in the text."""
-    if argument.kind != "UNEXPOSED_EXPR" or argument.children or argument.span[0]:
+    if argument.kind != "DEFAULT_ARGUMENT_EXPR":
         return argument
     if not parameter.operands:
         raise cx.error(f"the default value of '{parameter.name}' cannot be read")

@@ -16,7 +16,7 @@ from treadle.cudacpp.parsing.statement_bits import is_glvalue, is_unresolved
 Result = Value | Place | None
 
 CASTS = (
-    *("UNEXPOSED_EXPR", "PAREN_EXPR", "CSTYLE_CAST_EXPR", "CXX_STATIC_CAST_EXPR"),
+    *("IMPLICIT_EXPR", "PAREN_EXPR", "CSTYLE_CAST_EXPR", "CXX_STATIC_CAST_EXPR"),
     *("CXX_FUNCTIONAL_CAST_EXPR", "CXX_REINTERPRET_CAST_EXPR", "CXX_CONST_CAST_EXPR"),
 )
 _CONSTANTS = (
@@ -26,6 +26,7 @@ _CONSTANTS = (
 _REFUSED = {
     "CXX_NEW_EXPR": "'new'",
     "CXX_DELETE_EXPR": "'delete'",
+    "GNU_CONDITIONAL_OPERATOR": "'a ?: b'",
     "CXX_THROW_EXPR": "'throw'",
     "CXX_TYPEID_EXPR": "'typeid'",
     "CXX_DYNAMIC_CAST_EXPR": "'dynamic_cast'",
@@ -34,7 +35,8 @@ _REFUSED = {
 
 def value(cx: Context, node: Node) -> Value:
     inner = unwrapped(cx, node)
-    if inner.kind == "CONDITIONAL_OPERATOR" and not is_unresolved(inner):
+    is_choice = inner.kind == "CONDITIONAL_OPERATOR" and cx.layouts.of(inner) is not t.VOID
+    if is_choice and not is_unresolved(inner):
         return _choose(cx, inner, cx.layouts.of(inner), value)  # no need for their addresses
     result = evaluate(cx, node)
     if result is None:
@@ -75,7 +77,7 @@ def discard(cx: Context, node: Node) -> None:
 
 def unwrapped(cx: Context, node: Node) -> Node:
     """`node` without the parentheses and implicit casts that leave its type alone."""
-    while node.kind in CASTS[:2] and len(node.operands) == len(node.children) == 1:
+    while node.kind in CASTS[:2]:
         if cx.layouts.of(node) is not cx.layouts.of(node.operands[0]):
             break
         node = node.operands[0]
@@ -109,23 +111,17 @@ def _constant(cx: Context, node: Node, type: t.CppType) -> Result:
     return ir.const(type.type, node.constant)
 
 
-def _null(cx: Context, node: Node, type: t.CppType) -> Result:
-    return memory.zero_of(type)
+def _zero(cx: Context, node: Node, type: t.CppType) -> Result:
+    return None if type is t.VOID else memory.zero_of(type)
 
 
 def _cast(cx: Context, node: Node, type: t.CppType) -> Result:
-    if node.kind == "UNEXPOSED_EXPR" and len(node.operands) != 1:
-        if node.operands:
-            raise cx.error("this kind of expression (such as 'a ?: b') is not supported")
-        return _constant(cx, node, type)  # T(), or a type trait
     operand = node.operands[-1]
     if is_glvalue(node):
         return Place(place(cx, operand).pointer, type, node.is_volatile)
     if type is t.VOID:
         result = evaluate(cx, operand)
         return result if node.kind == "PAREN_EXPR" else None
-    if node.kind == "UNEXPOSED_EXPR" and len(node.children) > 1:  # offsetof, or decltype(x)()
-        return _constant(cx, node, type)
     converted = value(cx, operand)
     cx.at(node)
     return arithmetic.convert(cx, converted, type)
@@ -277,6 +273,8 @@ def _logical(cx: Context, symbol: str, left: Node, right: Node) -> ir.Expr:
 
 
 def _conditional(cx: Context, node: Node, type: t.CppType) -> Result:
+    if type is t.VOID and is_glvalue(node):
+        raise cx.error("a function pointer must be known at compile time")
     if is_glvalue(node):
         address = t.pointer_to(type)
         chosen = _choose(cx, node, address, lambda cx, arm: place(cx, arm).pointer)
@@ -339,7 +337,7 @@ def _statements(cx: Context, node: Node, type: t.CppType) -> Result:
 _HANDLERS: dict[str, Callable[[Context, Node, t.CppType], Result]] = {
     **dict.fromkeys(CASTS, _cast),
     **dict.fromkeys(_CONSTANTS, _constant),
-    **dict.fromkeys(("CXX_NULL_PTR_LITERAL_EXPR", "GNU_NULL_EXPR"), _null),
+    **dict.fromkeys(("CXX_NULL_PTR_LITERAL_EXPR", "GNU_NULL_EXPR", "VALUE_INIT_EXPR"), _zero),
     "STRING_LITERAL": lambda cx, node, type: statics.string(cx, node),
     "CALL_EXPR": lambda cx, node, type: calls.call(cx, node),
     "BUILTIN_BIT_CAST_EXPR": _bit_cast,

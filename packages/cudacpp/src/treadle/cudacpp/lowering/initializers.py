@@ -55,11 +55,10 @@ def initialize(cx: Context, target: Place, node: Node, zeroing: bool = True) -> 
         calls.call(cx, node, target, zeroing)
     elif kind == "LAMBDA_EXPR":
         _closure(cx, target, node)
-    elif kind == "UNEXPOSED_EXPR" and not is_glvalue(node):
-        raise cx.error(f"this way to make a '{type.name}' is not supported")
     else:
         source = expressions.dispatch(cx, node, cx.layouts.of(node))
-        assert isinstance(source, Place)
+        if not isinstance(source, Place):
+            raise cx.error(f"this way to make a '{type.name}' is not supported")
         memory.copy(cx, target, source)
 
 
@@ -98,7 +97,7 @@ def _has_defaults(cx: Context, type: t.CppType) -> bool:
     if not isinstance(type, t.Record):
         return False
     info = cx.layouts.classes[type]
-    if info.default_constructor or info.hides_base:
+    if info.default_constructor or info.base_may_act:
         return True
     if any(member and member.initializer for member in info.members):
         return True
@@ -116,7 +115,7 @@ def construct_members(cx: Context, target: Place, written: Mapping[Node | t.CppT
         if (member or part.type) in written:
             initialize(cx, inner, written[member or part.type])
         elif member is None and isinstance(part.type, t.ArrayType):
-            _construct_hidden_base(cx, inner, written)
+            _construct_hidden_base(cx, target, written)
         elif member and not part.name and isinstance(part.type, t.Record):
             construct_members(cx, inner, written)
         elif not is_chosen:
@@ -124,12 +123,14 @@ def construct_members(cx: Context, target: Place, written: Mapping[Node | t.CppT
 
 
 def _construct_hidden_base(
-    cx: Context, base: Place, written: Mapping[Node | t.CppType, Node]
+    cx: Context, whole: Place, written: Mapping[Node | t.CppType, Node]
 ) -> None:
-    types = [key for key in written if isinstance(key, t.CppType)]
+    assert isinstance(whole.type, t.Record)
+    shown = [part.type for part in whole.type.fields]
+    types = [key for key in written if isinstance(key, t.CppType) and key not in shown]
     for type in types:
-        initialize(cx, base._replace(type=type), written[type])
-    if not types and base.type.size > 1:
+        initialize(cx, whole.part(type, 0), written[type])
+    if not types and cx.layouts.classes[whole.type].base_may_act:
         raise cx.error(
             "a base class that depends on a template parameter must be named in the "
             "constructor's initialiser list"
@@ -199,8 +200,7 @@ def _fill(cx: Context, target: Place, items: deque[Node]) -> None:
 
 def _designated(item: Node) -> list[Node]:
     """The designators of `.x = 1` or `[2] = 1`."""
-    is_void = item.kind == "UNEXPOSED_EXPR" and item.type.spelling == "void"
-    return item.children[:-1] if is_void else []
+    return item.children[:-1] if item.kind == "DESIGNATED_INIT_EXPR" else []
 
 
 def _is_text(type: t.CppType, item: Node) -> bool:
@@ -211,7 +211,12 @@ def _is_text(type: t.CppType, item: Node) -> bool:
 def _from_items(cx: Context, target: Place, items: deque[Node]) -> None:
     type, item = target.type, items[0]
     given = cx.layouts.of(item)
-    if not isinstance(type, t.Record | t.ArrayType) or item.kind in _LISTS or _is_text(type, item):
+    if isinstance(type, t.Scalar) and isinstance(given, t.Record) and (held := t.as_number(given)):
+        number = memory.load(cx, expressions.place(cx, items.popleft()).part(t.scalar(held), 0))
+        memory.store(cx, target, arithmetic.convert(cx, number, type))
+    elif (
+        not isinstance(type, t.Record | t.ArrayType) or item.kind in _LISTS or _is_text(type, item)
+    ):
         initialize(cx, target, items.popleft())
     elif given is type and isinstance(type, t.Record):
         if is_glvalue(item):

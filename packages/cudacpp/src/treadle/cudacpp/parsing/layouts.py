@@ -26,14 +26,16 @@ class ClassInfo:
     default_constructor: Node | None = None  # one that the user wrote and that does something
     is_instance: bool = False  # of a template: libclang shows only the template's members
     copies_itself: bool = False  # it or a member has a copy or move operation of its own
-    hides_base: bool = False
+    hides_base: bool = False  # a base depends on a template parameter, so it is only bytes here
+    base_may_act: bool = False  # and it may have work to do when it is made or copied
 
 
 class Layouts:
     """The types of one translation unit. Equal types are one object."""
 
-    def __init__(self, tree: Tree) -> None:
+    def __init__(self, tree: Tree, declarations: list[Node]) -> None:
         self.tree = tree
+        self._declarations = declarations
         self.classes: dict[t.CppType, ClassInfo] = {}
         self._types: dict[int, t.CppType] = {}
         self._of_nodes: dict[Node, t.CppType] = {}
@@ -97,7 +99,7 @@ class Layouts:
             is_named = member.name.isidentifier()
             record.fields.append(t.Field(member.name if is_named else "", member_type, offset))
             info.members.append(member)
-        self._add_bases(record, info, written)
+        self._add_bases(record, info, written, type)
         _read_methods(record, info, written)
         for part in record.fields:
             inner = part.type
@@ -107,7 +109,7 @@ class Layouts:
             info.copies_itself |= inner in self.classes and self.classes[inner].copies_itself
         return record
 
-    def _add_bases(self, record: t.Record, info: ClassInfo, written: Node) -> None:
+    def _add_bases(self, record: t.Record, info: ClassInfo, written: Node, type: Any) -> None:
         """Only layouts in which every base with data starts at offset 0 are accepted."""
         bases: list[t.CppType] = []
         for child in written.children:
@@ -120,12 +122,35 @@ class Layouts:
                 continue
             # The base depends on a template parameter, and libclang does not say what it became.
             info.hides_base = True
+            given = map(type.get_template_argument_type, range(type.get_num_template_arguments()))
+            takes_class = any(each.get_canonical()._kind_id == _RECORD for each in given)
+            if not self._is_plain_base(child, record, takes_class):
+                info.base_may_act = info.copies_itself = True
             size = record.fields[0].offset if record.fields else record.size
             bases.append(t.words(size, record.align))
         if len(bases) > 1 and sum(bool(base.size and t.leaf_types(base)) for base in bases) > 1:
             record.problem = f"several base classes with data are not supported ('{record.name}')"
         record.fields[:0] = [t.Field("", base, 0) for base in bases]
         info.members[:0] = [None] * len(bases)
+
+    def _is_plain_base(self, base: Node, record: t.Record, takes_class: bool) -> bool:
+        """Whether no form of the base's template does anything when it is made or copied."""
+        template = next((c.referenced for c in base.children if c.kind == "TEMPLATE_REF"), None)
+        if template is None:
+            return False
+        forms = [n for n in self._declarations if n.name == template.name]
+        for form in (template, *forms):
+            _read_methods(record, found := ClassInfo(), form)
+            if found.default_constructor or found.copies_itself or form.has("CXX_BASE_SPECIFIER"):
+                return False
+            for member in form.children:
+                if member.kind != "FIELD_DECL":
+                    continue
+                is_parameter = member.type.spelling.startswith("type-parameter-")
+                is_number = isinstance(self.of(member), t.Scalar | t.PointerType)
+                if member.initializer or not (is_number or (is_parameter and not takes_class)):
+                    return False
+        return True
 
     def offset_of(self, member: Node, within: t.CppType) -> int:
         """libclang may skip the anonymous members that lie between a member and its object."""
@@ -163,7 +188,7 @@ def _read_methods(record: t.Record, info: ClassInfo, written: Node) -> None:
             record.problem = f"virtual functions are not supported ('{record.name}')"
         if cursor.is_default_method() or cursor.is_deleted_method():
             continue
-        if kind == "DESTRUCTOR" and _does_something(method):
+        if kind == "DESTRUCTOR" and method.has("CUDADEVICE_ATTR") and _does_something(method):
             record.problem = f"destructors with a body are not supported ('{record.name}')"
         elif kind == "CONSTRUCTOR":
             info.has_constructors = True

@@ -18,6 +18,15 @@ _BINARY = (
 )
 _UNARY = ("", "x++", "x--", "++x", "--x", "&", "*", "+", "-", "~", "!", "__real", "__imag", "+")
 _UNNAMED_KINDS = {155: "CXX_PAREN_LIST_INIT_EXPR", 280: "BUILTIN_BIT_CAST_EXPR"}
+# libclang calls all of these unexposed. The numbers are clang's own, from a node's first byte.
+_STATEMENT_CLASSES = {
+    **dict.fromkeys((19, 48, 59, 77, 114), "IMPLICIT_EXPR"),  # a cast, a temporary or __func__
+    **dict.fromkeys((7, 26), "CXX_UNARY_EXPR"),  # a type trait or offsetof, which fold like sizeof
+    66: "DESIGNATED_INIT_EXPR",
+    98: "VALUE_INIT_EXPR",
+    110: "DEFAULT_ARGUMENT_EXPR",
+    126: "GNU_CONDITIONAL_OPERATOR",
+}
 _INTEGER_RESULT, _FLOAT_RESULT = 1, 2
 _SUPPRESS_INITIALIZERS, _TERSE = 6, 17
 _CONTINUE, _RECURSE = 1, 2
@@ -98,6 +107,9 @@ class Node:
         self.kind = _kind_name(cursor._kind_id)
         if self.kind == "UNEXPOSED_DECL" and self.has_static_storage:
             self.kind = "VAR_DECL"  # an instance of a variable template
+        elif self.kind == "UNEXPOSED_EXPR":
+            number = ctypes.c_uint8.from_address(cursor.data[1]).value
+            self.kind = _STATEMENT_CLASSES.get(number, self.kind)
         self.is_expression = 100 <= cursor._kind_id < 200 or self.kind == "BUILTIN_BIT_CAST_EXPR"
 
     def _visit(self, step: int, kind: str | None = None) -> list[Node]:

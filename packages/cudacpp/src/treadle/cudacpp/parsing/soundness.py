@@ -22,12 +22,15 @@ _CLASSES = (*RECORDS, *CLASS_TEMPLATES)
 _CALLABLES = (*FUNCTIONS, "FUNCTION_TEMPLATE")
 _MEMBERS = ("TYPEDEF_DECL", "TYPE_ALIAS_DECL", "TYPE_ALIAS_TEMPLATE_DECL", "VAR_DECL", "ENUM_DECL")
 _LOCALS = ("PARM_DECL", "VAR_DECL", "TEMPLATE_TYPE_PARAMETER", "TEMPLATE_NON_TYPE_PARAMETER")
+# By what clang says when it meets each.
 _OUT_OF_REACH = {
-    "textures and surfaces": r"tex(ture|[123]D|Cubemap)\w*|surf(ace|[123]D|Cubemap)\w*"
-    r"|cuda(Texture|Surface)Object_t",
-    "matrix fragments": "nvcuda|wmma",
-    "cub and thrust": "cub|thrust",
-    "cuRAND's device functions": r"curand\w*",
+    "textures and surfaces are": r"'(tex(ture|[123]D\w*|Cubemap\w*)|surf(ace|[123]D\w*|Cubemap\w*)"
+    r"|cuda(Read|Boundary)Mode\w+)'",
+    "inline PTX (asm) is": r"(in asm|inline assembly)",
+    "matrix fragments are": r"'(nvcuda|wmma)'",
+    "cub and thrust are": r"'(cub|thrust)'",
+    "cuRAND's device functions are": r"'(curand\w*)'",
+    "launches from device code are": r"reference to __global__ function '(\w+)'",
 }
 
 
@@ -40,10 +43,13 @@ class Soundness:
         """Raise CompileError unless the declaration was read exactly as it is written."""
         if declaration in self._sound or declaration.in_prelude or not self.unit.problems:
             return
-        if problem := self.unit.problem_in(declaration):
-            raise self.error(problem)
+        problems = self.unit.problems_in(declaration)
+        if refusal := _refusal(problems):
+            raise refusal
         written = declaration.template or declaration
-        self.require_names(self._names(written.definition or written))
+        self.require_names(self._names(written.definition or written))  # the cause, if it is there
+        if problems:
+            raise self.error(problems)
         if declaration.is_invalid:
             raise self.unexplained(declaration)
         self._sound.add(declaration)
@@ -65,9 +71,9 @@ class Soundness:
         is_callable = node.kind in _CALLABLES
         if is_callable and not (node.has("CUDADEVICE_ATTR") or node.has("CUDAGLOBAL_ATTR")):
             return set()
-        problem = self.unit.problem_in(node)
-        if problem and (node.is_invalid or not (is_callable or node.kind in _CLASSES)):
-            raise self.error(problem)
+        problems = self.unit.problems_in(node)
+        if problems and (node.is_invalid or not (is_callable or node.kind in _CLASSES)):
+            raise self.error(problems)
         if is_callable:
             parts = [child for child in node.children if child.kind == "PARM_DECL"]
         elif node.kind in _CLASSES:
@@ -75,7 +81,7 @@ class Soundness:
         else:
             parts = [node]
         for part in parts:
-            if problem and (inner := self.unit.problem_in(part)):
+            if problems and (inner := self.unit.problems_in(part)):
                 raise self.error(inner)
         return {name for part in parts for name in self._names(part)}
 
@@ -103,13 +109,12 @@ class Soundness:
         index.pop("", None)
         return index
 
-    def error(self, problem: Problem) -> CompileError:
+    def error(self, problems: list[Problem]) -> CompileError:
+        """For the first of these, unless another names a feature that could not work anyway."""
+        if refusal := _refusal(problems):
+            return refusal
+        problem = problems[0]
         message = problem.message
-        for name in re.findall(r"'(\w+)", message):
-            for feature, pattern in _OUT_OF_REACH.items():
-                if re.fullmatch(pattern, name):
-                    message = f"{feature} are not supported ('{name}')"
-                    return CompileError(message, problem.file, problem.line, problem.column)
         if re.search("unknown type|undeclared|no (member|template|type) named", message):
             message += self._missing()
         return CompileError(message, problem.file, problem.line, problem.column)
@@ -126,3 +131,13 @@ class Soundness:
             return ""
         shown = ", ".join(missing[-6:]) + (", ..." if len(missing) > 6 else "")
         return f". If it comes from a header that was not found ({shown}), add its include folder"
+
+
+def _refusal(problems: list[Problem]) -> CompileError | None:
+    for feature, pattern in _OUT_OF_REACH.items():
+        for problem in problems:
+            if match := re.search(pattern, problem.message):
+                name = f" ('{match[1]}')" if match[1].isidentifier() else ""
+                message = f"{feature} not supported{name}"
+                return CompileError(message, problem.file, problem.line, problem.column)
+    return None

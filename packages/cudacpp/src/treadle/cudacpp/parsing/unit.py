@@ -23,9 +23,24 @@ PROBE = "__td_probe"
 _OPTIONS = (
     *("-x", "cuda", "--cuda-device-only", "--cuda-gpu-arch=sm_80", "-nocudainc", "-nocudalib"),
     *("-nostdinc", "--target=x86_64-unknown-linux-gnu", "-ferror-limit=0", "-fno-spell-checking"),
-    *("-fno-builtin", "-Wno-everything", "-Wno-c++11-narrowing", "-Wno-register"),
+    *("-fno-builtin", "-Wno-everything", "-Wno-c++11-narrowing", "-Wc++20-extensions"),
     *("-Xclang", "-fcuda-allow-variadic-functions", "-std=c++17", "-isystem", HEADERS),
 )
+_NUMBER_TYPES = "#include <cuda_bf16.h>\n#include <cuComplex.h>\n"
+_FFT_TYPES = """#include <cuComplex.h>
+typedef float cufftReal; typedef double cufftDoubleReal;
+typedef cuComplex cufftComplex; typedef cuDoubleComplex cufftDoubleComplex;
+"""
+_ASYNC = ("cuda/barrier", "cuda/pipeline", "cuda_pipeline.h", "cooperative_groups/memcpy_async.h")
+# Headers that need no file: for device code, they only bring in others.
+_FORWARDING = {
+    **dict.fromkeys(("cublas_v2.h", "cublasLt.h", "cusparse.h", "mma.h"), _NUMBER_TYPES),
+    **dict.fromkeys(("cufft.h", "cufftXt.h"), _FFT_TYPES),
+    **dict.fromkeys(_ASYNC, "#include <treadle_async.h>\n"),
+    **dict.fromkeys(("cuda.h", "cuda_runtime.h", "stdio.h", "stdlib.h", "stdint.h", "math.h"), ""),
+    "cassert": "#include <assert.h>\n",
+    "cooperative_groups/scan.h": "#include <cooperative_groups/reduce.h>\n",
+}
 _MACRO_RECORD, _KEEP_GOING = 0x1, 0x200
 _SCOPES = ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL")
 _INCLUDED = re.compile(rb'(?:#\s*include(?:_next)?|__has_include\s*\()\s*[<"]([^>"\n]+)[>"]')
@@ -55,7 +70,7 @@ class Unit:
         # A program may define uint64_t or float3 for itself. Ours then step aside.
         if clashes := {self._word_at(p) for p in self.problems if p.clashes_with_prelude}:
             self._parse(sorted(clashes))
-        self.layouts = Layouts(self.tree)
+        self.layouts = Layouts(self.tree, self.declarations)
 
     def _parse(self, hidden: Sequence[str]) -> None:
         library()
@@ -71,19 +86,20 @@ class Unit:
                 "#include <assert.h>\n",
             ]
         )
-        includes = [f"-I{folder}" for folder in self.program.include_dirs]
+        includes = [f"-I{each}" for each in self.program.include_dirs if not _is_toolkit(each)]
+        virtual = [(os.path.join(HEADERS, name), text + "\n") for name, text in _FORWARDING.items()]
         try:
             unit = cindex.Index.create().parse(
                 self.program.path,
                 [*_OPTIONS, "-include", start, *includes],
-                [(self.program.path, self._text), (start, prelude)],
+                [(self.program.path, self._text), (start, prelude), *virtual],
                 _MACRO_RECORD | _KEEP_GOING,
             )
         except cindex.TranslationUnitLoadError:
             raise CompileError(f"libclang could not read {self.program.path}") from None
         self.tree = Tree(unit)
         self._contents: dict[str, bytes] = {}
-        self.problems = [_problem(d) for d in unit.diagnostics if d.severity >= d.Error]
+        self.problems = [_problem(d) for d in unit.diagnostics if _matters(d)]
 
     def _word_at(self, problem: Problem) -> str:
         word = _WORD.match(self.contents(problem.file), problem.offset)
@@ -160,11 +176,22 @@ class Unit:
     def probe(self) -> Node | None:
         return next((node for node in reversed(self.declarations) if node.name == PROBE), None)
 
-    def problem_in(self, node: Node) -> Problem | None:
-        if not self.problems:
-            return None
+    def problems_in(self, node: Node) -> list[Problem]:
         file, start, end = node.span
-        return next((p for p in self.problems if p.file == file and start <= p.offset <= end), None)
+        if file and node.kind in ("VAR_DECL", "FIELD_DECL"):  # a bad initialiser is cut off
+            end = max(end, self.contents(file).find(b";", end))
+        return [p for p in self.problems if p.file == file and start <= p.offset <= end]
+
+
+def _is_toolkit(folder: str) -> bool:
+    """The CUDA toolkit's headers are written for nvcc, and ours take their place."""
+    return os.path.isfile(os.path.join(folder, "cuda_runtime_api.h"))
+
+
+def _matters(diagnostic: Any) -> bool:
+    """The tree would not show the statement that this one warning is about."""
+    is_error: bool = diagnostic.severity >= diagnostic.Error
+    return is_error or diagnostic.spelling.startswith("range-based for loop initialization")
 
 
 def _problem(diagnostic: Any) -> Problem:

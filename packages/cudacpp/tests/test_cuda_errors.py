@@ -1,0 +1,196 @@
+"""What is refused, what faults, and what an error elsewhere in the file may not do."""
+
+import numpy as np
+import pytest
+
+from treadle.core import CompileError, KernelError
+from treadle.cudacpp import CudaModule
+
+# Declarations (on line 1), the kernel's body (on line 3), the message, and its line.
+REFUSALS = [
+    ("", 'asm("mov.u32 %0, 1;" : "=r"(*out));', "inline PTX", 3),
+    ("", 'asm("mov.u64 %0, %globaltimer;" : "=r"(*out));', "inline PTX", 3),
+    ("", "cudaTextureObject_t t = 0; *out = tex2D<float>(t, 0, 0);", "textures", 3),
+    ("texture<float, 1, cudaReadModeElementType> t;", "*out = tex1Dfetch(t, 0);", "textures", 1),
+    ("#include <cub/cub.cuh>", "cub::BlockReduce<int, 32>::TempStorage s;", "cub and thrust", 3),
+    ("#include <mma.h>", "nvcuda::wmma::fragment<int> f;", "matrix fragments", 3),
+    ("#include <curand_kernel.h>", "curandState s;", "cuRAND", 3),
+    ("__device__ int f(int n) { return n ? f(n - 1) : 0; }", "*out = f(*out);", "recursion", 3),
+    ("__global__ void child() {}", "child<<<1, 1>>>();", "launches from device code", 3),
+    ("#include <cooperative_groups.h>", "cooperative_groups::this_grid().sync();", "grid-wide", 3),
+    ("", "again: if (++*out < 3) goto again;", "goto", 3),
+    ("", "*out = *new int(1);", "'new'", 3),
+    ("", "*out = clock();", "'clock'", 3),
+    ("", "*out = **(int**)out;", "pointer cannot be loaded from global", 3),
+    ("", "*(int**)out = out;", "pointer cannot be stored in global", 3),
+    ("", "*(int*)(size_t)*out = 1;", "never was a pointer", 3),
+    ("", "*out = *out ?: 2;", r"a \?: b", 3),
+    ("", "switch (*out) { case 0: do { case 1: ++*out; } while (0); }", "case label", 3),
+    ("", "switch (int n = ++*out; n) {}", "initialiser in a switch", 3),
+    ("", "int a[2]; for (++*out; int x : a) {}", "range-based for", 3),
+    ("", "auto [a, b] = make_int2(1, 2); *out = a;", "structured bindings", 3),
+    ("", "__int128 n = *out; *out = n;", "__int128", 3),
+    ("", 'printf("%d", 1.5);', "%d needs an integer", 3),
+    ("", 'printf("%d %d", 1);', "no argument", 3),
+    ("__device__ int f(int);", "*out = f(1);", "does not define it", 3),
+    ("extern __device__ int n;", "*out = n;", "does not define it", 3),
+    ("__device__ void f(), g();", "(*out ? f : g)();", "function pointer", 3),
+    ("struct S { int a : 3; };", "S s; s.a = 1;", "bit-fields", 3),
+    ("struct __attribute__((packed)) S { char c; int n; };", "((S*)out)->n = 1;", "packed", 3),
+    ("struct S { __device__ virtual int f() { return 1; } };", "*out = S().f();", "virtual", 3),
+    ("struct S { int* p; __device__ ~S() { *p = 1; } };", "S s{out};", "destructors", 3),
+    ("struct A { int a; }; struct B { int b; }; struct S : A, B {};", "S s;", "several base", 3),
+    (
+        "struct A { int a; __device__ A(int a) : a(a) {} }; struct S : A { using A::A; };",
+        "*out = S(1).a;",
+        "inherited constructors",
+        3,
+    ),
+    (
+        "struct A { int a; __device__ A(int a) : a(-a) {} };",
+        "A row[2] = {1, 2}; *out = row[0].a;",
+        r"Write A\(",
+        3,
+    ),
+    (
+        "struct A { A() = default; __device__ A(const A&) {} }; struct S { A a; };",
+        "S s, copy = s;",
+        "own copy",
+        3,
+    ),
+    (
+        "template <class T> struct A { T a = 1; }; template <class T> struct S : A<T> {};",
+        "S<int> s; *out = s.a;",
+        "base class that depends",
+        3,
+    ),
+    # Clang reports nothing inside the kernel for these, and would make something up.
+    ("typedef missing_t real;", "real x = 0.5; *out = x * 2;", "missing_t", 1),
+    ("struct S { missing_t a; int b; };", "((S*)out)->b = 1;", "missing_t", 1),
+    ("struct S { typedef missing_t real; };", "*out = (S::real)0.5 * 2;", "missing_t", 1),
+    ("const int n = MISSING;", "*out = n;", "MISSING", 1),
+    ("__device__ int n = MISSING;", "*out = n;", "MISSING", 1),
+    ("struct S { int n = MISSING; };", "*out = S().n;", "MISSING", 1),
+    ("enum { a = MISSING, b };", "*out = b;", "MISSING", 1),
+    ("__device__ missing_t g;", "*out = g;", "missing_t", 1),
+    (
+        "__device__ int f(missing_t) { return 1; } __device__ int f(long) { return 2; }",
+        "*out = f(0.5f);",
+        "missing_t",
+        1,
+    ),
+    ("template <class T> __device__ T f(T x) { return x.y; }", "*out = f(1);", "not a struct", 1),
+    ("#include <absent.h>", "*out = ABSENT;", r"not found \(absent.h\)", 3),
+]
+
+
+@pytest.mark.parametrize(("before", "body", "message", "line"), REFUSALS, ids=lambda x: str(x)[:24])
+def test_refusals_name_the_construct_and_line(launch, before, body, message, line):
+    with pytest.raises(CompileError, match=message) as raised:
+        launch(f"{before}\n__global__ void k(int* out) {{\n{body}\n}}", np.zeros(4, np.int32))
+    assert raised.value.line == line
+    assert (body if line == 3 else before) in str(raised.value)
+
+
+def test_a_broken_type_is_noticed_behind_macros_and_template_arguments(launch):
+    text = """typedef missing_t real;
+    #define HALVED(x) ((real)(x) / 2)
+    template <class T> __global__ void halve(float* x) { *x = (T)*x / 2; }
+    __global__ void k(float* x) { *x = HALVED(*x); }"""
+    for name in ("k", "halve<real>"):
+        with pytest.raises(CompileError, match="missing_t"):
+            launch(text, np.ones(1, np.float32), name=name)
+    launch(text, x := np.ones(1, np.float32), name="halve<float>")
+    assert x[0] == 0.5
+
+
+def test_errors_elsewhere_do_not_block_a_kernel(launch):
+    noise = "".join(f"void host{n}() {{ undeclared{n}(); }}\n" for n in range(40))
+    text = f"""#include <iostream>
+    #include "absent.h"
+    Timer count;
+    {noise}
+    struct Pair {{ int a, b; void show() {{ std::cout << a; }} }};
+    __global__ void other(missing_t x) {{ nonsense; }}
+    template <class T> __device__ T twice(T x) {{ return x + x; }}
+    __global__ void k(int* out) {{
+        int count = 2;
+        if (sizeof(int) == 2) asm("trap;");
+        *out = twice(Pair{{1, 20}}.b) + count;
+    }}
+    int main() {{ std::vector<int> v; k<<<1, 1>>>(v.data()); }}"""
+    launch(text, out := np.zeros(1, np.int32))
+    assert out[0] == 42
+
+
+def test_a_program_may_define_what_the_prelude_has(launch):
+    text = """typedef unsigned long long uint64_t;
+    struct float3 { float r, g, b; };
+    __device__ float rsqrtf(float x) { return 7; }
+    __device__ int max(int a, int b) { return 100; }
+    __global__ void k(uint64_t* out) { register float3 c{1, 2, 3}; *out = rsqrtf(4) + max(1, 2) + c.b; }"""
+    launch(text, out := np.zeros(1, np.uint64))
+    assert out[0] == 110
+
+
+FAULTS = """__constant__ int table[4];
+__global__ void k(int* out, int* absent, int which, int n) {
+    __shared__ int s[4];
+    int own[4] = {}, *moved = out;
+    switch (which) {
+    case 6: out[n] = 1; break;
+    case 7: *out = (out + 1)[-n]; break;
+    case 8: s[n] = 1; break;
+    case 9: *out = own[n]; break;
+    case 10: *out = table[n]; break;
+    case 11: *(int4*)(out + 1) = {1, 1, 1, 1}; break;
+    case 12: out[(size_t)n << 32] = 1; break;
+    case 13: while (n--) ++moved; *moved = 1; break;
+    case 14: *absent = 1; break;
+    case 15: (n ? s : out)[n] = 1; break;
+    case 16: *(int*)((char*)out + n - 2) = 1; break;
+    case 17: *out = 1 / (n - 4); break;
+    case 18: assert(n < int{4}); break;
+    case 19: __trap(); break;
+    case 20: *(n ? (int*)table : out) = 1; break;
+    case 21: atomicAdd(out + n, 1); break;
+    case 22: *out = s - out; break;
+    }
+}"""
+MESSAGES = {
+    6: "index 4 is out of bounds for 'out', which has room for 4",
+    7: "index -3",
+    8: "'s'",
+    9: "'own'",
+    10: "'table'",
+    14: "'absent', which has room for 0",
+    16: "misaligned",
+    17: "division by zero",
+    18: r"assertion failed: n < int\{4\}",
+    19: "__trap",
+    20: "'table' is constant",
+    22: "different arrays",
+}
+
+
+@pytest.fixture(scope="module")
+def faulty():
+    return CudaModule(FAULTS).kernel("k")
+
+
+@pytest.mark.parametrize("line", range(6, 23))
+def test_faults_name_their_line_and_touch_nothing(faulty, line):
+    memory = np.zeros(12, np.int32)
+    with pytest.raises(KernelError, match=MESSAGES.get(line, "out of bounds")) as raised:
+        faulty[1, 1](memory[4:8], None, line, 4)
+    assert raised.value.line == line
+    assert not memory.any()
+
+
+def test_checks_can_be_dropped():
+    text = "__global__ void k(int* out) { assert(*out); out[1] = 5; }"
+    module = CudaModule(text, defines={"NDEBUG": None}, checked=False)
+    program = module.kernel("k").specialize(out := np.zeros(2, np.int32), block=1)
+    assert not program.fallible
+    module.kernel("k")[1, 1](out)
+    assert out[1] == 5
