@@ -5,9 +5,11 @@ import numpy as np
 import pytest
 
 from treadle import compiler as tc
+from treadle import core
 from treadle import runtime as td
 from treadle.core import ArgumentError, KernelError, TreadleError, as_dtype
-from treadle.runtime import exchange
+from treadle.runtime import dlpack, exchange
+from treadle.runtime.host import bytes_at
 
 
 @td.kernel
@@ -96,6 +98,40 @@ def test_sharing_that_would_need_a_copy_is_refused(cpu, shared_stand_in):
         with pytest.raises(TreadleError):
             action()
     assert np.from_dlpack(remote, device="cpu").tolist() == [2, 2, 2]
+
+
+class DeviceTensor:
+    """Another library's array on a device whose memory happens to be the host's."""
+
+    def __init__(self, values):
+        self.values, self.streams = values, []
+
+    def __dlpack_device__(self):
+        return dlpack.CUDA, 7
+
+    def __dlpack__(self, stream=None, max_version=None, copy=None):
+        self.streams.append(stream)
+        place = self.values.ctypes.data, self.values.shape, (1,), "float32", (dlpack.CUDA, 7)
+        return dlpack.export(dlpack.DLTensor(*place), self.values, max_version)
+
+
+def test_device_tensors_choose_their_device_and_are_told_its_stream(stand_in, monkeypatch):
+    tensor = DeviceTensor(np.ones(3, np.float32))
+    with pytest.raises(TreadleError, match="No installed plugin"):
+        monkeypatch.setattr(core, "devices", list)
+        double[1, 3](tensor)
+    device = stand_in(
+        dlpack_device=(dlpack.CUDA, 7),
+        address=lambda memory: memory["bytes"].ctypes.data,
+        adopt=lambda address, nbytes: {"bytes": bytes_at(address, nbytes, None)},
+    )
+    monkeypatch.setattr(core, "devices", lambda: [device])
+    td.current_stream(device)._lane.native_handle = 42
+    assert double[1, 3](tensor).device == device
+    assert (tensor.values.tolist(), tensor.streams) == ([2, 2, 2], [42])
+    array = td.from_dlpack(tensor)
+    double[1, 3](array)
+    assert dlpack.consume(array)[0].pointer == tensor.values.ctypes.data and tensor.values[0] == 4
 
 
 def test_operands_meet_on_one_runtime(runtime):

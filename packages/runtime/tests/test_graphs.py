@@ -39,6 +39,27 @@ def test_a_capture_runs_nothing_and_replays_on_present_contents(runtime):
     assert not any(other.numpy().any() for other in others)
 
 
+def test_dropped_temporaries_serve_later_steps(runtime):
+    x, index, other = td.zeros(1 << 18, np.int32), td.zeros(1, np.int32), td.full(1, 3, np.int32)
+    with td.capture() as graph:
+        result = x
+        for digit in range(1, 10):
+            result = result.copy()
+            append_digit[1, 1](result, digit)
+        look_up[1, 1](other, index, other.copy())
+        unrelated = runtime.empty((1,), np.int32)
+        look_up[1, 1](other, td.zeros(1, np.int32), unrelated)
+    assert td.memory_stats().in_use < 4 * x.nbytes
+    index.fill(1)
+    graph.replay()
+    assert (result[0].item(), unrelated.item()) == (123456789, 3)
+    with pytest.raises(KernelError):
+        td.synchronize()
+    del graph, unrelated
+    assert td.memory_stats().in_use < 3 * x.nbytes
+    assert not td.zeros(1 << 18, np.int32).overlaps(result)
+
+
 def test_a_replay_on_the_cpu_is_one_native_call(cpu, monkeypatch):
     x, calls, pool = td.zeros(1, np.int64), [], cpu._scheduler.pool
     with td.capture() as graph:

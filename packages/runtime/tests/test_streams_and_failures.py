@@ -137,6 +137,15 @@ def test_leaving_a_runtime_loses_no_failure():
     td.synchronize()
 
 
+def test_a_refused_launch_leaves_no_work_in_flight(runtime):
+    total = td.full(1 << 20, 1, np.int32)
+    for args in [(total,), (total, "text")]:
+        event = add[1 << 12, 256, runtime.create_stream()](total, total)
+        with pytest.raises(core.ArgumentError):
+            add[1, 1](*args)
+        assert event.done and not event.stream._pending
+
+
 def test_an_error_of_the_device_fails_the_work_in_flight(queued):
     target, source = ones(2)
     queued.synchronize()

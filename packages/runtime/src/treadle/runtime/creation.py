@@ -9,7 +9,7 @@ import numpy as np
 from treadle.core import Device, as_dtype
 from treadle.runtime.array import Array
 from treadle.runtime.engine import Runtime, runtime_for
-from treadle.runtime.layout import as_shape
+from treadle.runtime.layout import as_shape, dense
 
 _DTYPES_OF_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float32}
 
@@ -18,7 +18,7 @@ def empty(
     shape: Any, dtype: Any = np.float32, device: Runtime | Device | str | None = None
 ) -> Array:
     """An array in C order, with any contents."""
-    return runtime_for(device).empty(as_shape(shape), as_dtype(dtype))
+    return runtime_for(device)._allocate(dense(as_shape(shape), as_dtype(dtype)))
 
 
 def zeros(

@@ -84,7 +84,10 @@ class Runtime:
         return Stream(self)
 
     def empty(self, shape: Shape, dtype: Any) -> Array:
-        """`td.empty` on this runtime, for libraries: `shape` must be a tuple of valid extents."""
+        """For libraries: an array that the next work will write. `shape` is a tuple of extents."""
+        recording = context.recording.get()
+        if recording is not None and recording.runtime is self:
+            return recording.temporary(dense(shape, dtype))
         return self._allocate(dense(shape, dtype))
 
     def synchronize(self) -> None:
@@ -260,6 +263,13 @@ def choose_stream(operation: str, arrays: Sequence[Array], stream: Stream | None
     for array in arrays:
         check_array(array, stream.runtime, operation)
     return stream
+
+
+def drain_after_refusal(values: Sequence[object]) -> None:
+    """Retires the work of the runtimes that a refused launch on these values concerned."""
+    owners = [v for v in (*values, context.stream.get()) if isinstance(v, Array | Stream)]
+    for runtime in {owner.runtime for owner in owners} or list(_defaults.values()):
+        runtime._drain()
 
 
 def check_array(array: Array, runtime: Runtime, operation: str) -> None:

@@ -4,13 +4,18 @@ from __future__ import annotations
 
 import heapq
 import itertools
+import weakref
+from collections import defaultdict
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
 from treadle.core import ArgumentError, Device, DomainError
 from treadle.runtime import context, engine, failures, transfers
+from treadle.runtime.array import Array
 from treadle.runtime.events import CAPTURED, Event, new_event
+from treadle.runtime.layout import Layout
+from treadle.runtime.memory import Allocation, Lease
 from treadle.runtime.scheduler import Run
 from treadle.runtime.streams import Declined, Stream
 
@@ -32,13 +37,47 @@ class Recording:
     def __init__(self, runtime: engine.Runtime) -> None:
         self.runtime = runtime
         self.actions: list[Action] = []
+        self._leases: dict[Allocation, object] = {}  # of the temporaries
+        self._spare: defaultdict[int, list[Allocation]] = defaultdict(list)
+        self._unwritten: set[Allocation] = set()
+
+    def temporary(self, layout: Layout) -> Array:
+        """Captured work runs in order, so a temporary that was dropped can serve a later step."""
+        if self._spare[layout.span]:
+            allocation = self._spare[layout.span].pop()
+            self._unwritten.add(allocation)
+        else:
+            fresh = self.runtime._allocate(layout)
+            allocation = fresh._allocation
+            self._leases[allocation] = fresh._lease
+        recording = weakref.ref(self)
+
+        def give_back(allocation: Allocation, keeps: object = self._leases[allocation]) -> None:
+            if (alive := recording()) is not None:
+                alive._spare[allocation.nbytes].append(allocation)
+
+        return Array._over(layout, allocation, Lease(allocation, give_back), allocation.offset)
 
     def add(self, stream: Stream, *actions: Action) -> Event:
         if stream.runtime is not self.runtime:
             remedy = "A graph belongs to one runtime. Name the device in td.capture(device)."
             raise DomainError("capture", f"work on {self.runtime}", f"{stream.runtime}", remedy)
-        self.actions += actions
+        self.actions += [self._kept(a) if isinstance(a, Run) else a for a in actions]
         return new_event(stream, CAPTURED)
+
+    def _kept(self, run: Run) -> Run:
+        """Holds the memory of temporaries, but not their arrays."""
+        buffers = [
+            Array._over(
+                a.layout, a._allocation, self._leases.get(a._allocation, a._lease), a._offset
+            )
+            for a in run.buffers
+        ]
+        _, reads, writes, overwrites = run.step()
+        # A failure of the memory's last tenant is not this one's.
+        is_new = len(writes) == 1 and writes[0] in self._unwritten and writes[0] not in reads
+        self._unwritten.difference_update(writes)
+        return run._replace(buffers=buffers, overwrites=overwrites or is_new)
 
 
 class Graph:
@@ -94,8 +133,25 @@ class Graph:
             return recording.add(stream, *self._actions())
         if self._plan is None:
             self._plan = self._make_plan()
+        try:
+            return self._submit(self._plan, stream)
+        except Exception:
+            self.runtime._drain()
+            raise
+
+    def __len__(self) -> int:
+        """How many launches, copies, fills and callbacks a replay runs."""
+        return sum(len(node._actions) for node in self._nodes)
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __repr__(self) -> str:
+        return f"<Graph of {len(self)} steps on {self.runtime.device}>"
+
+    def _submit(self, plan: list[_Batch | Action], stream: Stream) -> Event:
         events: list[Event] = []
-        for part in self._plan:
+        for part in plan:
             if isinstance(part, _Batch):
                 events += part.submit(stream)
             elif isinstance(part, Run):
@@ -109,16 +165,6 @@ class Graph:
                 with stream:
                     part()
         return _joined(stream, events) if events else transfers.nothing(stream)
-
-    def __len__(self) -> int:
-        """How many launches, copies, fills and callbacks a replay runs."""
-        return sum(len(node._actions) for node in self._nodes)
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __repr__(self) -> str:
-        return f"<Graph of {len(self)} steps on {self.runtime.device}>"
 
     def _own(self, nodes: Iterable[Node] | Node) -> list[Node]:
         listed = list(nodes) if isinstance(nodes, Iterable) else [nodes]
@@ -202,7 +248,7 @@ class _Batch:
         return [stream._launch(run) for run in self.runs]
 
     def _is_marked(self) -> bool:
-        return any(failures.marking(a) for a in self.allocations if a.failures)
+        return bool(failures.unseen) and any(map(failures.marking, self.allocations))
 
 
 @contextmanager

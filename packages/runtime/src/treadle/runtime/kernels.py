@@ -89,7 +89,7 @@ class Kernel:
         events = tuple(after) if isinstance(after, Iterable) else (after,)
         if not events:
             return configuration(*args, **named)
-        return self._launch(configuration, self._converted(args, named), events)
+        return self._launch(configuration, configuration._converted(args, named), events)
 
     def source(self, *args: Any, target: Any = None, block: Any = 256, **named: Any) -> str:
         """The code that a backend generates for these arguments. It needs no such device.
@@ -132,6 +132,15 @@ class Kernel:
         self, configuration: Configuration, args: tuple[Any, ...], after: tuple[Event, ...] = ()
     ) -> Event:
         """The way that handles everything. It leaves a launcher for the next launch of its kind."""
+        try:
+            return self._check_and_submit(configuration, args, after)
+        except Exception:
+            engine.drain_after_refusal((*args, configuration.stream))
+            raise
+
+    def _check_and_submit(
+        self, configuration: Configuration, args: tuple[Any, ...], after: tuple[Event, ...]
+    ) -> Event:
         arguments = Arguments(self.definition, args)
         stream = arguments.stream(configuration.stream)
         for event in after:
@@ -238,7 +247,7 @@ class Configuration:
 
     def __call__(self, /, *args: Any, **named: Any) -> Event:
         if named or not self._is_direct:
-            args = self._kernel._converted(args, named)
+            args = self._converted(args, named)
         return self._last(self, args) or self._search(args)
 
     def remember(self, launcher: Launcher) -> None:
@@ -246,9 +255,16 @@ class Configuration:
         if launcher not in self._launchers:
             self._launchers[:] = launcher, *self._launchers[: _KEPT_LAUNCHERS - 1]
 
+    def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            return self._kernel._converted(args, named)
+        except Exception:
+            engine.drain_after_refusal((*args, *named.values(), self.stream))
+            raise
+
     def _search(self, args: tuple[Any, ...]) -> Event:
         if self._is_direct:
-            args = self._kernel._converted(args, {})
+            args = self._converted(args, {})
         for launcher in self._launchers:
             if event := launcher(self, args):
                 self._last = launcher

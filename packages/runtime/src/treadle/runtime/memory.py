@@ -140,14 +140,13 @@ class Pool:
         """Memory that `stream` may use next, or with `idle`, that the host wants to write now."""
         if self.dropped or self._retiring:
             self._collect()
-        alignment = self._driver.alignment
-        if _persistent.get():
-            size = max(-(-nbytes // alignment), 1) * alignment
-        else:  # eight sizes between one power of two and the next
-            step = max(1 << nbytes.bit_length() >> 4, alignment)
-            size = (-(-nbytes // step) or 1) * step
         try:
-            allocation = self._take(size, stream, idle)
+            if _persistent.get():
+                allocation = self._own_page(nbytes, stream)
+            else:
+                # Eight sizes between one power of two and the next.
+                step = max(1 << nbytes.bit_length() >> 4, self._driver.alignment)
+                allocation = self._take((-(-nbytes // step) or 1) * step, stream, idle)
         except MemoryError:
             allocation = self._take_after_reclaiming(nbytes, stream)
         allocation.nbytes = nbytes
@@ -171,12 +170,11 @@ class Pool:
         self._report()
 
     def _take(self, size: int, stream: Stream, idle: bool) -> Allocation:
-        if _persistent.get():
-            page = self._new_page(size)
-            page.reusable = False
-            return Allocation(self._runtime, page, 0, size, stream)
         olds = self._free[size]
-        old = self._reusable(olds, stream, idle) if olds else None
+        if olds and olds[-1].stream is stream and not idle:
+            old: Allocation | None = olds.pop()
+        else:
+            old = self._reusable(olds, stream, idle) if olds else None
         if old is None:
             return self._carve(size, stream)
         allocation = Allocation(self._runtime, old.page, old.offset, size, stream)
@@ -186,7 +184,7 @@ class Pool:
     def _reusable(self, olds: list[Allocation], stream: Stream, idle: bool) -> Allocation | None:
         """Removes a cached allocation that is out of use, or in use by `stream` alone."""
         newest = olds[-1]
-        if (newest.stream is stream and not idle) or not newest.unfinished_uses():
+        if not newest.unfinished_uses():
             return olds.pop()
         self._runtime._poll()
         for position, old in enumerate(olds[:_SEARCH_DEPTH]):
@@ -216,11 +214,11 @@ class Pool:
         gc.collect()  # arrays may be waiting in reference cycles
         self._runtime._drain()
         self.release()
-        size = max(-(-nbytes // self._driver.alignment), 1) * self._driver.alignment
         try:
-            if self._free.get(size) and not _persistent.get():
-                return self._take(size, stream, True)
-            page = self._new_page(size)
+            cached = min((n for n, olds in self._free.items() if olds and n >= nbytes), default=0)
+            if cached and not _persistent.get():
+                return self._take(cached, stream, True)
+            return self._own_page(nbytes, stream)
         except MemoryError as error:
             raise OutOfMemoryError(
                 f"Cannot allocate {format_bytes(nbytes)} ({nbytes} bytes) on "
@@ -228,7 +226,12 @@ class Pool:
                 f"Arrays hold {format_bytes(self._in_use)}, and the pool has reserved "
                 f"{format_bytes(self._reserved)}. Drop arrays, or work in smaller batches."
             ) from None
-        page.reusable = False  # no later request is rounded to this size
+
+    def _own_page(self, nbytes: int, stream: Stream) -> Allocation:
+        """A page of just this size, which is never cached."""
+        size = max(-(-nbytes // self._driver.alignment), 1) * self._driver.alignment
+        page = self._new_page(size)
+        page.reusable = False
         return Allocation(self._runtime, page, 0, size, stream)
 
     def _new_page(self, size: int) -> Page:

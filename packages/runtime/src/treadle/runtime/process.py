@@ -76,5 +76,3 @@ def _in_child() -> None:
         runtime._lost, runtime._open = True, False
         for stream in runtime._busy_streams():
             del streams.busy[stream]
-    # They still mark their arrays, but reporting them is left to the parent.
-    failures.unseen.clear()

@@ -9,7 +9,7 @@ _MATH, _ACCESS, _ATOMIC = 20, 4, 200
 
 
 def block_cost(kernel: ir.Kernel) -> int:
-    """In units of about a nanosecond, or 0 if the kernel has a loop."""
+    """In units of at most about a nanosecond, or 0 if the kernel has a loop."""
     cost = 1
     for stmt in ir.walk(kernel.body):
         if isinstance(stmt, ir.Loop):

@@ -33,8 +33,8 @@ from treadle_cpu.queue.primitives import (
     swap_if,
 )
 
-INLINE_COST = 20_000  # a launch below this is over before another thread could have started it
-CHUNK_COST = 10_000
+INLINE_COST = 40_000  # a launch below this is over before another thread could have started it
+CHUNK_COST = 16_000
 LARGEST_CHUNK = 1 << 16
 SPIN_NS = 400_000  # longer than Python takes between two launches
 PASSIVE_SPIN_NS = 20_000
