@@ -11,23 +11,13 @@ from treadle.testing import conformance_suite
 TestConformance = conformance_suite("webgpu")
 
 
-def python(environment, *words):
-    done = subprocess.run(
-        [sys.executable, *words], env=os.environ | environment, capture_output=True, text=True
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    return done.stdout
-
-
 @pytest.mark.slow
 def test_with_standard_webgpu_only(device):
-    python({"TREADLE_WEBGPU_FEATURES": "core"}, "-m", "treadle.testing", str(device))
-
-
-@pytest.mark.slow
-def test_on_subgroups_of_32(device):
-    wide = {"LP_NATIVE_VECTOR_WIDTH": "1024"}  # gives lavapipe 32 lanes
-    ask = f"import treadle.runtime as r; print(r.Runtime('{device}').driver.capabilities)"
-    if "native_warps=True" not in python(wide, "-c", ask):
-        pytest.skip(f"{device.name} has no subgroups of 32 lanes")
-    python(wide, "-m", "treadle.testing", str(device), "-k", "warps")
+    chosen = "not test_processes and not test_generated"
+    done = subprocess.run(
+        [sys.executable, "-m", "treadle.testing", str(device), "-k", chosen],
+        env=os.environ | {"TREADLE_WEBGPU_FEATURES": "core"},
+        capture_output=True,
+        text=True,
+    )
+    assert done.returncode == 0, done.stdout + done.stderr

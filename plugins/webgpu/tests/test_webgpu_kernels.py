@@ -1,6 +1,7 @@
 """Kernels that meet WebGPU's own limits and gaps."""
 
 import linecache
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,6 +9,7 @@ import pytest
 from treadle import compiler as tc
 from treadle import core
 from treadle.runtime import asarray, capture, empty, kernel, synchronize, zeros
+from treadle_webgpu.generator import Generator
 
 
 @pytest.fixture(autouse=True)
@@ -138,6 +140,28 @@ def test_emulated_warps_count_against_shared_memory(live):
 
     with pytest.raises(core.LaunchError, match="shared"):
         crowded[1, 48](np.zeros(48, np.int32), live.limits.shared_bytes // 4)
+
+
+def test_the_code_for_native_warps(live, monkeypatch):
+    """lavapipe has no 32-lane subgroups, so each of its own plays the first lanes of a warp."""
+    lanes = live.generator.features.subgroup_size
+    if not lanes:
+        pytest.skip("the device has no subgroups of a fixed size")
+    generator = Generator(replace(live.generator.features, subgroup_size=32))
+    monkeypatch.setattr(live, "generator", generator)
+
+    @kernel(checked=False)
+    def exchange(out):
+        t = tc.thread_idx.x
+        other, votes = tc.warp.shuffle_xor(t * 10, 3), tc.warp.ballot(t % 3 == 0)
+        tc.warp.sync()
+        if t < 4:
+            out[0, t], out[1, t] = other, votes & 15
+
+    out = np.zeros((2, 4), np.int32)
+    exchange[1, 32](out)
+    assert "subgroupShuffle" in exchange.source(out, target="webgpu", block=32)
+    np.testing.assert_array_equal(out, [[30, 20, 10, 0], [9, 9, 9, 9]])
 
 
 def test_an_array_larger_than_a_binding(live):

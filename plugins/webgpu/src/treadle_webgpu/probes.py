@@ -17,7 +17,7 @@ struct Params { start: u32, a: u32, b: u32 }
 @group(0) @binding(0) var<storage, read_write> result: array<u32>;
 @group(0) @binding(1) var<uniform> params: Params;
 
-@compute @workgroup_size(1)
+@compute @workgroup_size(%d)
 fn main(%s) {
     %s
 }
@@ -27,11 +27,16 @@ _LOOP = (
 )
 _FMA = """let a = bitcast<f32>(params.a);
     result[0] = bitcast<u32>(fma(a, a, bitcast<f32>(params.b)));"""
+_SUBGROUP_INPUTS = """@builtin(local_invocation_index) thread: u32, @builtin(subgroup_size) size: u32,
+    @builtin(subgroup_id) team: u32, @builtin(subgroup_invocation_id) seat: u32"""
+_SUBGROUPS = "if thread == 127u && team * size + seat == thread { result[0] = size; }"
 
 
-def run(binder: Binder, body: str, a: int = 0, b: int = 0, inputs: str = "") -> int:
+def run(
+    binder: Binder, body: str, a: int = 0, b: int = 0, inputs: str = "", threads: int = 1
+) -> int:
     queue, result = Queue(binder), Region(Memory(binder.batches.gpu, 4), 0, 4)
-    program = word_program(binder, "probe", _SHADER % (inputs, body), 2)
+    program = word_program(binder, "probe", _SHADER % (threads, inputs, body), 2)
     queue.launch(Launch(program, (1, 1, 1), 0, [result], [a, b]))
     word = bytearray(4)
     queue.read(result, memoryview(word))
@@ -45,12 +50,15 @@ def fuses_fma(binder: Binder) -> bool:
 
 
 def subgroup_size(binder: Binder) -> int | None:
-    """The lanes in a subgroup, if all shaders get the same. AMD's and Intel's compilers choose."""
+    """The lanes in a subgroup, if they are full and all shaders get the same number.
+
+    AMD's and Intel's compilers choose for each shader. lavapipe may report more than it has.
+    """
     adapter = binder.batches.gpu.adapter
     is_fixed = adapter.vendor_id == _NVIDIA or adapter.name.startswith(("Apple", "llvmpipe"))
     if not is_fixed or "subgroups" not in adapter.features:
         return None
-    return run(binder, "result[0] = size;", inputs="@builtin(subgroup_size) size: u32")
+    return run(binder, _SUBGROUPS, inputs=_SUBGROUP_INPUTS, threads=128) or None
 
 
 @functools.cache
