@@ -111,7 +111,8 @@ def test_a_refused_source_gives_the_compilers_log(driver, capfd):
 
 
 def test_a_foreign_binary_is_an_error(driver):
-    interface = Interface("k", (1, 1, 1), (), (), (), {"options": "", "entry": "k"})
+    info = {"options": "", "entry": "k", "from_source": False}
+    interface = Interface("k", (1, 1, 1), (), (), (), info)
     with pytest.raises(core.TreadleError, match="could not load kernel k"):
         driver.load(b"no program" * 10, interface)
 

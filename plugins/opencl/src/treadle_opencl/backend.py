@@ -48,6 +48,8 @@ class OpenCLGenerator(CodeGenerator):
             "options": " ".join(options),
             "takes_shared_bytes": "shared_bytes" in entry.uses,
             "takes_dynamic_shared": entry.dynamic_shared is not None,
+            # PoCL caches its own builds, and would compile a second variant to give a binary.
+            "from_source": features.pocl_version > 0,
             "at_risk": 0 < features.pocl_version < SOUND_POCL_VERSION and not is_plain(entry.body),
         }
         return Code(source.text, info, source.shared_bytes)

@@ -29,6 +29,8 @@ def compile_binary(context: cl.Context, code: Code) -> bytes:
     except cl.Error as error:
         log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
         raise CompileError(f"The OpenCL compiler refused the kernel ({error}):\n{log}") from None
+    if code.info["from_source"]:
+        return code.text.encode()
     binaries = program.get_info(cl.program_info.BINARIES)
     assert isinstance(binaries, list)
     return bytes(binaries[0])
@@ -41,7 +43,10 @@ class Program:
         device, info = context.devices[0], interface.info
         self.name, self.block = interface.name, interface.block
         try:
-            program = _Program(context, [device], [binary])
+            if info["from_source"]:
+                program = _Program(context, binary.decode())
+            else:
+                program = _Program(context, [device], [binary])
             program._build(info["options"].encode())
             self.kernel = cl.Kernel(program, info["entry"])
         except cl.Error as error:
