@@ -13,8 +13,9 @@ from collections.abc import Collection
 from typing import Any, NamedTuple
 
 from treadle_webgpu import native
+from treadle_webgpu.c_types import cast, ffi, lib, new
 from treadle_webgpu.layout import MAX_PARAM_BYTES, round_up
-from treadle_webgpu.native import Gpu, Handle, ffi, lib
+from treadle_webgpu.native import Gpu, Handle
 
 _MAX_COMMANDS = 64
 _MAX_UPLOAD_BYTES = 32 << 20
@@ -59,7 +60,7 @@ class Batches:
         self._commands = 0
         self._uploaded = 0
         self._params = bytearray()
-        self._on_done = ffi.new("WGPUQueueWorkDoneCallbackInfo *")
+        self._on_done = new("WGPUQueueWorkDoneCallbackInfo *")
         self._on_done.mode = lib.WGPUCallbackMode_AllowProcessEvents
         self._on_done.callback = gpu.callback("WGPUQueueWorkDoneCallback", self._note_done)
 
@@ -102,9 +103,9 @@ class Batches:
 
     def stamp(self, query: Handle, into: Memory) -> None:
         """Write the device's clock, once the earlier commands are done."""
-        writes = ffi.new("WGPUPassTimestampWrites *", {"querySet": query})
+        writes = new("WGPUPassTimestampWrites *", {"querySet": query})
         writes.beginningOfPassWriteIndex, writes.endOfPassWriteIndex = 0xFFFFFFFF, 0
-        descriptor = ffi.new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
+        descriptor = new("WGPUComputePassDescriptor *", {"timestampWrites": writes})
         with self.lock:
             self._count((into,))
             self._end_pass()
@@ -189,11 +190,11 @@ class Batches:
         self.gpu.check()
 
     def _watch(self) -> None:
-        self._on_done.userdata1 = ffi.cast("void *", self.submitted)
+        self._on_done.userdata1 = cast("void *", self.submitted)
         lib.wgpuQueueOnSubmittedWorkDone(self.gpu.queue, self._on_done[0])
 
     def _note_done(self, status: int, message: Any, batch: Any, _: Any) -> None:
-        self._finished = max(self._finished, int(ffi.cast("uintptr_t", batch)))
+        self._finished = max(self._finished, int(cast("uintptr_t", batch)))
 
 
 _yield_processor = getattr(os, "sched_yield", lambda: time.sleep(0))

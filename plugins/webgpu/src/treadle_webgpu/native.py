@@ -12,14 +12,11 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
-from wgpu.backends import wgpu_native  # type: ignore[import-untyped]
-
 from treadle.core import LaunchError, OutOfMemoryError, TreadleError, UnsupportedError
+from treadle_webgpu.c_types import TYPES, cast, ffi, lib, new
 from treadle_webgpu.layout import round_up
 from treadle_webgpu.mesa import isolate_llvm
 
-ffi: Any = wgpu_native.ffi
-lib: Any = wgpu_native.lib
 Handle = Any  # a cffi pointer that releases its object when it is dropped
 
 _FEATURES = {
@@ -101,16 +98,14 @@ def refuse_forked() -> None:
 def _instance() -> Handle:
     refuse_forked()
     isolate_llvm()
-    extras = ffi.new("WGPUInstanceExtras *", {"backends": _PRIMARY_BACKENDS})
+    extras = new("WGPUInstanceExtras *", {"backends": _PRIMARY_BACKENDS})
     extras.chain.sType = lib.WGPUSType_InstanceExtras
-    return lib.wgpuCreateInstance(
-        ffi.new("WGPUInstanceDescriptor *", [ffi.addressof(extras.chain)])
-    )
+    return lib.wgpuCreateInstance(new("WGPUInstanceDescriptor *", [ffi.addressof(extras.chain)]))
 
 
 @functools.cache
 def adapters() -> tuple[Adapter, ...]:
-    handles = ffi.new(
+    handles = new(
         "WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(_instance(), ffi.NULL, ffi.NULL)
     )
     lib.wgpuInstanceEnumerateAdapters(_instance(), ffi.NULL, handles)
@@ -118,7 +113,7 @@ def adapters() -> tuple[Adapter, ...]:
 
 
 def _describe(handle: Handle) -> Adapter:
-    info, limits = ffi.new("WGPUAdapterInfo *"), ffi.new("WGPULimits *")
+    info, limits = new("WGPUAdapterInfo *"), new("WGPULimits *")
     lib.wgpuAdapterGetInfo(handle, info)
     lib.wgpuAdapterGetLimits(handle, limits)
     adapter = Adapter(
@@ -168,12 +163,12 @@ class Gpu:
         def keep(kind: object, error: BaseException, traceback: object) -> None:
             self._errors.note(error)
 
-        _callbacks.append(callback := ffi.callback(signature, function, onerror=keep))
+        _callbacks.append(callback := ffi.callback(TYPES[signature], function, onerror=keep))
         return callback
 
     def _request_device(self) -> Handle:
-        features = ffi.new("WGPUFeatureName[]", [_FEATURES[f] for f in self.adapter.features])
-        descriptor = ffi.new("WGPUDeviceDescriptor *")
+        features = new("WGPUFeatureName[]", [_FEATURES[f] for f in self.adapter.features])
+        descriptor = new("WGPUDeviceDescriptor *")
         descriptor.requiredFeatureCount, descriptor.requiredFeatures = len(features), features
         descriptor.requiredLimits = self.adapter.limits
         on_error, on_loss = (
@@ -188,7 +183,7 @@ class Gpu:
         def answer(status: int, device: Handle, message: Any, *_: Any) -> None:
             answers.append((device, _text(message)))
 
-        info = ffi.new("WGPURequestDeviceCallbackInfo *")
+        info = new("WGPURequestDeviceCallbackInfo *")
         info.mode = lib.WGPUCallbackMode_AllowSpontaneous
         info.callback = self.callback("WGPURequestDeviceCallback", answer)
         lib.wgpuAdapterRequestDevice(self.adapter.handle, descriptor, info[0])
@@ -217,7 +212,7 @@ class Gpu:
             raise error
 
     def _create(self, kind: str, **fields: Any) -> Handle:
-        described = ffi.new(f"WGPU{kind}Descriptor *", fields)
+        described = new(f"WGPU{kind}Descriptor *", fields)
         pointer = getattr(lib, f"wgpuDeviceCreate{kind}")(self.device, described)
         created = owned(pointer, getattr(lib, f"wgpu{kind}Release"))
         self.check()
@@ -236,8 +231,8 @@ class Gpu:
 
     def fetch(self, buffer: Handle, start: int, into: memoryview) -> None:
         """Copy from a READBACK buffer that no unfinished work uses. No other thread may poll."""
-        status, size = ffi.new("int *"), round_up(start + into.nbytes, 4)
-        info = ffi.new("WGPUBufferMapCallbackInfo *")
+        status, size = new("int *"), round_up(start + into.nbytes, 4)
+        info = new("WGPUBufferMapCallbackInfo *")
         info.mode, info.callback = lib.WGPUCallbackMode_AllowProcessEvents, self._on_map
         info.userdata1 = status
         lib.wgpuBufferMapAsync(buffer, lib.WGPUMapMode_Read, 0, size, info[0])
@@ -246,17 +241,17 @@ class Gpu:
                 self.poll()
             if status[0] != lib.WGPUMapAsyncStatus_Success:
                 raise DriverError(f"{self.adapter.name}: cannot map a buffer (status {status[0]})")
-            mapped = ffi.cast("char *", lib.wgpuBufferGetConstMappedRange(buffer, 0, size))
+            mapped = cast("char *", lib.wgpuBufferGetConstMappedRange(buffer, 0, size))
             ffi.memmove(into, mapped + start, into.nbytes)
         finally:
             lib.wgpuBufferUnmap(buffer)  # also ends a pending request, while `status` is alive
 
     def pipeline(self, source: str, bindings: Sequence[str], immediate_bytes: int) -> Pipeline:
         """Compile the entry point `main`. Each binding is "read", "read_write" or "uniform"."""
-        code = ffi.new("char[]", source.encode())
-        wgsl = ffi.new("WGPUShaderSourceWGSL *", {"code": [code, len(code) - 1]})
+        code = new("char[]", source.encode())
+        wgsl = new("WGPUShaderSourceWGSL *", {"code": [code, len(code) - 1]})
         wgsl.chain.sType = lib.WGPUSType_ShaderSourceWGSL
-        descriptor = ffi.new("WGPUShaderModuleDescriptor *", [ffi.addressof(wgsl.chain)])
+        descriptor = new("WGPUShaderModuleDescriptor *", [ffi.addressof(wgsl.chain)])
         checks = lib.WGPUShaderRuntimeChecks_BoundsChecks
         module = lib.wgpuDeviceCreateShaderModuleTrusted(self.device, descriptor, checks)
         module = owned(module, lib.wgpuShaderModuleRelease)
@@ -266,15 +261,15 @@ class Gpu:
             "PipelineLayout",
             immediateSize=immediate_bytes,
             bindGroupLayoutCount=1,
-            bindGroupLayouts=ffi.new("WGPUBindGroupLayout[]", [group]),
+            bindGroupLayouts=new("WGPUBindGroupLayout[]", [group]),
         )
-        entry = ffi.new("char[]", b"main")
+        entry = new("char[]", b"main")
         stage = {"module": module, "entryPoint": [entry, 4]}
         return Pipeline(self._create("ComputePipeline", layout=layout, compute=stage), group)
 
     def _layout(self, bindings: tuple[str, ...]) -> Handle:
         if bindings not in self._layouts:
-            entries = ffi.new("WGPUBindGroupLayoutEntry[]", len(bindings))
+            entries = new("WGPUBindGroupLayoutEntry[]", len(bindings))
             for index, (entry, kind) in enumerate(zip(entries, bindings, strict=True)):
                 entry.binding, entry.visibility = index, lib.WGPUShaderStage_Compute
                 entry.buffer.type = _BINDING_TYPES[kind]
@@ -285,11 +280,11 @@ class Gpu:
 
     def bind_group(self, layout: Handle, ranges: Sequence[tuple[Handle, int, int]]) -> Handle:
         """`ranges` are (buffer, offset, size)."""
-        entries = ffi.new(
+        entries = new(
             "WGPUBindGroupEntry[]", [(ffi.NULL, index, *r) for index, r in enumerate(ranges)]
         )
         return self._create("BindGroup", layout=layout, entryCount=len(ranges), entries=entries)
 
 
 def _store_status(status: int, message: Any, where: Any, _: Any) -> None:
-    ffi.cast("int *", where)[0] = status
+    cast("int *", where)[0] = status

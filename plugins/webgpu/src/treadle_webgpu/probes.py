@@ -27,7 +27,8 @@ _LOOP = (
 )
 _FMA = """let a = bitcast<f32>(params.a);
     result[0] = bitcast<u32>(fma(a, a, bitcast<f32>(params.b)));"""
-_SUBGROUP_INPUTS = """@builtin(local_invocation_index) thread: u32, @builtin(subgroup_size) size: u32,
+_SUBGROUP_INPUTS = """
+    @builtin(local_invocation_index) thread: u32, @builtin(subgroup_size) size: u32,
     @builtin(subgroup_id) team: u32, @builtin(subgroup_invocation_id) seat: u32"""
 _SUBGROUPS = "if thread == 127u && team * size + seat == thread { result[0] = size; }"
 

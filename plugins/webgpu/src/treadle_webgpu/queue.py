@@ -9,6 +9,7 @@ from treadle.runtime import driver
 from treadle.runtime.driver import Launch, Region
 from treadle_webgpu import native
 from treadle_webgpu.batches import Batches, Dispatch, Memory
+from treadle_webgpu.c_types import lib
 from treadle_webgpu.layout import Info, round_up
 from treadle_webgpu.programs import Binder, Program
 
@@ -52,7 +53,7 @@ class Marker(driver.Marker):
 
     def seconds_since(self, earlier: driver.Marker) -> float:
         assert isinstance(earlier, Marker)
-        nanoseconds: float = native.lib.wgpuQueueGetTimestampPeriod(self._batches.gpu.queue)
+        nanoseconds: float = lib.wgpuQueueGetTimestampPeriod(self._batches.gpu.queue)
         return (self._ticks() - earlier._ticks()) * nanoseconds * 1e-9
 
     def _ticks(self) -> int:
