@@ -13,7 +13,7 @@ import pyopencl as cl
 from pyopencl._cl import _Program
 
 from treadle.compiler import ir
-from treadle.core import CompileError, LaunchError
+from treadle.core import CompileError, LaunchError, UnsupportedError
 from treadle.runtime.driver import Code, Interface, Launch
 from treadle_opencl.errors import translated
 
@@ -28,6 +28,11 @@ def compile_binary(context: cl.Context, code: Code) -> bytes:
         program._build(code.info["options"].encode())
     except cl.Error as error:
         log = program.get_build_info(context.devices[0], cl.program_build_info.LOG)
+        if "unknown target CPU" in str(log):
+            raise UnsupportedError(
+                "This OpenCL driver is older than the processor, and can compile nothing for it. "
+                "Use PoCL 7 or later, or the cpu device."
+            ) from None
         raise CompileError(f"The OpenCL compiler refused the kernel ({error}):\n{log}") from None
     if code.info["from_source"]:
         return code.text.encode()
