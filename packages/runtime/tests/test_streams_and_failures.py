@@ -78,6 +78,21 @@ def test_overwriting_clears_the_mark_but_not_the_failure(runtime, how, is_known)
         td.synchronize()
 
 
+@pytest.mark.parametrize("known", ["", "target", "source", "source target"])
+def test_a_copy_that_is_skipped_clears_nothing(runtime, known):
+    arrays = dict(zip(["target", "source"], ones(2), strict=True))
+    events = {}
+    for name in [*known.split(), *(name for name in arrays if name not in known)]:
+        events[name] = poke[5000, 1](arrays[name], len(name) + (name == "source"))
+        while name in known and not events[name].done:
+            pass
+    arrays["target"].copy_from(arrays["source"])
+    with pytest.raises(KernelError, match="index 7 "):
+        events["source"].wait()
+    with pytest.raises(KernelError, match="index 6 "):
+        arrays["target"].numpy()
+
+
 def test_a_partial_fill_clears_nothing(runtime):
     (broken,) = ones()
     poke[1, 1](broken, 4)

@@ -125,6 +125,33 @@ def test_another_thread_learns_that_ctrl_c_stopped_its_work(start):
     assert words(start(body)) == ["KeyboardInterrupt", "Interrupted", "Interrupted"]
 
 
+def test_an_interrupt_at_any_moment_leaves_the_runtime_in_order(start):
+    body = """
+        import random
+
+        def churn():
+            while True:
+                x = td.zeros(random.choice([256, 1 << 17]), np.int32)
+                event = increment[x.size // 256, 256, random.choice(streams)](x)
+                if random.random() < 0.2:
+                    event.wait()
+                x.copy()
+
+        streams = [td.Stream(), td.Stream()]
+        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        results = {works()}
+        for _ in range(300):
+            try:
+                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 2e-3))
+                churn()
+            except KeyboardInterrupt:
+                td.synchronize()
+                results.add(works())
+        print(*results)
+    """
+    assert words(start(body)) == ["True"]
+
+
 def test_a_handler_that_does_not_raise_stops_nothing(start):
     body = """
         signal.signal(signal.SIGINT, lambda *arguments: flags.fill(1))

@@ -159,12 +159,11 @@ class Runtime:
         return stream if stream is not None and stream.runtime is self else self.default_stream
 
     def _allocate(self, layout: Layout, idle: bool = False) -> Array:
-        pool = self._pool
+        lease = Lease()
         with self._lock:
             if not self._open:
                 self._check_open()
-            allocation = pool.allocate(layout.span, self._stream(), idle)
-            lease = Lease(allocation, pool.dropped.append)
+            allocation = self._pool.allocate(layout.span, lease, self._stream(), idle)
         return Array._over(layout, allocation, lease, allocation.offset)
 
     def _busy_streams(self) -> list[Stream]:

@@ -29,6 +29,8 @@ class Event:
     _steps: Sequence[Step] = ()
     _keeps: object = None
     _failures: tuple[failures.Failure, ...] = ()
+    _skipped: frozenset[int] = frozenset()  # of the steps
+    _cleared: Sequence[tuple[int, failures.Failure]] = ()
     _covers_stream = False
     _parts: Sequence[Event] = ()  # earlier events that it answers for
 

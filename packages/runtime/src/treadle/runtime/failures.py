@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 
 CTRL_C = "Ctrl-C stopped this work before it finished."
 
+_Place = tuple["Event", int]  # a step
+
 unseen: list[Failure] = []
 
 
@@ -89,7 +91,13 @@ def record(trouble: Trouble, pending: Sequence[Event]) -> None:
     positions = set(trouble.positions)
     roots = [e for e in pending if e._stream._lane is trouble.lane and e._position in positions]
     if roots:
-        _spread(_failure_of(trouble, roots[0]), set(roots), trouble.step, pending)
+        failed = {
+            (event, number)
+            for event in roots
+            for number in range(len(event._steps))
+            if trouble.step in (None, number)
+        }
+        _spread(_failure_of(trouble, roots[0]), failed, set(), pending)
 
 
 def abandon(pending: Iterable[Event], error: BaseException) -> None:
@@ -105,23 +113,39 @@ def abandon(pending: Iterable[Event], error: BaseException) -> None:
                 failure.mark(allocation)
 
 
+def note_cleared(event: Event, step: int, cleared: Iterable[Failure]) -> None:
+    """Remembers the marks that a step overwrites: they come back if it is skipped after all."""
+    event._cleared = [*event._cleared, *((step, failure) for failure in cleared)]
+
+
 def _spread(
-    failure: Failure, roots: set[Event], step: int | None, pending: Sequence[Event]
+    failure: Failure, failed: set[_Place], uncleared: set[_Place], pending: Sequence[Event]
 ) -> None:
+    """Starts from the steps that `failed`, and from what the `uncleared` steps write."""
     spoiled: set[Allocation] = set()
+    returning: list[tuple[Failure, _Place]] = []
     for event in pending:
-        is_root, skipped = event in roots, set()
+        skipped = set()
         for number, (_, reads, writes, overwrites) in enumerate(event._steps):
-            if (is_root and step in (None, number)) or not spoiled.isdisjoint(reads):
+            if (event, number) in failed or not spoiled.isdisjoint(reads):
                 skipped.add(number)
                 spoiled.update(writes)
-            elif overwrites:
-                spoiled.difference_update(writes)
+            elif (event, number) in uncleared:
+                spoiled.update(writes)
+            elif overwrites and writes[0] in spoiled and number not in event._skipped:
+                spoiled.remove(writes[0])
+                note_cleared(event, number, [failure])
         if skipped:
             failure.touch(event)
             event._stream._lane.skip(event._position, skipped)
+            fresh = skipped - event._skipped
+            returning += [(old, (event, n)) for n, old in event._cleared if n in fresh]
+            event._skipped |= fresh
     for allocation in spoiled:
         failure.mark(allocation)
+    for old, place in returning:
+        if not old.seen:
+            _spread(old, set(), {place}, pending)
 
 
 def _failure_of(trouble: Trouble, event: Event) -> Failure:

@@ -52,11 +52,13 @@ class Recording:
             self._leases[allocation] = fresh._lease
         recording = weakref.ref(self)
 
-        def give_back(allocation: Allocation, keeps: object = self._leases[allocation]) -> None:
+        def give_back(allocation: Allocation, lease: object) -> None:
             if (alive := recording()) is not None:
                 alive._spare[allocation.nbytes].append(allocation)
 
-        return Array._over(layout, allocation, Lease(allocation, give_back), allocation.offset)
+        tenancy = Lease()
+        weakref.finalize(tenancy, give_back, allocation, self._leases[allocation])
+        return Array._over(layout, allocation, tenancy, allocation.offset)
 
     def add(self, stream: Stream, *actions: Action) -> Event:
         if stream.runtime is not self.runtime:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import itertools
 import os
+import weakref
 from collections import defaultdict
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -106,14 +107,7 @@ class Allocation:
 class Lease:
     """Held by an array and its views. Unfinished work holds only the allocation."""
 
-    __slots__ = ("allocation", "give_back")
-
-    def __init__(self, allocation: Allocation, give_back: Callable[[Allocation], None]) -> None:
-        self.allocation = allocation
-        self.give_back = give_back
-
-    def __del__(self) -> None:
-        self.give_back(self.allocation)
+    __slots__ = ("__weakref__",)
 
 
 class Pool:
@@ -122,13 +116,15 @@ class Pool:
     def __init__(self, runtime: Runtime, limit: int | None) -> None:
         self.limit = limit
         self.ids = itertools.count(1)
-        # The garbage collector may drop an array in the middle of anything, so it only appends.
-        self.dropped: list[Allocation] = []
+        self._leased: dict[weakref.ref[Lease], Allocation] = {}
+        # An array may be dropped in the middle of anything, so that only appends. It runs no
+        # Python code either, in which a KeyboardInterrupt would be swallowed.
+        self._dropped: list[weakref.ref[Lease]] = []
+        self._drop = self._dropped.append
         self._runtime = runtime
         self._driver = runtime.driver
         self._free: defaultdict[int, list[Allocation]] = defaultdict(list)
         self._retiring: list[Allocation] = []  # persistent ones, until their last use ends
-        self._pages: set[Page] = set()  # or one would be finalised with an array in a cycle
         self._open_page: Page | None = None
         self._in_use = self._reserved = self._peak = 0
 
@@ -136,9 +132,9 @@ class Pool:
         self._collect()
         return MemoryStats(self._in_use, self._reserved, self._peak)
 
-    def allocate(self, nbytes: int, stream: Stream, idle: bool = False) -> Allocation:
+    def allocate(self, nbytes: int, lease: Lease, stream: Stream, idle: bool) -> Allocation:
         """Memory that `stream` may use next, or with `idle`, that the host wants to write now."""
-        if self.dropped or self._retiring:
+        if self._dropped or self._retiring:
             self._collect()
         try:
             if _persistent.get():
@@ -151,6 +147,7 @@ class Pool:
             allocation = self._take_after_reclaiming(nbytes, stream)
         allocation.nbytes = nbytes
         allocation.page.live += 1
+        self._leased[weakref.ref(lease, self._drop)] = allocation
         self._in_use += allocation.size
         if self._in_use > self._peak:
             self._peak = self._in_use
@@ -243,20 +240,18 @@ class Pool:
         if self.limit is not None and self._reserved + size > self.limit:
             raise MemoryError(f"the runtime's memory limit is {format_bytes(self.limit)}")
         page = Page(self._driver, self._driver.allocate(size), size)
-        self._pages.add(page)
         self._reserved += size
         return page
 
     def _release_page(self, page: Page) -> None:
         if page is self._open_page:
             self._open_page = None
-        self._pages.remove(page)
         self._reserved -= page.size
         page.release()
 
     def _collect(self) -> None:
-        while self.dropped:
-            old = self.dropped.pop()
+        while self._dropped:
+            old = self._leased.pop(self._dropped.pop())
             old.page.live -= 1
             self._in_use -= old.size
             (self._free[old.size] if old.page.reusable else self._retiring).append(old)

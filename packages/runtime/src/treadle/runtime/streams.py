@@ -119,13 +119,15 @@ class Stream:
             inherited = [f for read in reads if read.failures for f in failures.marking(read)]
             if inherited:
                 event = self._submit(lambda: self._lane.record(False), (step,), reads, writes)
+                event._skipped = frozenset([0])
                 for failure in inherited:
                     failure.touch(event)
                     for allocation in writes:
                         failure.mark(allocation)
                 return event
             event = self._submit(action, (step,), reads, writes, label)
-            if overwrites:
+            if overwrites and writes[0].failures:
+                failures.note_cleared(event, 0, failures.marking(writes[0]))
                 writes[0].failures = ()
             return event
 
