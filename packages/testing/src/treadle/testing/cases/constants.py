@@ -8,7 +8,7 @@ from treadle import compiler as tc
 from treadle.runtime import kernel
 from treadle.testing.backend import assert_same
 
-WEIGHTS = np.int32([[1, 2, 3], [4, 5, 6]])
+WEIGHTS = np.array([[1, 2, 3], [4, 5, 6]], np.int32)
 WEIGHTS.setflags(write=False)
 
 
@@ -44,7 +44,7 @@ def test_branches_on_constants_are_dropped_before_typing(backend):
 
 
 def test_equal_constants_of_other_types_compile_apart(backend):
-    @kernel
+    @kernel  # type: ignore[untyped-decorator]
     def show(value: tc.Const, out):
         out[0] = tc.bitcast(value[0], np.int32)
 

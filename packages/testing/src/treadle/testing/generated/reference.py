@@ -118,7 +118,8 @@ class Thread:
 
     def loop(self, statement: p.Statement, place: Place, depth: int) -> Steps:
         kind, detail, operands, (body,) = statement
-        values = range(*map(self.value, operands), int(detail)) if kind == "for" else range(0)
+        start, stop = map(self.value, operands) if kind == "for" else (0, 0)
+        values = range(start, stop, int(detail))
         for turn in count():
             if kind == "for" and turn < len(values):
                 self.names[f"i{depth}"] = values[turn]
