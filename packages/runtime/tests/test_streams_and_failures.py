@@ -3,6 +3,7 @@ import gc
 import weakref
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
@@ -266,12 +267,24 @@ def test_what_belongs_to_another_domain_is_refused(strangers):
     assert len({*domains[0], *domains[1]}) == 4
 
 
+class Proxy:
+    def __init__(self, real):
+        self.real = real
+
+    def __getattr__(self, name):
+        return getattr(self.real, name)
+
+
 def test_look_alikes_are_refused(cpu):
     (own,) = ones()
     event = add[1, 4](own, own)
     array = SimpleNamespace(**{name: getattr(own, name) for name in dir(own) if name[:2] != "__"})
     for action in [
         lambda: add[1, 4](own, array),
+        lambda: add[1, 4](own, Proxy(own)),
+        lambda: add[1, 4](own, Mock(spec=own)),
+        lambda: add[1, 4, Mock(spec=td.Stream)](own, own),
+        lambda: cpu.default_stream.wait(Proxy(event)),
         lambda: add[1, 4, SimpleNamespace(**vars(cpu.default_stream))](own, own),
         lambda: cpu.default_stream.wait(SimpleNamespace(**vars(event), wait=event.wait)),
         lambda: add.launch(own, own, grid=1, block=4, after=[object.__new__(td.Event)]),

@@ -160,7 +160,8 @@ class Arguments:
 
     def _refusal(self, value: Any) -> Exception:
         name = type(value).__qualname__
-        if hasattr(value, "shape") and hasattr(value, "dtype") and not hasattr(value, "__array__"):
+        is_like_ours = hasattr(value, "device") or not hasattr(value, "__array__")
+        if hasattr(value, "shape") and hasattr(value, "dtype") and is_like_ours:
             return DomainError(
                 f"launch of {self._source.name}",
                 "a td.Array, a NumPy array or a DLPack tensor",

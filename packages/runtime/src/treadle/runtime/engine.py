@@ -264,9 +264,11 @@ def choose_stream(operation: str, arrays: Sequence[Array], stream: Stream | None
     return stream
 
 
-def drain_after_refusal(values: Sequence[object]) -> None:
+def drain_after_refusal(values: Sequence[Any]) -> None:
     """Retires the work of the runtimes that a refused launch on these values concerned."""
-    owners = [v for v in (*values, context.stream.get()) if isinstance(v, Array | Stream)]
+    owners = [
+        v for v in (*values, context.stream.get()) if v is not None and type(v) in (Array, Stream)
+    ]
     for runtime in {owner.runtime for owner in owners} or list(_defaults.values()):
         runtime._drain()
 

@@ -56,7 +56,7 @@ def asarray(
 
 def from_dlpack(x: Any, device: engine.Runtime | Device | str | None = None) -> Array:
     """An array over the memory of `x`, which it keeps alive. It never copies."""
-    if not hasattr(x, "__dlpack__"):
+    if not hasattr(type(x), "__dlpack__"):
         raise ArgumentError(f"A {type(x).__name__} has no __dlpack__. Copy it with td.asarray.")
     source = imported(x)
     if isinstance(source, Array):
@@ -70,7 +70,7 @@ def imported(x: Any) -> Any:
         return x
     if isinstance(x, np.ndarray):
         return host.plain(x)
-    if not hasattr(x, "__dlpack__"):
+    if not hasattr(type(x), "__dlpack__"):
         return x
     try:
         kind, ordinal = map(int, x.__dlpack_device__())

@@ -229,7 +229,7 @@ class Configuration:
         if not isinstance(shared_bytes, bool) and hasattr(shared_bytes, "__index__"):
             shared_bytes = operator.index(shared_bytes)
         limits.check_shape(self.grid, self.block, shared_bytes)
-        if stream is not None and not isinstance(stream, Stream):
+        if stream is not None and not issubclass(type(stream), Stream):
             remedy = "The order is kernel[grid, block, stream, shared_bytes]; stream may be None."
             if isinstance(stream, int):
                 raise LaunchError(f"The stream is {stream}, but must be a td.Stream. {remedy}")

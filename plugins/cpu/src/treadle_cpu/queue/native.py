@@ -9,7 +9,6 @@ the caller that waits. When no caller comes, the reserve thread takes that place
 from treadle_cpu import abi
 from treadle_cpu.queue import records as r
 from treadle_cpu.queue.native_system import (
-    catch_ctrl_c,
     context,
     free_context,
     notify,
@@ -37,7 +36,6 @@ INLINE_COST = 40_000  # a launch below this is over before another thread could 
 CHUNK_COST = 16_000
 LARGEST_CHUNK = 1 << 16
 SPIN_NS = 400_000  # longer than Python takes between two launches
-PASSIVE_SPIN_NS = 20_000
 TICK_NS = 2_000_000
 IDLE_TICKS = 25
 STACK_BYTES = 16 << 20
@@ -179,7 +177,7 @@ def halt(stream: int) -> int:
     add(pool() + r.HALTS, 1)
     store(stream + r.HALTED, 1)
     store(stream + r.BUSY, 0)
-    return wake_callers()
+    return notify(r.PROGRESS)
 
 
 def resume(stream: int) -> int:
@@ -252,7 +250,8 @@ def advance(me: int, stream: int) -> int:
             put(stream + r.CURSOR, 0)
             put(stream + r.BLOCKED_ON, 0)
             store(stream + r.HEAD, head)
-            wake_callers()
+            if load(pool() + r.SLEEPING_CALLERS) or load(stream + r.WAKE_AT) == head:
+                notify(r.PROGRESS)
             if load(stream + r.WATCHED) and swap_if(stream + r.WATCHED, 1, 0):
                 wake_workers(1)
             continue
@@ -315,77 +314,6 @@ def take_blocks(me: int, stream: int) -> int:
             put(stream + r.CURSOR, get(stream + r.CURSOR) + 1)
             advance(me, stream)
     return taken
-
-
-def wait(stream: int, position: int, mode: int, timeout: int) -> int:
-    """Returns once `position` is reached, a stream on the way is halted, or `timeout` ns pass."""
-    me = context()
-    if load(stream + r.HEAD) >= position or not me:
-        return 0
-    idle_since = now(me)
-    put(me + r.DEADLINE, idle_since + timeout)
-    if mode == r.HELPING_UNTIL_CTRL_C:
-        catch_ctrl_c(me)
-    helped = 0
-    spins = 0
-    while load(stream + r.HEAD) < position:
-        first = first_in_line(me, stream, position)
-        if mode != r.PASSIVELY and first != helped:
-            leave(helped)
-            helped = first
-            add(helped + r.HELPERS, 1)
-        worked = helped and serve(me, helped)
-        if load(stream + r.HEAD) >= position or load(first + r.HALTED):
-            break
-        time = now(me)
-        if time >= get(me + r.DEADLINE):
-            break
-        spins += 1
-        if worked:
-            idle_since = time
-        elif time - idle_since < (SPIN_NS if helped else PASSIVE_SPIN_NS):
-            relax(spins)
-        else:
-            doze(me, first, helped, min(timeout, 5 * TICK_NS))
-    leave(helped)
-    if mode == r.HELPING_UNTIL_CTRL_C:
-        put(pool() + r.MAIN, 0)
-    return 0
-
-
-def first_in_line(me: int, stream: int, position: int) -> int:
-    """The stream that must move before this one can. TARGET becomes how far it must."""
-    other = blocker(stream)
-    while other:
-        position = load(stream + r.BLOCKED_UNTIL)
-        stream = other
-        other = blocker(stream)
-    put(me + r.TARGET, position)
-    return stream
-
-
-def doze(me: int, stream: int, is_helping: int, duration: int) -> int:
-    if not is_helping:
-        add(pool() + r.LENDERS, 1)
-        notify(r.TICK)
-    libc.pthread_mutex_lock(pool() + r.MUTEX)
-    add(pool() + r.SLEEPING_CALLERS, 1)
-    is_over = load(stream + r.HEAD) >= get(me + r.TARGET) or load(stream + r.HALTED)
-    if not is_over and not blocker(stream) and not (is_helping and has_work(stream)):
-        sleep(me, r.PROGRESS, duration)
-    add(pool() + r.SLEEPING_CALLERS, -1)
-    libc.pthread_mutex_unlock(pool() + r.MUTEX)
-    if not is_helping:
-        add(pool() + r.LENDERS, -1)
-    return 0
-
-
-def leave(stream: int) -> int:
-    if stream:
-        add(stream + r.HELPERS, -1)
-        if has_work(stream):
-            wake_workers(1)
-    return 0
 
 
 def worker(unused: int) -> int:

@@ -39,6 +39,7 @@ UNFINISHED = 136  # blocks
 BLOCKS = 144
 GRAIN = 152  # the fewest blocks to take at once
 HELPERS = 192  # waiting callers that run its blocks
+WAKE_AT = 200  # the position that a passive caller sleeps for
 FAULT = 256
 COMMANDS = 512
 CAPACITIES = COMMANDS + 8 * RING

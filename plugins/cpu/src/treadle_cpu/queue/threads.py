@@ -30,10 +30,10 @@ def words_at(address: int, nbytes: int) -> memoryview:
 
 
 def queue_text(target: Target) -> str:
-    from treadle_cpu.queue import native, native_jobs, native_system
+    from treadle_cpu.queue import native, native_jobs, native_system, native_waiting
     from treadle_cpu.queue.translate import translate
 
-    return translate([native, native_system, native_jobs], EXPORTS, target.triple)
+    return translate([native, native_waiting, native_system, native_jobs], EXPORTS, target.triple)
 
 
 class ThreadPool:
