@@ -172,7 +172,8 @@ template <class T, int N> struct Array {
 };
 template <class T> struct Holder { T held; __device__ Holder(T v) : held(v) {} };
 template <class T> struct Wrapper : Holder<T> { T own; __device__ Wrapper(T v) : Holder<T>(v), own(v + 1) {} };
-template <class T> struct Plain { int count; T value; };
+struct Helpers {};
+template <class T> struct Plain : Helpers { int count; T value; };
 template <class T> struct Extended : Plain<T> { __device__ T get() { return this->count * this->value; } };
 template <int N> __device__ int factorial() { return N * factorial<N - 1>(); }
 template <> __device__ int factorial<0>() { return 1; }
@@ -228,4 +229,33 @@ CASE(exact_maths) {
     out(ilogbf(fabsf(x) + 1)); out(std::signbit(-x)); out(copysignf(3, x)); out(abs(in[t] / 2));
     float next = nextafterf(x, 1); out((int&)next);
     out(fmaxf(x, NAN) * 8); out(std::isinf(ldexpf(1, 100 + t))); out(frexp(x * 1e300, &e) * 1e6); out(e);
+}
+
+struct Node { int value; Node* next; };
+struct Span { const int *from, *to; __device__ const int* begin() const { return from; } };
+struct Grid { int cells[40][2]; Point p; };
+struct Logged { int n = 1; __device__ Logged& operator=(const Logged& o) { n += o.n; return *this; } };
+struct Digit { int n; __device__ operator int() const { return n % 10; } __device__ Digit operator++(int) { return {n++}; } };
+struct Smart { Point* p; __device__ Point* operator->() { return p; } };
+template <class T> __device__ const T& greater(const T& a, const T& b) { return a > b ? a : b; }
+template <class T> __device__ void rotate(T&& a, T&& b) { auto c = std::move(a); a = b; b = c; }
+template <class T, int N> __device__ int length(T (&)[N]) { return N; }
+__device__ Grid made(int t) { Grid g = {}; if (t & 1) return g; g.cells[t][1] = t; return g; }
+__device__ int defaults(Point p = {1, 2}, const int& n = 3, int* q = nullptr) { return p.y * n + !q; }
+CASE(oddities) {
+    Node c{3, nullptr}, b{2, &c}, a{1, t & 1 ? &b : &c};
+    int sum = 0; for (Node* n = &a; n; n = n->next) sum = sum * 10 + n->value; out(sum);
+    Span spans[2] = {{in, in + 3}, {in + t, in + t + 2}}; Span s = spans[t & 1];
+    for (auto p = s.begin(); p < s.to; p++) sum += *p; out(sum);
+    Grid g = made(t), h; h = g; out(h.cells[t][1] + h.p.x); out(made(4).cells[4][t & 1]);
+    Logged l, m; l = m = m; out(l.n);
+    Digit d{t}; out(d++ + 100); out(d); out(in[d]); switch (d) { case 3: sum = 0; } out(sum);
+    Point p{1, 2}; Smart smart{&p}; smart->y = t; out(p.y);
+    out(greater(t, 9)); out(greater<long>(t, sum)); rotate(p.x, p.y); out(p.x); out(length(g.cells));
+    const int& kept = t + 1; const double& widened = sum; sum++; out(kept + widened);
+    out(defaults()); out(defaults({0, t})); out((Point){t, 3}.x); out(int{t}); out(sizeof(sum++)); out(sum);
+    int swapped[2] = {t, 1}; for (int i = 0; i < 3; ++i) { int x = swapped[0]; swapped[0] = swapped[1]; swapped[1] += x; }
+    out(swapped[1]); out(__builtin_bit_cast(int, (float)t)); out(__func__[0]);
+    for (int i = 0; i < 3; ++i) { int fresh = 0; Point z{}; if (i == t) fresh++, z.x++; out(fresh + z.x); }
+    const int *x = in, *y = in + 5; for (int i = 0; i < t; ++i) { auto z = x; x = y + 1; y = z; } out(x - y);
 }

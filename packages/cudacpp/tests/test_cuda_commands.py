@@ -9,7 +9,8 @@ from treadle.core import ArgumentError, KernelError, TreadleError
 from treadle.cudacpp.commands import check, emit, run
 
 SOURCE = """__constant__ float shift;
-__global__ void axpy(float a, const float* x, float* y) { y[threadIdx.x] += a * x[threadIdx.x] + shift; }
+#define I threadIdx.x
+__global__ void axpy(float a, const float* x, float* y) { y[I] += a * x[I] + shift; }
 __global__ void bad() { asm("trap;"); }
 template <class T, int N> __global__ void fill(T* x) { x[threadIdx.x] = N + EXTRA; }
 template <class T, bool B> __global__ void unused(T* x) { *x ^= B; }
@@ -47,14 +48,14 @@ def test_check_reports_each_kernel(command):
     verdicts = [json.loads(line) for line in printed.splitlines()]
     assert status == 1
     assert [(v["instance"], v["line"], v["is_trial"], v["error"] is None) for v in verdicts] == [
-        ("axpy", 2, False, True),
-        ("bad", 3, False, False),
-        ("fill<short, 8>", 4, False, True),
-        ("fill<double, 1>", 4, False, True),
-        ("unused<int, true>", 5, True, True),
+        ("axpy", 3, False, True),
+        ("bad", 4, False, False),
+        ("fill<short, 8>", 5, False, True),
+        ("fill<double, 1>", 5, False, True),
+        ("unused<int, true>", 6, True, True),
         ("", 0, False, False),
     ]
-    assert "a.cu:3:25: inline PTX" in verdicts[1]["error"]
+    assert "a.cu:4:25: inline PTX" in verdicts[1]["error"]
 
 
 def test_check_sums_up(command):
@@ -87,7 +88,7 @@ def test_run_makes_new_arrays_and_takes_python(command):
 @pytest.mark.parametrize(
     ("line", "error", "message"),
     [
-        ("a.cu axpy 1 x.npy y.npy --block 3", KernelError, "a.cu:2"),
+        ("a.cu axpy 1 x.npy y.npy --block 3", KernelError, "a.cu:3"),
         ("a.cu axpy one x.npy y.npy --block 2", ArgumentError, "Cannot read the argument 'one'"),
         ("a.cu axpy 1 x.npy --block 2", ArgumentError, "none was given for y"),
         ("a.cu axpy 1 x.npy no/y.npy=float32:2 --block 2", ArgumentError, "no folder"),

@@ -14,7 +14,7 @@ REFUSALS = [
     ("texture<float, 1, cudaReadModeElementType> t;", "*out = tex1Dfetch(t, 0);", "textures", 1),
     ("#include <cub/cub.cuh>", "cub::BlockReduce<int, 32>::TempStorage s;", "cub and thrust", 3),
     ("#include <mma.h>", "nvcuda::wmma::fragment<int> f;", "matrix fragments", 3),
-    ("#include <curand_kernel.h>", "curandState s;", "cuRAND", 3),
+    ("#include <curand_kernel.h>", "curandStateSobol32 s;", "cuRAND", 3),
     ("__device__ int f(int n) { return n ? f(n - 1) : 0; }", "*out = f(*out);", "recursion", 3),
     ("__global__ void child() {}", "child<<<1, 1>>>();", "launches from device code", 3),
     ("#include <cooperative_groups.h>", "cooperative_groups::this_grid().sync();", "grid-wide", 3),
@@ -128,7 +128,10 @@ def test_a_program_may_define_what_the_prelude_has(launch):
     struct float3 { float r, g, b; };
     __device__ float rsqrtf(float x) { return 7; }
     __device__ int max(int a, int b) { return 100; }
-    __global__ void k(uint64_t* out) { register float3 c{1, 2, 3}; *out = rsqrtf(4) + max(1, 2) + c.b; }"""
+    __global__ void k(uint64_t* out) {
+        register float3 c{1, 2, 3};
+        *out = rsqrtf(4) + max(1, 2) + c.b;
+    }"""
     launch(text, out := np.zeros(1, np.uint64))
     assert out[0] == 110
 

@@ -113,7 +113,7 @@ class Writer:
 
     def case(self):
         variables = "".join(
-            f"{self.pick(INTEGERS)} v{n} = {self.pick((f'in[t + {32 * n}]',) * 3 + LITERALS[:1])};\n"
+            f"{self.pick(INTEGERS)} v{n} = {self.pick([f'in[t + {32 * n}]'] * 3 + ['0'])};\n"
             for n in range(5)
         )
         body = "".join(f"[&] {self.block(2, ('return',))}();\n" for _ in range(2))

@@ -326,7 +326,9 @@ def test_extern_shared_memory_is_one_allocation(launch):
 
 def test_vector_types_and_punning(launch):
     text = """#include <cuda_fp16.h>
-    __device__ float4 operator*(float4 a, float b) { return make_float4(a.x * b, a.y * b, a.z * b, a.w * b); }
+    __device__ float4 operator*(float4 a, float b) {
+        return make_float4(a.x * b, a.y * b, a.z * b, a.w * b);
+    }
     __global__ void k(const float* in, float4* out, const half* narrow, uchar4* bytes) {
         int t = threadIdx.y * blockDim.x + threadIdx.x;
         float4 v = reinterpret_cast<const float4*>(in + 4)[t] * 2;
@@ -387,10 +389,29 @@ def test_types_that_library_headers_bring(launch):
 
 def test_printf(launch, capfd):
     text = r"""__global__ void k(int n, float x, const char* letters) {
-        printf("%d|%5u|%-4x|%lld|%hhd|%zu|%c%c|", n, n, 255, n * (1ll << 40), 200, sizeof x, 'o', *letters);
+        printf("%d|%5u|%-4x|%lld|%hhd|%zu|%c%c|",
+               n, n, 255, n * (1ll << 40), 200, sizeof x, 'o', *letters);
         printf("%.2f|%e|%g|%*d|%3s|100%%|é\t\"{}\"\n", x, x, 1e20, 4, 7, "%");
     }"""
     launch(text, -3, 1.5, np.frombuffer(b"k", np.uint8))
     assert capfd.readouterr().out == (
         '-3|4294967293|ff  |-3298534883328|-56|4|ok|1.50|1.500000e+00|1e+20|   7|  %|100%|é\t"{}"\n'
     )
+
+
+def test_curand_gives_the_stream_of_its_default_generator(launch):
+    text = """#include <curand_kernel.h>
+    __global__ void k(curandState* states, double* out) {
+        int t = threadIdx.x;
+        curandState* s = states + t;
+        curand_init(1234 + (1ull << 40), t * 1000003ull * t, 5 * t, s);
+        double drawn[] = {curand(s), curand_uniform(s), curand_normal(s), curand_normal(s),
+                          curand_normal(s), curand_uniform_double(s), curand_normal_double(s)};
+        for (int i = 0; i < 7; ++i) out[7 * t + i] = drawn[i];
+    }"""
+    launch(text, np.zeros(4 * 48, np.uint8), out := np.zeros((4, 7)), block=4)
+    from_curand_10_4 = [
+        [2828157717, 0.94791287, -0.102002, -0.018011, -0.643050, 0.86519641, -0.25484851],
+        [1325094818, 0.89057094, -1.120403, 0.067890, -0.288313, 0.25806069, -2.30982051],
+    ]
+    assert_allclose(out[[0, 3]], from_curand_10_4, 0, 1e-5)

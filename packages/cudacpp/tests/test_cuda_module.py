@@ -122,7 +122,9 @@ def typed():
         Particle& p = all[threadIdx.x];
         p.at.y += by.at.y; p.tag += by.tag; p.mass *= by.mass;
     }
-    __global__ void gather(void* out, Job job, int2 at) { *(float*)out = job.data[job.sizes[at.y]]; }
+    __global__ void gather(void* out, Job job, int2 at) {
+        *(float*)out = job.data[job.sizes[at.y]];
+    }
     __global__ void compare(int* a, int* b) { *a = a == b ? 1 : 2; }
     """)
 
@@ -294,3 +296,13 @@ print(out.sum(), len(module.kernels), "clang" in sys.modules)
         for block in "24"
     ]
     assert printed == ["9.0 9 True\n", "16.0 9 False\n"]
+
+
+def test_text_includes_from_the_current_folder(tmp_path, monkeypatch):
+    seen = []
+    for value in "12":
+        (tmp_path / value).mkdir()
+        (tmp_path / value / "value.h").write_text(f"#define VALUE {value}")
+        monkeypatch.chdir(tmp_path / value)
+        seen.append(result(CudaModule(f'#include "value.h"\n{STORE}')))
+    assert seen == [1, 2]

@@ -11,7 +11,7 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from treadle.compiler import ir
-from treadle.cudacpp.program import Program
+from treadle.cudacpp.program import Program, read_if_present
 from treadle.runtime import cache
 
 if TYPE_CHECKING:
@@ -59,13 +59,7 @@ def _digest(content: bytes | None) -> bytes | None:
 
 
 def _are_current(digests: Mapping[str, bytes | None]) -> bool:
-    for path, digest in digests.items():
-        content = None
-        with suppress(OSError, ValueError), open(path, "rb") as file:
-            content = file.read()
-        if _digest(content) != digest:
-            return False
-    return True
+    return all(_digest(read_if_present(path)) == digest for path, digest in digests.items())
 
 
 class _Pickler(pickle.Pickler):

@@ -131,7 +131,7 @@ def _require_layout(label: str, type: t.CppType, dtype: np.dtype[Any]) -> None:
     wanted = t.numpy_dtype(type)
     if dtype == wanted:
         return
-    ours, theirs = wanted.fields or {}, dtype.fields or {}
+    ours, theirs = dict(wanted.fields or ()), dict(dtype.fields or ())
     moved = any(ours[name][1] != theirs[name][1] for name in ours.keys() & theirs.keys())
     if moved or dtype.itemsize != type.size or {*_numbers_in(dtype)} != {*_numbers_in(wanted)}:
         raise ArgumentError(

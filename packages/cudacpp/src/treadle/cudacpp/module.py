@@ -80,10 +80,7 @@ class CudaModule:
         # Errors quote lines from here, so they show what was compiled, whatever its encoding.
         lines = [line.decode(errors="replace") + "\n" for line in data.splitlines()]
         linecache.cache[path] = (len(data), None, lines, path)
-        folders = _folders(include_dirs)
-        if not os.path.isabs(path):
-            folders = os.getcwd(), *folders
-        self._answers = Answers(Program(data, path, folders, _macros(defines)))
+        self._answers = Answers(Program(data, path, _folders(include_dirs), _macros(defines)))
         self._checked = bool(checked)
         self._variables = Variables()
         self._kernels: dict[str, Kernel] = {}

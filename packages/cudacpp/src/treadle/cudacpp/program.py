@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.compiler import ir
@@ -78,3 +80,11 @@ class Compiled(NamedTuple):
 
     parameters: tuple[KernelParameter, ...]
     outcome: Translation | CompileError
+
+
+def read_if_present(path: str) -> bytes | None:
+    if not os.path.isfile(path):
+        return None
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read()
+    return None

@@ -56,10 +56,12 @@ __TD_FN grid_group this_grid() { return {}; }
     }
 
 template <unsigned _Size, class _Parent = void> struct thread_block_tile {
-    static_assert(_Size <= 32 && (_Size & _Size - 1) == 0, "a tile has 1, 2, 4, 8, 16 or 32 threads");
+    static_assert(32 % _Size == 0, "a tile has 1, 2, 4, 8, 16 or 32 threads");
     unsigned __td_index, __td_count;
-    __device__ thread_block_tile(unsigned index, unsigned count) : __td_index(index), __td_count(count) {}
-    template <class _Other> __device__ thread_block_tile(const thread_block_tile<_Size, _Other>& tile)
+    __device__ thread_block_tile(unsigned index, unsigned count)
+        : __td_index(index), __td_count(count) {}
+    template <class _Other>
+    __device__ thread_block_tile(const thread_block_tile<_Size, _Other>& tile)
         : __td_index(tile.__td_index), __td_count(tile.__td_count) {}
 
     __device__ unsigned meta_group_rank() const { return __td_index; }
@@ -68,12 +70,20 @@ template <unsigned _Size, class _Parent = void> struct thread_block_tile {
     __device__ static unsigned __td_lanes() { return ~0u >> (32 - _Size) << __td_first(); }
     __device__ static unsigned __td_ranks(unsigned lanes) { return lanes >> __td_first(); }
     __device__ static constexpr unsigned size() { return _Size; }
-    __device__ static unsigned thread_rank() { return _Size == 32 ? __td_lane() : __td_lane() & _Size - 1; }
+    __device__ static unsigned thread_rank() {
+        return _Size == 32 ? __td_lane() : __td_lane() & _Size - 1;
+    }
     __TD_VOTES
     template <class _T> __device__ _T shfl(_T x, int rank) const { return __shfl(x, rank, _Size); }
-    template <class _T> __device__ _T shfl_up(_T x, unsigned by) const { return __shfl_up(x, by, _Size); }
-    template <class _T> __device__ _T shfl_down(_T x, unsigned by) const { return __shfl_down(x, by, _Size); }
-    template <class _T> __device__ _T shfl_xor(_T x, unsigned bits) const { return __shfl_xor(x, bits, _Size); }
+    template <class _T> __device__ _T shfl_up(_T x, unsigned by) const {
+        return __shfl_up(x, by, _Size);
+    }
+    template <class _T> __device__ _T shfl_down(_T x, unsigned by) const {
+        return __shfl_down(x, by, _Size);
+    }
+    template <class _T> __device__ _T shfl_xor(_T x, unsigned bits) const {
+        return __shfl_xor(x, bits, _Size);
+    }
 };
 template <unsigned _Size, class _Parent>
 __device__ thread_block_tile<_Size, _Parent> tiled_partition(const _Parent& parent) {
@@ -86,7 +96,8 @@ struct coalesced_group {
     __device__ unsigned __td_lanes() const { return __td_mask; }
     __device__ unsigned __td_ranks(unsigned lanes) const {
         unsigned ranks = 0, rank = 0;
-        for (unsigned left = __td_mask; left; left &= left - 1) ranks |= (lanes & left & -left ? 1u : 0u) << rank++;
+        for (unsigned left = __td_mask; left; left &= left - 1)
+            ranks |= (lanes & left & -left ? 1u : 0u) << rank++;
         return ranks;
     }
     __device__ unsigned size() const { return __popc(__td_mask); }
@@ -103,10 +114,12 @@ struct coalesced_group {
     }
 };
 __TD_FN coalesced_group coalesced_threads() { return {__activemask()}; }
-template <class _Group> __device__ coalesced_group binary_partition(const _Group& group, bool side) {
+template <class _Group>
+__device__ coalesced_group binary_partition(const _Group& group, bool side) {
     return {__match_any_sync(group.__td_lanes(), side)};
 }
-template <class _Group> __device__ coalesced_group labeled_partition(const _Group& group, int label) {
+template <class _Group>
+__device__ coalesced_group labeled_partition(const _Group& group, int label) {
     return {__match_any_sync(group.__td_lanes(), label)};
 }
 
@@ -114,11 +127,14 @@ template <class _Group> __device__ coalesced_group labeled_partition(const _Grou
 struct thread_group {
     unsigned __td_rank, __td_size;
     bool __td_is_block;
-    __device__ thread_group(unsigned rank, unsigned size) : __td_rank(rank), __td_size(size), __td_is_block(false) {}
-    __device__ thread_group(const thread_block& g) : __td_rank(g.thread_rank()), __td_size(g.size()), __td_is_block(true) {}
+    __device__ thread_group(unsigned rank, unsigned size)
+        : __td_rank(rank), __td_size(size), __td_is_block(false) {}
+    __device__ thread_group(const thread_block& g)
+        : __td_rank(g.thread_rank()), __td_size(g.size()), __td_is_block(true) {}
     __device__ thread_group(const coalesced_group& g) : thread_group(g.thread_rank(), g.size()) {}
     template <unsigned _Size, class _Parent>
-    __device__ thread_group(const thread_block_tile<_Size, _Parent>& g) : thread_group(g.thread_rank(), _Size) {}
+    __device__ thread_group(const thread_block_tile<_Size, _Parent>& g)
+        : thread_group(g.thread_rank(), _Size) {}
     __device__ unsigned thread_rank() const { return __td_rank; }
     __device__ unsigned size() const { return __td_size; }
     __device__ unsigned num_threads() const { return __td_size; }
@@ -131,7 +147,9 @@ __TD_FN thread_group tiled_partition(const thread_group& parent, unsigned size) 
 }
 
 template <class _Group> __device__ void sync(const _Group& group) { group.sync(); }
-template <class _Group> __device__ auto thread_rank(const _Group& group) { return group.thread_rank(); }
+template <class _Group> __device__ auto thread_rank(const _Group& group) {
+    return group.thread_rank();
+}
 template <class _Group> __device__ auto group_size(const _Group& group) { return group.size(); }
 
 }  // namespace cooperative_groups

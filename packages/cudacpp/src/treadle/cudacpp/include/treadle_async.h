@@ -1,9 +1,10 @@
-// Asynchronous copies, with their pipelines and barriers. Each copy is done as soon as it is issued.
+// Asynchronous copies, with their pipelines and barriers. Each copy is done at once.
 #pragma once
 #include <cooperative_groups.h>
 
 template <class _Group, class _T, class _S>
-__device__ void __td_copy_together(const _Group& group, _T* target, const _S* source, size_t bytes) {
+__device__ void __td_copy_together(const _Group& group, _T* target, const _S* source,
+                                   size_t bytes) {
     typedef __td_word<(std::min)(__td_alignment<_T>, __td_alignment<_S>)> _Word;
     size_t whole = bytes / sizeof(_Word);
     for (size_t i = group.thread_rank(); i < whole; i += group.size())
@@ -14,7 +15,8 @@ __device__ void __td_copy_together(const _Group& group, _T* target, const _S* so
 }
 
 template <class _T, class _S>
-__device__ void __pipeline_memcpy_async(_T* target, const _S* source, size_t bytes, size_t zeros = 0) {
+__device__ void __pipeline_memcpy_async(_T* target, const _S* source, size_t bytes,
+                                        size_t zeros = 0) {
     memcpy(target, source, bytes - zeros);
     if (zeros) memset((char*)target + bytes - zeros, 0, zeros);
 }
@@ -22,7 +24,9 @@ __TD_FN void __pipeline_commit() {}
 __TD_FN void __pipeline_wait_prior(size_t) {}
 
 namespace cuda {
-enum thread_scope { thread_scope_system, thread_scope_device, thread_scope_block, thread_scope_thread };
+enum thread_scope {
+    thread_scope_system, thread_scope_device, thread_scope_block, thread_scope_thread
+};
 
 template <size_t _Alignment> struct aligned_size_t {
     size_t value;
@@ -53,14 +57,16 @@ template <unsigned char _Stages> __device__ pipeline<thread_scope_block> make_pi
     const cooperative_groups::thread_block&, pipeline_shared_state<thread_scope_block, _Stages>*) {
     return {};
 }
-template <int _Prior> __device__ void pipeline_consumer_wait_prior(pipeline<thread_scope_thread>&) {}
+template <int _Prior>
+__device__ void pipeline_consumer_wait_prior(pipeline<thread_scope_thread>&) {}
 
 template <class _T, class _S, class _Waiter>
 __device__ void memcpy_async(_T* target, const _S* source, size_t bytes, _Waiter&) {
     memcpy(target, source, bytes);
 }
 template <class _Group, class _T, class _S, class _Waiter>
-__device__ void memcpy_async(const _Group& group, _T* target, const _S* source, size_t bytes, _Waiter&) {
+__device__ void memcpy_async(const _Group& group, _T* target, const _S* source, size_t bytes,
+                             _Waiter&) {
     __td_copy_together(group, target, source, bytes);
 }
 }  // namespace cuda
@@ -75,5 +81,7 @@ template <class _Group, class _T> __device__ void memcpy_async(
     __td_copy_together(group, target, source, (room < count ? room : count) * sizeof(_T));
 }
 template <class _Group> __device__ void wait(const _Group& group) { group.sync(); }
-template <unsigned _Prior, class _Group> __device__ void wait_prior(const _Group& group) { group.sync(); }
+template <unsigned _Prior, class _Group> __device__ void wait_prior(const _Group& group) {
+    group.sync();
+}
 }  // namespace cooperative_groups

@@ -54,8 +54,6 @@ __TD_REAL2(rhypot, 1 / hypot(x, y))
 __TD_REAL1(rcbrt, 1 / cbrt(x))
 __TD_REAL1(round, copysign(trunc(fabs(x)) + T(fabs(x - trunc(x)) >= T(0.5)), x))
 __TD_REAL1(normcdf, erfc(x * T(-M_SQRT1_2)) / 2)
-// CUDA, unlike the C++ library, keeps pow(float, int) in float.
-__TD_FN float pow(float x, int y) { return powf(x, y); }
 
 // sin(pi * (x + quarters / 2)), reduced exactly so that whole and half turns give 0 and 1.
 template <class T> __TD T __td_sin_turns(T x, int quarters) {
@@ -150,7 +148,7 @@ __TD_FN long long llmax(long long x, long long y) { return max(x, y); }
 namespace std {
 using ::abs; using ::fma; using ::fmaf; using ::isnan; using ::isinf; using ::isfinite;
 using ::signbit; using ::modf; using ::frexp; using ::ldexp; using ::lround; using ::lrint;
-using ::pow; using ::nextafter;
+using ::nextafter;
 }
 
 #define __TD_FAST(name) __TD_FN float __##name(float x) { return name(x); }

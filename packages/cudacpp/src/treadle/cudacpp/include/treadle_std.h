@@ -121,7 +121,8 @@ template <class T> struct numeric_limits;
 template <class T> struct numeric_limits<const T> : numeric_limits<T> {};
 #define __TD_LIMITS(T, least, smallest, most, step, endless, not_a_number) \
     template <> struct numeric_limits<T> { \
-        static constexpr bool is_signed = least < 0, is_integer = !step, has_infinity = !is_integer; \
+        static constexpr bool is_signed = least < 0, is_integer = !step, \
+                              has_infinity = !is_integer; \
         static constexpr T lowest() { return least; } \
         static constexpr T min() { return smallest; } \
         static constexpr T max() { return most; } \
@@ -141,7 +142,8 @@ __TD_RANGE(unsigned long long, 0, ULLONG_MAX)
 }  // namespace std
 namespace cuda { namespace std { using namespace ::std; } }
 
-template <class T> constexpr size_t __td_alignment = alignof(std::conditional_t<__is_void(T), char, T>);
+template <class T>
+constexpr size_t __td_alignment = alignof(std::conditional_t<__is_void(T), char, T>);
 template <size_t Alignment> using __td_word = std::conditional_t<(Alignment >= 4), unsigned,
     std::conditional_t<Alignment == 2, unsigned short, unsigned char>>;
 
@@ -153,7 +155,8 @@ template <class T, class S> __TD void* memcpy(T* target, const S* source, size_t
     size_t whole = bytes / sizeof(Word);
     for (size_t i = 0; i < whole; ++i) ((Word*)target)[i] = ((const Word*)source)[i];
     if (bytes % sizeof(Word))
-        for (size_t i = whole * sizeof(Word); i < bytes; ++i) ((char*)target)[i] = ((char*)source)[i];
+        for (size_t i = whole * sizeof(Word); i < bytes; ++i)
+            ((char*)target)[i] = ((char*)source)[i];
     return target;
 }
 template <class T> __TD void* memset(T* target, int byte, size_t bytes) {

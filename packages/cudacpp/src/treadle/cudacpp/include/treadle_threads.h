@@ -41,7 +41,8 @@ __TD_SCOPES(atomicExch, float, __td_atomic_exchange(p, x))
 
 __TD_FN unsigned __td_count_round(unsigned* p, unsigned top, bool up) {
     for (unsigned seen = atomicOr(p, 0u);;) {
-        unsigned next = up ? (seen >= top ? 0 : seen + 1) : (seen == 0 || seen > top ? top : seen - 1);
+        unsigned next = up ? (seen >= top ? 0 : seen + 1)
+                           : (seen == 0 || seen > top ? top : seen - 1);
         unsigned old = atomicCAS(p, seen, next);
         if (old == seen) return old;
         seen = old;
@@ -90,7 +91,9 @@ template <class T> __TD T __td_shuffle(T value, int lane) {
     }
 }
 // Each gives the source lane. One outside 0..31 means the caller's own value.
-__TD_FN int __td_lane_at(int lane, int width) { return __td_lane() & 31 & -width | lane & width - 1; }
+__TD_FN int __td_lane_at(int lane, int width) {
+    return __td_lane() & 31 & -width | lane & width - 1;
+}
 __TD_FN int __td_lane_up(unsigned by, int width) {
     int lane = __td_lane(), step = by & 31;
     return width == 32 || (lane & width - 1) >= step ? lane - step : -1;
@@ -131,7 +134,8 @@ template <class T> __TD unsigned __match_all_sync(unsigned mask, T value, int* a
 }
 
 // Combines the values of the lanes in mask, which may differ from lane to lane.
-template <class T, class Combine> __TD T __td_combine_lanes(unsigned mask, T value, Combine combine) {
+template <class T, class Combine>
+__TD T __td_combine_lanes(unsigned mask, T value, Combine combine) {
     T total = value;
     for (unsigned left = __activemask(); left; left &= left - 1) {
         int lane = __td_op_ctz(left);

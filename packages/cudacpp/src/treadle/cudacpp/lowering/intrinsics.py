@@ -78,7 +78,8 @@ def _copy(cx: Context, node: Node, target: Value, source: Value) -> None:
 
 def _printf(cx: Context, template: str, given: list[Value]) -> ir.Expr:
     """C's format becomes one for Python's `%`, and each value the type that it calls for."""
-    pending, shown = given[::-1], []
+    pending = given[::-1]
+    shown: list[ir.Expr] = []
 
     def take(conversion: str, is_float: bool = False) -> ir.Expr:
         if not pending:

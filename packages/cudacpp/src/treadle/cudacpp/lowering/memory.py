@@ -70,8 +70,7 @@ def load(cx: Context, place: Place) -> Value:
             return ir.bitcast(value, type.type)
         return value
     if isinstance(type, t.PointerType):
-        if any(pointers.may_be_in(cx, place.pointer, space) for space in ("global", "constant")):
-            raise cx.error(_POINTER_IN_GLOBAL.format("loaded from"))
+        _require_private(cx, place.pointer, "loaded from")
         return pointers.from_integer(cx, cx.b.load(ir.U64, _address(cx, place)))
     if (known := _constant(place, type.type)) is not None:
         return known
@@ -87,8 +86,7 @@ def store(cx: Context, place: Place, value: Value, is_first: bool = False) -> No
             _write(cx, cell, value, base.name, is_first)
         return
     if isinstance(value, Pointer):
-        if pointers.may_be_in(cx, place.pointer, "global"):
-            raise cx.error(_POINTER_IN_GLOBAL.format("stored in"))
+        _require_private(cx, place.pointer, "stored in")
         value = pointers.to_integer(cx, value)
     address = _address(cx, place)
     # Code from before Volta counts on a warp running in lock step around such stores.
@@ -96,6 +94,17 @@ def store(cx: Context, place: Place, value: Value, is_first: bool = False) -> No
     sync = [ir.Warp(None, "sync", pos=cx.b.pos)] if in_step else []
     if pointers.require_writable(cx, place.pointer):
         cx.b.emit(*sync, ir.Store(address, value, place.volatile, pos=cx.b.pos), *sync)
+
+
+def _require_private(cx: Context, holder: Pointer, verb: str) -> None:
+    """A pointer in memory is a number that means something only within the launch."""
+    base, message = pointers.in_memory(cx, holder), _POINTER_IN_GLOBAL.format(verb)
+    possible = pointers.candidates(cx, base)
+    barred = [each for each in possible if each.space in ("global", "constant")]
+    if barred and barred == possible:
+        raise cx.error(message)
+    for each in barred:
+        cx.b.check(ir.op("ne", base.ref, each.ref), message)
 
 
 def elements(cx: Context, *arrays: Place, start: int = 0) -> Iterator[list[Place]]:

@@ -47,6 +47,10 @@ def in_memory(cx: Context, pointer: Pointer) -> Allocation:
     return base
 
 
+def candidates(cx: Context, base: Allocation) -> list[Allocation]:
+    return cx.facts.marked("chosen") if base.space == "any" else [base]
+
+
 def advance(cx: Context, pointer: Pointer, count: ir.Expr, size: int) -> Pointer:
     """`count` steps of `size` bytes further. The size may be negative."""
     if isinstance(count, ir.Const):
@@ -88,7 +92,8 @@ def _same_base(cx: Context, left: Pointer, right: Pointer) -> ir.Expr:
     if a is b:
         return ir.TRUE
     if isinstance(a, Allocation) and isinstance(b, Allocation):
-        if {a.space, b.space} <= {"global", "any"}:
+        arguments = [{c for c in candidates(cx, base) if c.space == "global"} for base in (a, b)]
+        if all(arguments) and len(arguments[0] | arguments[1]) > 1:
             cx.facts.assume("compares arrays")
         return op("eq", a.ref, b.ref)
     for one, other in ((left, b), (right, a)):
@@ -121,7 +126,7 @@ def difference(cx: Context, left: Pointer, right: Pointer, size: int) -> ir.Expr
 def to_integer(cx: Context, pointer: Pointer) -> ir.Expr:
     """A number that has the address's alignment, and that `from_integer` turns back."""
     base = in_memory(cx, pointer)
-    for each in cx.facts.marked("chosen") if base.space == "any" else [base]:
+    for each in candidates(cx, base):
         if each is not NOWHERE:
             cx.facts.learn("numbered", each)
     number = op("shl", cast(op("shr", base.tag, 8), ir.I64), _NUMBER_SHIFT)
@@ -186,7 +191,7 @@ def locate(cx: Context, place: Place) -> Place:
 def require_writable(cx: Context, pointer: Pointer) -> bool:
     """Emit the check that a store needs. False if the store can never succeed."""
     base = in_memory(cx, pointer)
-    for each in cx.facts.marked("chosen") if base.space == "any" else [base]:
+    for each in candidates(cx, base):
         if each.read_only:
             elsewhere = ir.FALSE if each is base else op("ne", base.ref, each.ref)
             cx.b.check(elsewhere, f"{each.name} is constant, so a kernel cannot write to it")
@@ -194,6 +199,4 @@ def require_writable(cx: Context, pointer: Pointer) -> bool:
 
 
 def may_be_in(cx: Context, pointer: Pointer, space: Space) -> bool:
-    base = in_memory(cx, pointer)
-    candidates = cx.facts.marked("chosen") if base.space == "any" else [base]
-    return any(each.space == space for each in candidates)
+    return any(each.space == space for each in candidates(cx, in_memory(cx, pointer)))

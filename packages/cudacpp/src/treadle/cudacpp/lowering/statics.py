@@ -21,12 +21,13 @@ _UINT = t.scalar(ir.U32)
 
 def set_coordinates(cx: Context) -> None:
     axes = range(3)
-    for name, values in {
+    coordinates: dict[str, list[ir.Expr]] = {
         "threadIdx": [ir.Special("thread_idx", axis) for axis in axes],
         "blockIdx": [ir.Special("block_idx", axis) for axis in axes],
         "gridDim": [ir.Special("grid_dim", axis) for axis in axes],
-        "blockDim": cx.facts.block,
-    }.items():
+        "blockDim": [cx.facts.block[axis] for axis in axes],
+    }
+    for name, values in coordinates.items():
         place = cx.coordinates[name] = memory.new_object(cx, name, t.array_of(_UINT, 3), name)
         for axis, value in enumerate(values):
             memory.store(cx, place.part(_UINT, 4 * axis), ir.cast(value, ir.U32))

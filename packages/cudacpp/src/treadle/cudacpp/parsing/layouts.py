@@ -141,9 +141,11 @@ class Layouts:
         forms = [n for n in self._declarations if n.name == template.name]
         for form in (template, *forms):
             _read_methods(record, found := ClassInfo(), form)
-            if found.default_constructor or found.copies_itself or form.has("CXX_BASE_SPECIFIER"):
+            if found.default_constructor or found.copies_itself:
                 return False
             for member in form.children:
+                if member.kind == "CXX_BASE_SPECIFIER" and not self._is_inert(self.of(member)):
+                    return False
                 if member.kind != "FIELD_DECL":
                     continue
                 is_parameter = member.type.spelling.startswith("type-parameter-")
@@ -151,6 +153,12 @@ class Layouts:
                 if member.initializer or not (is_number or (is_parameter and not takes_class)):
                     return False
         return True
+
+    def _is_inert(self, base: t.CppType) -> bool:
+        """Whether a base class has neither data nor anything to do."""
+        if not isinstance(base, t.Record) or base.fields or base.problem:
+            return False
+        return not (self.classes[base].default_constructor or self.classes[base].copies_itself)
 
     def offset_of(self, member: Node, within: t.CppType) -> int:
         """libclang may skip the anonymous members that lie between a member and its object."""

@@ -29,7 +29,7 @@ _OUT_OF_REACH = {
     "inline PTX (asm) is": r"(in asm|inline assembly)",
     "matrix fragments are": r"'(nvcuda|wmma)'",
     "cub and thrust are": r"'(cub|thrust)'",
-    "cuRAND's device functions are": r"'(curand\w*)'",
+    "this part of cuRAND is": r"'(curand\w*)'",
     "launches from device code are": r"reference to __global__ function '(\w+)'",
 }
 

@@ -15,7 +15,7 @@ from clang import cindex
 from treadle.core import CompileError
 from treadle.cudacpp.parsing.layouts import Layouts
 from treadle.cudacpp.parsing.nodes import Node, Tree, library
-from treadle.cudacpp.program import Program
+from treadle.cudacpp.program import Program, read_if_present
 
 HEADERS = os.path.join(os.path.dirname(os.path.dirname(__file__)), "include")
 PROBE = "__td_probe"
@@ -119,19 +119,15 @@ class Unit:
         return list(dict.fromkeys(match.group(1) for match in found if match))
 
     def dependencies(self) -> dict[str, bytes | None]:
-        """The headers that were read, and (as None) the places where one would now be found."""
+        """The headers that were read, and the other places where one may have been looked for."""
         included = {each.include.name for each in self.tree.unit.get_includes()}
         read = {path: self.contents(path) for path in included if not path.startswith(HEADERS)}
-        found: dict[str, bytes | None] = {}
+        places: set[str] = set()
         for path, text in {**read, self.program.path: self.program.text}.items():
-            names = [os.fsdecode(name) for name in _INCLUDED.findall(text)]
-            for folder in (os.path.dirname(path), *self.program.include_dirs):
-                for name in (*names, *self.missing_headers):
-                    candidate = os.path.join(folder, name)
-                    if name in self.missing_headers or not os.path.isfile(candidate):
-                        found[candidate] = None
-        absent = {path: None for path in found if not os.path.isfile(path)}
-        return {**absent, **read}
+            names = [*map(os.fsdecode, _INCLUDED.findall(text)), *self.missing_headers]
+            folders = (os.path.dirname(path), *self.program.include_dirs)
+            places.update(os.path.join(folder, name) for folder in folders for name in names)
+        return {**{path: read_if_present(path) for path in places - read.keys()}, **read}
 
     @cached_property
     def declarations(self) -> list[Node]:

@@ -29,7 +29,8 @@ __device__ auto exclusive_scan(const _Group& group, _T value, _Combine combine =
 template <unsigned _Size, class _Parent, class _T, class _Combine>
 __device__ auto reduce(const thread_block_tile<_Size, _Parent>& tile, _T value, _Combine combine) {
     decltype(combine(value, value)) total = value;
-    for (unsigned bits = _Size / 2; bits > 0; bits /= 2) total = combine(total, tile.shfl_xor(total, bits));
+    for (unsigned bits = _Size / 2; bits > 0; bits /= 2)
+        total = combine(total, tile.shfl_xor(total, bits));
     return total;
 }
 template <class _T, class _Combine>

@@ -1,0 +1,47 @@
+"""Describes a kernel that cannot be lowered to a backend that can compile it as written."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+from treadle.compiler import ir
+from treadle.compiler.source import Lowered, Signature
+from treadle.compiler.verbatim import Piece, Verbatim, verbatim_kernel
+from treadle.cudacpp import arguments
+from treadle.cudacpp import cpp_types as t
+
+if TYPE_CHECKING:
+    from treadle.cudacpp.source import CudaSource
+
+
+def lower_verbatim(source: CudaSource, signature: Signature) -> Lowered:
+    buffers: list[ir.Buffer] = []
+    params: list[ir.Param] = []
+    pieces = []
+    leaves = [
+        (place, parameter, offset, leaf)
+        for place, parameter in enumerate(source.layout)
+        for offset, leaf in t.leaves(parameter.type)
+    ]
+    for number, (place, parameter, offset, leaf) in enumerate(leaves):
+        if isinstance(leaf, t.Scalar):
+            type = leaf.type
+            pieces.append(Piece(place, offset, type.name, len(params)))
+            carrier = type if type.bits >= 32 else ir.F32 if type.is_float else ir.I32
+            params.append(ir.Param(parameter.name, carrier, number))
+            continue
+        label = f"{source.name}'s {parameter.name}{t.path_to(parameter.type, offset)}"
+        if array := arguments.check_array(label, leaf, signature.args[number]):
+            pieces.append(Piece(place, offset, "pointer", len(buffers)))
+            buffers.append(ir.Buffer(parameter.name, "global", array.type, arg=number))
+    program, sizes = source.program, tuple(parameter.type.size for parameter in source.layout)
+    verbatim = Verbatim(
+        program.text,
+        program.path,
+        program.options,
+        source.name,
+        sizes,
+        tuple(pieces),
+        str(source.error),
+    )
+    return Lowered(verbatim_kernel(verbatim, signature.block, tuple(buffers), tuple(params)))
