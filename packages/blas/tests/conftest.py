@@ -1,11 +1,11 @@
-"""Runs each test with every provider of every device that works here."""
+"""Runs the tests on each device that works here, against float64 references."""
 
 import contextlib
 import os
 
 import numpy as np
 import pytest
-from hypothesis import HealthCheck, Phase, settings
+from hypothesis import HealthCheck, Phase, is_hypothesis_test, settings
 
 from treadle import blas, core
 from treadle.runtime import asarray
@@ -33,12 +33,19 @@ TOLERANCES = {
 }
 
 
-def targets():
-    """TREADLE_BLAS_TEST_DEVICES lists devices, each perhaps with /PROVIDER."""
-    if chosen := os.environ.get("TREADLE_BLAS_TEST_DEVICES"):
-        return chosen.split(",")
-    others = ("cpu/portable", "opencl", "webgpu")
-    return ["cpu", *(pytest.param(name, marks=pytest.mark.slow) for name in others)]
+def pytest_generate_tests(metafunc):
+    """TREADLE_BLAS_TEST_DEVICES lists devices to run every test on, each perhaps with /PROVIDER.
+
+    By default the portable kernels meet every test on WebGPU, and the property tests everywhere.
+    """
+    if "on" not in metafunc.fixturenames:
+        return
+    others = ["webgpu", "opencl", "cpu/portable"][
+        : 3 if is_hypothesis_test(metafunc.function) else 1
+    ]
+    targets = ["cpu", *(pytest.param(name, marks=pytest.mark.slow) for name in others)]
+    chosen = os.environ.get("TREADLE_BLAS_TEST_DEVICES")
+    metafunc.parametrize("on", chosen.split(",") if chosen else targets, indirect=True)
 
 
 class Target:
@@ -67,7 +74,7 @@ class Target:
         np.testing.assert_allclose(got.astype(np.float64), expected, rtol=0, atol=bound)
 
 
-@pytest.fixture(params=targets())
+@pytest.fixture
 def on(request):
     selector, _, provider = request.param.partition("/")
     try:

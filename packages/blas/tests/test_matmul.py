@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 
 from treadle import blas
 from treadle.compiler import func
-from treadle.core import as_dtype
+from treadle.core import KernelError, as_dtype
 from treadle.runtime import asarray, capture, full
 
 erfc = np.vectorize(math.erfc, otypes=[float])
@@ -83,6 +83,22 @@ def test_activations(on, activation):
     result = blas.matmul(one, x[None], activation=activation).numpy()[0]
     np.testing.assert_allclose(result, ACTIVATIONS[activation](*f64(x)), rtol=1e-6, atol=3e-7)
     assert np.isnan(blas.matmul(one, one * np.nan, activation=activation).item())
+
+
+def test_a_users_activation_keeps_its_checks_and_follows_its_globals(on):
+    table = np.float32([5, 6])
+    table.setflags(write=False)
+    offset = 0
+
+    @func
+    def look_up(x):
+        return table[int(x) + offset]
+
+    one = np.ones((1, 1), np.float32)
+    assert blas.matmul(one, one, activation=look_up).item() == 6
+    offset = 1
+    with pytest.raises(KernelError, match="table"):
+        blas.matmul(one, one, activation=look_up).item()
 
 
 def test_float64_gelu_is_exact(on):

@@ -12,7 +12,8 @@ import numpy as np
 from treadle.blas.geometry import Axis
 from treadle.blas.provider import Operand, Run
 from treadle.blas.selection import Library, last, library_of, policy
-from treadle.core import ArgumentError, as_dtype, dtype_name, scalar_type
+from treadle.core import ArgumentError, as_dtype, dtype_name
+from treadle.core.dtypes import scalar_type
 from treadle.runtime import Array, exchange
 from treadle.runtime.layout import Layout, strided
 
@@ -42,7 +43,8 @@ class _Plan:
         self.statement, self.changed = statement, statement.changed
         shape, _, dtype = statement.result
         self.fresh = (shape, as_dtype(dtype))
-        self.provider, self.run = "portable", _nothing
+        self.provider = "portable"
+        self.run: Run = _nothing
         self.views: list[tuple[int, Layout | None]] = []
         if not math.prod(shape):
             return

@@ -61,7 +61,7 @@ class Quantized(Weight):
         depth = self.shape[-1] if self.shape else -1
         if (math.prod(self.shape[:-1]), ceil_div(depth, 1 + nibbles)) != values.shape or depth < 0:
             raise ArgumentError(f"Quantized: {self.format} values {values.shape} are not {shape}.")
-        self.group_size = group_size and _group_size("Quantized", group_size)
+        self.group_size = None if group_size is None else _group_size("Quantized", group_size)
         groups = max(ceil_div(depth, self.group_size), 1) if self.group_size else 1
         self.scales = _by_group("scales", scales, values, groups)
         self.zero_points = None
@@ -92,7 +92,7 @@ class Quantized(Weight):
         codes.expand(*self._matrix(), out)
         return out.reshape(self.shape)
 
-    def _matrix(self) -> tuple[Any, ...]:
+    def _matrix(self) -> tuple[Array, Array, Array | None, Decoder]:
         stored, values, group_scales, zero_points, _ = self.parts
         scales = (
             self.scales.broadcast_to((len(values), 1)) if group_scales is None else group_scales

@@ -4,7 +4,7 @@ import math
 from typing import Any, NamedTuple
 
 from treadle.blas.kernels.activations import exp_of_negative
-from treadle.blas.kernels.launching import library_kernel, with_constants
+from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import cached_row, key_count
 from treadle.blas.kernels.scores import finite_or_zero, masked, visible_keys
 from treadle.blas.provider import Attention, Run
@@ -37,7 +37,7 @@ def _piece(row: Any, index: Any, width: Any, config: Any) -> Any:
     return config.dtype(0)
 
 
-@library_kernel
+@wide_kernel
 def _decoding(
     q: Any,
     k: Any,

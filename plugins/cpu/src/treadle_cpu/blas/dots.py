@@ -3,12 +3,12 @@
 from typing import Any, NamedTuple
 
 from treadle.blas.kernels.epilogue import Epilogue, batch_terms, finish
-from treadle.blas.kernels.launching import library_kernel, with_constants
+from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import Decoder, batch_item
 from treadle.blas.provider import Encoding, Matmul, Run
 from treadle.compiler import Const, block_idx, fma, func, local, prefetch, shared, thread_idx
 from treadle.core import ceil_div
-from treadle_cpu.blas.transposing import along_k, along_k_to, sum_each
+from treadle_cpu.blas.transposing import along_k, sum_each
 from treadle_cpu.blas.tuning import DOT_COLUMNS, DOT_ROWS, HEIGHT_RANGES, TILE_ROWS, Tile
 
 
@@ -26,7 +26,7 @@ def suits(problem: Matmul) -> bool:
 
 def plan_dots(problem: Matmul, tile: Tile) -> Run:
     config = _Dots(
-        tile._replace(vectors=min(tile.vectors, tile.lanes, 1 if problem.n == 1 else tile.lanes)),
+        tile._replace(vectors=1 if problem.n == 1 else min(tile.vectors, tile.lanes)),
         Epilogue.of(problem),
         Decoder(tile.dtype, Encoding(transposed=True)),
         Decoder.of(tile.dtype, problem.b.dtype, problem.encoding),
@@ -44,17 +44,10 @@ def _step(tile: Any, a: Any, b: Any, k: Any, end: Any, height: Any, config: Any)
     b_rows = local(columns, dtype)
     for j in range(columns):
         n = min(b[1] + j, b[2])
-        if end is None:
-            b_rows[j] = along_k(b[0], k, n, config.b_decoder, lanes)
-            prefetch(b[0][0], (n + columns, k >> 1 if config.b_decoder.encoding.nibbles else k))
-        else:
-            b_rows[j] = along_k_to(end, b[0], k, n, config.b_decoder)
+        b_rows[j] = along_k(b[0], k, n, config.b_decoder, lanes, end)
+        prefetch(b[0][0], (n + columns, k >> 1 if config.b_decoder.encoding.nibbles else k))
     for i in range(height):
-        m = min(a[1] + i, a[2])
-        if end is None:
-            values = along_k(a[0], k, m, config.a_decoder, lanes)
-        else:
-            values = along_k_to(end, a[0], k, m, config.a_decoder)
+        values = along_k(a[0], k, min(a[1] + i, a[2]), config.a_decoder, lanes, end)
         for j in range(columns):
             tile[i, j] = fma(values, b_rows[j], tile[i, j])
 
@@ -76,7 +69,7 @@ def _multiply(partials: Any, a: Any, b: Any, depth: Any, height: Any, config: An
             partials[i, j, thread_idx.x] = tile[i, j]
 
 
-@library_kernel
+@wide_kernel
 def _dots(
     all_a: Any,
     all_b: Any,

@@ -8,7 +8,7 @@ import math
 from typing import Any, NamedTuple
 
 from treadle.blas.kernels.activations import exp_of_negative, larger
-from treadle.blas.kernels.launching import library_kernel, with_constants
+from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import Decoder, cached_row, key_count
 from treadle.blas.kernels.scores import finite_or_zero, masked, visible_keys
 from treadle.blas.provider import Attention, Encoding, Run
@@ -92,6 +92,34 @@ def _apply_mask(
 
 
 @func
+def _weigh(
+    scores: Any, count: Any, tops: Any, totals: Any, corrections: Any, following: Any, config: Any
+) -> None:
+    """Turns scores into weights. `corrections` bring the earlier results to the same scale."""
+    dtype, lanes, vectors = config.tile
+    k, sequence, start, end = following
+    shifts, sums = local(vectors, dtype), local(vectors, dtype)
+    for i in range(vectors):
+        shifts[i] = tops[i * lanes + thread_idx.x]
+    for j in range(count):
+        for i in range(vectors):
+            shifts[i] = larger(scores[j, i * lanes + thread_idx.x], shifts[i])
+    for i in range(vectors):
+        column, top = i * lanes + thread_idx.x, shifts[i]
+        shifts[i] = finite_or_zero(top)
+        correction = exp_of_negative(tops[column] - shifts[i], dtype)
+        tops[column], corrections[column], sums[i] = top, correction, totals[column] * correction
+    for j in range(count):
+        _prefetch_row(k, sequence, min(start + j, end - 1), config.key_width, lanes)
+        for i in range(vectors):
+            weight = exp_of_negative(scores[j, i * lanes + thread_idx.x] - shifts[i], dtype)
+            scores[j, i * lanes + thread_idx.x] = weight
+            sums[i] += weight
+    for i in range(vectors):
+        totals[i * lanes + thread_idx.x] = sums[i]
+
+
+@func
 def _store(out: Any, results: Any, totals: Any, first: Any, queries: Any, config: Any) -> None:
     dtype, lanes, _ = config.tile
     square = local(lanes, dtype)
@@ -109,7 +137,7 @@ def _store(out: Any, results: Any, totals: Any, first: Any, queries: Any, config
                         out[first + top + i, left + thread_idx.x] = square[i]
 
 
-@library_kernel
+@wide_kernel
 def _flash(
     q: Any,
     k: Any,
@@ -134,20 +162,20 @@ def _flash(
     turned_q = shared((ceil_div(key_width, lanes) * lanes, width), dtype)
     scores = shared((KEY_TILE + TILE_ROWS, width), dtype)
     results = shared((value_width + TILE_ROWS, width), dtype)
-    final_totals = shared(width, dtype)
-    tops, totals = local(vectors, dtype), local(vectors, dtype)
-    shifts, corrections = local(vectors, dtype), local(vectors, dtype)
+    # In memory, since the register tiles leave no room for them.
+    tops, totals, corrections = shared(width, dtype), shared(width, dtype), shared(width, dtype)
 
     for j in range(min(KEY_TILE, end)):
         _prefetch_row(k, sequence, j, key_width, lanes)
     source = (q[batch, head], None, None)
     stage_turned(turned_q, source, 0, key_width, first, queries, config.turned, lanes)
-    for d in range(key_width):
-        for i in range(vectors):
-            scaled = turned_q[d, i * lanes + lane] * dtype(scale)
-            turned_q[d, i * lanes + lane] = scaled if i * lanes < queries else 0
+    for left in range(0, width, lanes):
+        # A vector with no query holds leftovers, which might be denormal and so slow.
+        factor = dtype(scale) if left < queries else dtype(0)
+        for d in range(key_width):
+            turned_q[d, left + lane] *= factor
     for i in range(vectors):
-        tops[i], totals[i] = -math.inf, 0
+        tops[i * lanes + lane], totals[i * lanes + lane] = -math.inf, 0
 
     for start in range(0, end, KEY_TILE):
         count = min(KEY_TILE, end - start)
@@ -166,21 +194,8 @@ def _flash(
                     seen = start + j < seen_by_first + column
                     scores[j, column] = ops.select(seen, scores[j, column], dtype(-math.inf))
 
-        for i in range(vectors):
-            corrections[i] = tops[i]
-        for j in range(count):
-            for i in range(vectors):
-                tops[i] = larger(scores[j, i * lanes + lane], tops[i])
-        for i in range(vectors):
-            shifts[i] = finite_or_zero(tops[i])
-            corrections[i] = exp_of_negative(corrections[i] - shifts[i], dtype)
-            totals[i] *= corrections[i]
-        for j in range(count):
-            _prefetch_row(k, sequence, min(start + KEY_TILE + j, end - 1), key_width, lanes)
-            for i in range(vectors):
-                weight = exp_of_negative(scores[j, i * lanes + lane] - shifts[i], dtype)
-                scores[j, i * lanes + lane] = weight
-                totals[i] += weight
+        following = (k, sequence, start + KEY_TILE, end)
+        _weigh(scores, count, tops, totals, corrections, following, config)
 
         matrix, top = _rows_of(v, sequence, start, count, value_width, config)
         for d in range(0, value_width, TILE_ROWS):
@@ -188,6 +203,4 @@ def _flash(
             product = config.values_by_weights
             multiply(results[d:], value_width - d, a, b, count, product, start > 0, corrections)
 
-    for i in range(vectors):
-        final_totals[i * lanes + lane] = totals[i]
-    _store(out[batch, head], results, final_totals, first, queries, config)
+    _store(out[batch, head], results, totals, first, queries, config)

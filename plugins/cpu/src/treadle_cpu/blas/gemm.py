@@ -9,19 +9,20 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.blas.kernels.epilogue import Epilogue, batch_terms, finish
-from treadle.blas.kernels.launching import library_kernel, with_constants
+from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import Decoder, batch_item, element
 from treadle.blas.provider import Encoding, Matmul, Run
 from treadle.compiler import Const, block_idx, func, prefetch, shared, thread_idx, warp
 from treadle.core import ceil_div
 from treadle_cpu.blas import tuning
-from treadle_cpu.blas.microkernel import Product, multiply
+from treadle_cpu.blas.microkernel import Product, multiply, multiply_tallest
 from treadle_cpu.blas.transposing import stage_turned
 from treadle_cpu.blas.tuning import MAX_BLOCK_ROWS, STAGING_AHEAD, TILE_ROWS, Tile
 
 
 class _Gemm(NamedTuple):
     product: Product
+    edge: Product | None  # a narrower one, for a ragged last panel
     epilogue: Epilogue
     b_decoder: Decoder  # of b, or of one panel if `by_panel`
     a_decoder: Decoder | None  # None if a is read in place
@@ -43,23 +44,34 @@ def plan_gemm(problem: Matmul, tile: Tile, cores: int) -> Run:
     a_decoder = None
     if problem.a_transposed or problem.a.dtype is not dtype:
         a_decoder = Decoder(dtype, Encoding(transposed=problem.a_transposed))
+    product = Product(tile, Decoder(dtype) if staged else b_decoder)
+    depth = tuning.STAGED_DEPTH if staged or problem.a_transposed else tuning.DIRECT_DEPTH
+    edge = _edge(product, columns)
     config = _Gemm(
-        Product(tile, Decoder(dtype) if staged else b_decoder),
-        Epilogue.of(problem),
-        b_decoder,
-        a_decoder,
-        by_panel,
-        staged,
-        tuning.STAGED_DEPTH if staged or problem.a_transposed else tuning.DIRECT_DEPTH,
+        product, edge, Epilogue.of(problem), b_decoder, a_decoder, by_panel, staged, depth
     )
     panels = ceil_div(columns, tile.width)
     rows = _block_rows(problem, staged, ceil_div(cores * tuning.BLOCKS_PER_CORE, panels))
-    # Each tile prefetches an equal share of the slice that follows.
-    share = ceil_div(tile.width, rows // TILE_ROWS * tuning.PREFETCHES_PER_STEP)
-    share = ceil_div(share, 1 + encoding.nibbles)
-    stride = min(share, tuning.LINE_BYTES // np.dtype(problem.b.dtype).itemsize)
     launch = _gemm[(panels, ceil_div(problem.m, rows), problem.batches), tile.lanes]
-    return with_constants(launch, rows, stride, config)
+    return with_constants(launch, rows, *_prefetching(problem, config, rows // TILE_ROWS), config)
+
+
+def _edge(product: Product, columns: int) -> Product | None:
+    tile = product.tile
+    spare = -ceil_div(columns, tile.lanes) % tile.vectors
+    if spare * tile.lanes <= tuning.EDGE_WASTE * columns:
+        return None
+    return product._replace(tile=tile._replace(vectors=tile.vectors - spare))
+
+
+def _prefetching(problem: Matmul, config: _Gemm, tiles: int) -> tuple[int, int]:
+    """How far ahead in packed weights to prefetch, and in what steps, both in elements."""
+    itemsize = np.dtype(problem.b.dtype).itemsize
+    per_k = config.product.tile.width // (1 + problem.encoding.nibbles)
+    share = ceil_div(per_k, tiles * tuning.PREFETCHES_PER_STEP)
+    if tiles == 1:
+        return tuning.NEAR_PREFETCH_BYTES // itemsize, share
+    return min(config.depth, problem.k) * per_k, min(share, tuning.LINE_BYTES // itemsize)
 
 
 def _block_rows(problem: Matmul, staged: bool, wanted_blocks: int) -> int:
@@ -117,7 +129,7 @@ def _convert_rows(target: Any, a: Any, top: Any, rows: Any, k: Any, depth: Any, 
             target[i, whole + thread_idx.x] = a[top + i, k + whole + thread_idx.x]
 
 
-@library_kernel
+@wide_kernel
 def _gemm(
     all_a: Any,
     all_b: Any,
@@ -133,6 +145,7 @@ def _gemm(
     beta: Any,
     gain: Any,
     block_rows: Any,
+    prefetch_distance: Any,
     prefetch_stride: Any,
     config: Const,
 ) -> None:
@@ -184,38 +197,26 @@ def _gemm(
                     a_slice = (staged_a, 0, 0)
                 ahead = None
                 if config.by_panel:
-                    following = (k + depth) // (1 + config.b_decoder.encoding.nibbles) * width
+                    here = k // (1 + config.b_decoder.encoding.nibbles) * width
                     done = row // TILE_ROWS * depth * tuning.PREFETCHES_PER_STEP * prefetch_stride
-                    ahead = (matrix[0][0], following + done, prefetch_stride)
+                    ahead = (matrix[0][0], here + prefetch_distance + done, prefetch_stride)
                 if finishing:
                     for i in range(height):
                         for v in range(vectors):
                             prefetch(out, (top + row + i, left + v * lanes))
-                multiply(
-                    sums[half, row:],
-                    height,
-                    a_slice,
-                    b_slice,
-                    depth,
-                    config.product,
-                    k > 0,
-                    None,
-                    ahead,
-                )
+                target, edge = sums[half, row:], config.edge
+                if edge is not None and columns < width and height > edge.tile.vectors:
+                    multiply_tallest(target, height, a_slice, b_slice, depth, edge, k > 0)
+                else:
+                    multiply(
+                        target, height, a_slice, b_slice, depth, config.product, k > 0, ahead=ahead
+                    )
                 warp.sync()
-                if finishing:
-                    for start in range(0, columns, lanes):
-                        column = start + thread_idx.x
-                        if column < columns:
-                            for i in range(row, row + height):
-                                total, gate = sums[0, i, column], sums[halves - 1, i, column]
-                                finish(
-                                    out,
-                                    top + i,
-                                    left + column,
-                                    total,
-                                    gate,
-                                    terms,
-                                    factors,
-                                    config.epilogue,
-                                )
+                # One flat loop: LLVM takes a nested one for hotter than the tile's, and spills
+                # the sums to keep the activation's constants in registers.
+                for place in range(row * vectors, (row + height) * vectors if finishing else 0):
+                    i, column = place // vectors, place % vectors * lanes + thread_idx.x
+                    if column < columns:
+                        total, gate = sums[0, i, column], sums[halves - 1, i, column]
+                        m = top + i
+                        finish(out, m, left + column, total, gate, terms, factors, config.epilogue)

@@ -25,15 +25,24 @@ def multiply(
     factors: Any = None,
     ahead: Any = None,
 ) -> None:
-    """sums[:rows] = a @ b, plus what `sums` held (times `factors`) if `keep`.
+    """sums[:rows] = a @ b, plus what `sums` held (times its column's `factors`) if `keep`.
 
     `a` is (matrix, first row, first k), `b` is ((values, scales, zero points), first k). At most
     TILE_ROWS rows are made; `sums` must have room for that many. `ahead` is (array, start, step):
     what to prefetch, step after step.
     """
-    for shorter, height in HEIGHT_RANGES:
-        if shorter < rows and (rows <= height or height == TILE_ROWS):
+    for shorter, height in reversed(HEIGHT_RANGES):
+        if rows > shorter:
             _multiply(sums, rows, a, b, depth, product, keep, factors, ahead, shorter, height)
+            return
+
+
+@func
+def multiply_tallest(
+    sums: Any, rows: Any, a: Any, b: Any, depth: Any, product: Any, keep: Any
+) -> None:
+    """`multiply` in less code, for where it is seldom run: any rows take as long as the most."""
+    _multiply(sums, rows, a, b, depth, product, keep, None, None, 0, TILE_ROWS)
 
 
 @func
@@ -62,7 +71,7 @@ def _multiply(
         for i in range(height):
             for v in range(vectors):
                 old = sums[i, v * lanes + thread_idx.x]
-                tile[0, i, v] = old if factors is None else old * factors[v]
+                tile[0, i, v] = old if factors is None else old * factors[v * lanes + thread_idx.x]
 
     for step in range(depth // chains):
         for chain in range(chains):

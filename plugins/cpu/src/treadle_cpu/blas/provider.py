@@ -27,13 +27,14 @@ class CpuProvider(Provider):
             return dots.plan_dots(problem, tile)
         return gemm.plan_gemm(problem, tile, self._cores)
 
-    def attention(self, problem: Attention) -> Run:
+    def attention(self, problem: Attention) -> Run | None:
         from treadle_cpu.blas import decoding, flash
 
         tile = tuning.tile_for(self._target, problem.accumulator)
         if problem.q.shape[2] * tuning.DECODING_LANES_PER_QUERY <= tile.lanes:
             return decoding.plan_decoding(problem, tile)
-        return flash.plan_flash(problem, tile)
+        head_bytes = (problem.k.shape[3] + problem.v.shape[3]) * np.dtype(tile.dtype).itemsize
+        return flash.plan_flash(problem, tile) if head_bytes <= tuning.MAX_HEAD_BYTES else None
 
     def normalize(self, problem: Normalize) -> Run:
         from treadle.blas.kernels.rows import plan_rows

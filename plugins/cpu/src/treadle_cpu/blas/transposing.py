@@ -5,8 +5,8 @@ from typing import Any
 
 from numpy import int32
 
-from treadle.blas.kernels.launching import library_kernel, with_constants
-from treadle.blas.kernels.operands import batch_item, decode, element
+from treadle.blas.kernels.launching import wide_kernel, with_constants
+from treadle.blas.kernels.operands import batch_item, decode
 from treadle.blas.provider import Run, Transpose
 from treadle.compiler import Const, block_idx, func, local, prefetch, thread_idx, warp
 from treadle.compiler.language import ops
@@ -43,22 +43,20 @@ def sum_each(square: Any, lanes: Any) -> Any:
 
 
 @func
-def along_k(matrix: Any, k: Any, n: Any, decoder: Any, lanes: Any) -> Any:
-    """Elements k to k + lanes - 1 of a transposed matrix's column n. `lanes` divides k."""
+def along_k(matrix: Any, k: Any, n: Any, decoder: Any, lanes: Any, end: Any = None) -> Any:
+    """Elements k to k + lanes - 1 of a transposed matrix's column n, with zeros from `end` on.
+
+    `lanes` divides k.
+    """
     encoding, lane = decoder.encoding, thread_idx.x
     if encoding.nibbles:
-        pair = int32(matrix[0][n, (k >> 1) + lane]) if lane < lanes // 2 else int32(0)
-        code = warp.shuffle(pair, lane >> 1)
-    else:
-        code = matrix[0][n, k + lane]
+        pairs = lanes // 2 if end is None else (end - k + 1) >> 1
+        pair = int32(matrix[0][n, (k >> 1) + lane]) if lane < pairs else int32(0)
+        pair = warp.shuffle(pair, lane >> 1)
+    if end is not None and k + lane >= end:
+        return decoder.dtype(0)
+    code = pair if encoding.nibbles else matrix[0][n, k + lane]
     return decode(code, matrix, lane, k + lane if encoding.group % lanes else k, n, decoder)
-
-
-@func
-def along_k_to(end: Any, matrix: Any, k: Any, n: Any, decoder: Any) -> Any:
-    """Like `along_k`, with zeros from `end` on."""
-    mine = k + thread_idx.x
-    return element(matrix, mine, n, decoder) if mine < end else decoder.dtype(0)
 
 
 @func
@@ -82,7 +80,7 @@ def stage_turned(
             else:
                 # Through `target`, so that this rare path need not be unrolled.
                 for i in range(min(lanes, columns - left)):
-                    value = along_k_to(k + depth, matrix, k + top, n + left + i, decoder)
+                    value = along_k(matrix, k + top, n + left + i, decoder, lanes, k + depth)
                     target[top + i, left + thread_idx.x] = value
                 for i in range(lanes):
                     square[i] = target[top + min(i, columns - left - 1), left + thread_idx.x]
@@ -98,7 +96,7 @@ def plan_transpose(problem: Transpose, lanes: int) -> Run:
     return with_constants(launch, lanes)
 
 
-@library_kernel
+@wide_kernel
 def _transpose(x: Any, out: Any, lanes: Const) -> None:
     source, target = batch_item(x, block_idx.z), batch_item(out, block_idx.z)
     rows, columns = source.shape

@@ -14,6 +14,7 @@ LINE_BYTES = 64
 TILE_HEIGHTS = (1, 2, 4, 6)
 TILE_ROWS = TILE_HEIGHTS[-1]
 PREFETCHES_PER_STEP = 2  # lines of the coming weights that one step of a tile may ask for
+NEAR_PREFETCH_BYTES = 4096  # how far ahead a block of one tile asks; others ask a slice ahead
 
 # Matmul. A block owns one panel of columns and some rows, and goes through K in slices.
 DIRECT_DEPTH = 512  # a slice of packed weights that are read in place
@@ -23,12 +24,14 @@ MIN_BLOCK_ROWS = 96
 BLOCK_BYTES_OF_A = 384 * 1024  # stays in L2 from one panel to the next
 BLOCKS_PER_CORE = 4  # rows are cut finer until there are this many
 CONVERT_IN_REGISTERS_ROWS = 18  # up to here, each tile converts narrow packed weights itself
+EDGE_WASTE = 0.03  # a ragged last panel that wastes this share of the work gets a narrower tile
 STAGING_AHEAD = 8  # rows of b
 DOT_ROWS = 24  # up to here, unpacked (N, K) weights are used as they lie
 DOT_COLUMNS = 8  # and so is a b this narrow, for any M
 
 # Attention.
 KEY_TILE = 128
+MAX_HEAD_BYTES = 4352  # of a key and a value together; more would overflow the scratch memory
 DECODING_LANES_PER_QUERY = 3  # with more lanes than this for each query, lanes span the head
 
 # Softmax and the norms.

@@ -1,20 +1,39 @@
 """Keeps the launches of the library's kernels cheap."""
 
 import functools
+import os
 from collections.abc import Callable
+from dataclasses import replace
+from pathlib import Path
 from typing import Any
 
 from treadle.blas.provider import Run
-from treadle.compiler import Func
+from treadle.compiler import Func, ir
 from treadle.compiler.frontend import PythonSource
 from treadle.compiler.source import Lowered, Signature
 from treadle.runtime import Kernel
 
+_OWN_CODE = str(Path(__file__).parents[1]) + os.sep
+
 
 class _LibrarySource(PythonSource):
     def lower(self, signature: Signature) -> Lowered:
-        lowered = super().lower(signature)
-        return lowered if _holds_users_function(signature.args) else Lowered(lowered.kernel)
+        if not _holds_users_function(signature.args):
+            return Lowered(super().lower(signature).kernel)
+        # The user's function keeps its checks, and its globals may change.
+        kernel, changed = PythonSource(self.fn, checked=True).lower(signature)
+        folders = (_OWN_CODE, os.path.dirname(self.fn.__code__.co_filename) + os.sep)
+
+        def without_own_checks(statement: ir.Stmt) -> ir.Body:
+            is_own = statement.pos is not None and statement.pos.file.startswith(folders)
+            return () if is_own and isinstance(statement, ir.Check) else (statement,)
+
+        return Lowered(replace(kernel, body=ir.rewrite(kernel.body, without_own_checks)), changed)
+
+
+class _WideSource(_LibrarySource):
+    def lower(self, signature: Signature) -> Lowered:
+        return super().lower(signature._replace(wide=True))
 
 
 def _holds_users_function(value: Any) -> bool:
@@ -31,10 +50,13 @@ def library_kernel(function: Callable[..., None]) -> Kernel:
     return Kernel(_LibrarySource(function, checked=False))
 
 
-@functools.lru_cache(1024, typed=True)
-def interned(constant: Any) -> Any:
-    """One object for all equal constants, which a launch recognises without comparing them."""
-    return constant
+def wide_kernel(function: Callable[..., None]) -> Kernel:
+    """A `library_kernel` with 64-bit indices, which a CPU turns into plain pointer steps."""
+    return Kernel(_WideSource(function, checked=False))
+
+
+interned: Callable[[Any], Any] = functools.lru_cache(1024, typed=True)(lambda constant: constant)
+"""One object for all equal constants, which a launch recognises without comparing them."""
 
 
 def with_constants(launch: Callable[..., object], *constants: Any) -> Run:

@@ -17,7 +17,8 @@ from treadle.blas.provider import Operand
 from treadle.compiler import func, ir
 from treadle.compiler.frontend import constant_key
 from treadle.compiler.frontend.parameters import declared_parameters
-from treadle.core import ArgumentError, dtype_name, scalar_type
+from treadle.core import ArgumentError, dtype_name
+from treadle.core.dtypes import scalar_type
 from treadle.runtime import Array
 
 
