@@ -93,6 +93,20 @@ def test_memory_that_another_stream_reads_is_not_handed_out(gate):
     assert target.item() == 5
 
 
+def test_memory_reused_on_its_stream_still_holds_other_streams_back(gate):
+    flag, shared = gate
+    source, target = td.full(1, 5.0), td.zeros(1)
+    copy_after[1, 1](shared, source, target)
+    address = source._address
+    del source
+    successor = td.empty(1)
+    with td.Stream():
+        filled = successor.fill(6)
+    assert successor._address == address and not filled.done
+    flag[0] = 1
+    assert (target.item(), successor.item()) == (5, 6)
+
+
 def test_a_copy_from_the_host_takes_its_turn_without_holding_the_host(gate):
     flag, shared = gate
     source, target = td.full(1, 5.0), td.zeros(1)

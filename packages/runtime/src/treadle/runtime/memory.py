@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 PAGE_BYTES = 2 << 20
 LARGEST_SLICE = PAGE_BYTES // 4
 _CACHE_FLOOR = 64 << 20  # the cache may always hold this much, however little is in use
-_BUSY_BYTES = 64 << 20  # of one size, dropped but still in use, before the host waits for it
+_BUSY_BYTES = 16 << 20  # of one size, dropped but still in use, before the host waits for it
 _SEARCH_DEPTH = 8
 
 _persistent: ContextVar[bool] = ContextVar("treadle_persistent", default=False)
