@@ -10,6 +10,7 @@ from treadle.compiler.passes.ranges import drop_proven_checks
 from treadle.compiler.passes.unroll import unroll
 from treadle_cpu.codegen import geometry, regions
 from treadle_cpu.codegen.blocks import KernelWriter
+from treadle_cpu.codegen.prefetching import prefetch_strides
 from treadle_cpu.codegen.shapes import Shape
 from treadle_cpu.target import Target
 
@@ -30,9 +31,10 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
     if any(isinstance(e, ir.Op) and e.op in ir.MATH for e in ir.expressions(kernel.body)):
         from treadle.compiler.passes.expand_math import expand_math  # slow to import
 
-        kernel = expand_math(kernel, lambda name, type: True)
+        native = ("rsqrt", ir.F32) if target.vector_bytes == 64 else None
+        kernel = expand_math(kernel, lambda name, type: (name, type) != native)
     layout = geometry.choose(kernel, target)
-    cut = regions.cut(kernel, layout.warps)
+    cut = regions.cut(prefetch_strides(kernel), layout.warps)
     kept: dict[ir.Var, Shape] = {}
     while True:
         writer = KernelWriter(cut, layout, target, kept)

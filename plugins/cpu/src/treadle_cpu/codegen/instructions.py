@@ -77,6 +77,8 @@ class Instructions:
                 return self.w.pure(f"fneg {self.typed(type, a)}")
             case "abs":
                 return self.call("fabs", type, a)
+            case "rsqrt":
+                return self.rsqrt(a)
             case "isnan":
                 return self.binary("fcmp uno", type, a, 0.0)
             case "min" | "max":
@@ -86,6 +88,30 @@ class Instructions:
                 b_is_nan = self.binary("fcmp uno", type, b, 0.0)
                 return self.select(type, b_is_nan, a, self.select(type, wins, a, b))
         return self.binary(f"fcmp {_FLOAT_PREDICATES[name]}", type, a, b)
+
+    def rsqrt(self, x: Scalar) -> str:
+        """AVX-512's float32 estimate and one Newton step, which gives NaN where that was exact."""
+        w, count, f32 = self.w, self.lanes or 1, ir.F32
+        whole = literal(f32, x, self.lanes)
+        if not self.lanes:
+            whole = w.pure(f"insertelement <1 x float> poison, float {whole}, i32 0")
+        parts = []
+        for first in range(0, count, 16):
+            picks = tuple((first + lane) % count for lane in range(16))
+            register = w.shuffle(f32, count, whole, "poison", picks)
+            parts.append(
+                w.pure(
+                    f"call <16 x float> @llvm.x86.avx512.rsqrt14.ps.512(<16 x float> {register}, "
+                    "<16 x float> zeroinitializer, i16 -1)"
+                )
+            )
+        guess = w.shuffle(f32, 16, parts[0], parts[-1], tuple(range(count)))
+        if not self.lanes:
+            guess = w.pure(f"extractelement <1 x float> {guess}, i32 0")
+        root = self.binary("fmul", f32, self.float_op("neg", f32, x, x), guess)
+        error = self.call("fma", f32, root, guess, 1.0)
+        better = self.call("fma", f32, self.binary("fmul", f32, guess, 0.5), error, guess)
+        return self.select(f32, self.binary("fcmp uno", f32, better, 0.0), guess, better)
 
     def integer_op(self, name: str, type: ir.Type, a: Scalar, b: Scalar) -> str:
         sign = "s" if type.kind == "int" else "u"
