@@ -3,7 +3,8 @@
 import numpy as np
 import pytest
 
-from treadle.compiler import ir
+from treadle import runtime
+from treadle.compiler import global_idx, ir
 from treadle.compiler.ir import I32, cast, const, op
 from treadle_cpu import jit
 from treadle_cpu.codegen import generate
@@ -104,3 +105,16 @@ def test_a_fault_names_its_thread_and_values(launch):
     b.check(op("not", op("and", op("eq", X, 7), op("eq", Y, 2))), "{} {}", [op("neg", X), LIMIT])
     kernel = ir.Kernel("k", (12, 3, 1), (), (LIMIT,), b.body(), tuple(b.messages))
     assert launch(kernel, (1, 1, 1), [0, 0, 9])[:9] == [0, 0, 0, 0, 7, 2, 0, 2**32 - 7, 9]
+
+
+@pytest.mark.parametrize("fields", [1, 2, 3, 4, 5])
+def test_short_records_are_read_without_a_gather(fields):
+    @runtime.kernel
+    def last_less_first(table, out):
+        out[global_idx.x] = table[global_idx.x, -1] - table[global_idx.x, 0]
+
+    table, out = np.arange(64.0 * fields).reshape(64, fields) ** 2, np.zeros(64)
+    last_less_first[1, 64](table, out)
+    np.testing.assert_array_equal(out, table[:, -1] - table[:, 0])
+    text = last_less_first.source(table, out, target="cpu:avx512")
+    assert ("gather" not in text) == (2 <= fields <= 4)

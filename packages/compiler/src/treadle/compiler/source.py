@@ -14,11 +14,14 @@ class ArrayArg(NamedTuple):
     """An array, aligned for its type and with strides of whole elements.
 
     contiguous: C order. rows: the last stride is 1 and none is negative. strided: anything else.
+    `fields` is the last extent of a contiguous table of short records, such as pixels or points,
+    and otherwise 0. Knowing it turns the accesses to one field into vector ones.
     """
 
     type: ir.Type
     ndim: int
     layout: Layout = "contiguous"
+    fields: int = 0
 
 
 class ScalarArg(NamedTuple):

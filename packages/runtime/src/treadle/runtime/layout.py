@@ -57,6 +57,7 @@ class Layout:
             ir.TYPES[dtype_name(dtype)],
             len(shape),
             "contiguous" if self.contiguous else "rows" if rows else "strided",
+            shape[-1] if self.contiguous and len(shape) > 1 and 2 <= shape[-1] <= 4 else 0,
         )
         wide = max(elements, self.size, *shape, *strides) >= WIDE
         self.kind = _interned(Kind(arg, wide, writable))

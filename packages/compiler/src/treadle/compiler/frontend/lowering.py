@@ -56,6 +56,7 @@ def lower_kernel(
         function.bind(parameter.name, value)
     _with_tidy_errors(func, lambda: function.block(syntax.body))
     body, params = cx.filled(b.statements), tuple(cx.params.values())
+    body = _with_known_fields(body, params, args)
     kernel = ir.Kernel(
         name,
         signature.block,
@@ -67,6 +68,18 @@ def lower_kernel(
         signature.wide,
     )
     return Lowered(kernel, cx.watches.checker())
+
+
+def _with_known_fields(body: ir.Body, params: Sequence[ir.Param], args: Sequence[Arg]) -> ir.Body:
+    """Comes after typing, so that a kernel means the same for every shape."""
+    known: dict[ir.Expr, ir.Expr] = {}
+    for param in params:
+        arg = args[param.arg]
+        if not isinstance(arg, ArrayArg) or not arg.fields:
+            continue
+        if (param.field, param.axis) == ("shape", arg.ndim - 1):
+            known[param] = ir.const(param.type, arg.fields)
+    return ir.substitute(body, lambda expr: known.get(expr, expr)) if known else body
 
 
 def lower_call(
