@@ -47,7 +47,7 @@ class Twins:
         command = ["g++", *options, "-shared", "-x", "c++", source, "-o", folder / "cases.so"]
         subprocess.run(command, check=True)
         self.reference = ctypes.CDLL(str(folder / "cases.so"))
-        self.module = CudaModule.from_file(source)
+        self.module = CudaModule.from_file(source, strict=True)
 
     def assert_agree(self, name, seed=0):
         rng = np.random.default_rng(seed)

@@ -180,6 +180,21 @@ def test_a_struct_argument_may_hold_arrays(typed):
     assert out[0] == 7
 
 
+def test_a_large_struct_is_still_passed_by_value():
+    module = CudaModule("""struct Table { char tag; int rows[2000]; };
+    __global__ void read(Table table, int* out) { out[threadIdx.x] = table.rows[threadIdx.x]; }
+    __global__ void write(Table table, int* out) {
+        table.rows[threadIdx.x] += table.tag;
+        __syncthreads();
+        out[threadIdx.x] = table.rows[0] + table.rows[1999];
+    }""")
+    table, out = np.array((100, np.arange(2000)), module.dtype("Table")), np.zeros(2, np.int32)
+    module.kernel("read")[1, 2]((0, list(range(5, 2005))), out)
+    assert out.tolist() == [5, 6]
+    module.kernel("write")[1, 2](table, out)
+    assert (out.tolist(), table["rows"][0]) == ([2099, 1999], 0)
+
+
 def test_comparing_arguments_that_share_memory_is_refused(typed):
     x, launch = np.zeros(2, np.int32), typed.kernel("compare")[1, 1]
     launch(x[:1], x[1:])

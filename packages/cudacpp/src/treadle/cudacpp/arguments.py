@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -74,12 +74,35 @@ def struct_acceptor(type: t.CppType, label: str) -> Callable[[Any], list[Any]]:
     ]
 
 
+def pack(type: t.CppType, values: Iterable[Any], label: str) -> np.ndarray[Any, Any]:
+    """The bytes of objects that hold no pointers, as an array of the type's storage."""
+    if ir.REF in t.leaf_types(type):
+        raise ArgumentError(f"{label} holds a pointer, which cannot be set.")
+    raw, accept = bytearray(), None
+    for value in values:
+        if _is_structured(value):
+            _require_layout(label, type, value.dtype)
+            raw += value.tobytes()
+            continue
+        accept = accept or struct_acceptor(type, label)
+        row = np.zeros(type.size, np.uint8)
+        with np.errstate(over="ignore"):
+            for (offset, leaf), number in zip(t.leaves(type), accept(value), strict=True):
+                row[offset : offset + leaf.size].view(t.numpy_dtype(leaf))[0] = number
+        raw += row.tobytes()
+    return np.frombuffer(raw, as_dtype(t.storage_type(type).name))
+
+
+def _is_structured(value: Any) -> bool:
+    if not isinstance(value, np.generic | np.ndarray) or value.size != 1:
+        return False
+    return value.dtype.names is not None or value.dtype.kind == "c"
+
+
 def _parts(type: t.CppType, value: Any, label: str) -> Iterator[Any]:
     if t.as_number(type) or not isinstance(type, t.Record | t.ArrayType):
         yield value
-    elif (
-        isinstance(value, np.generic | np.ndarray) and value.size == 1 and value.dtype.kind in "Vc"
-    ):
+    elif _is_structured(value):
         _require_layout(label, type, value.dtype)
         raw = value.tobytes()
         for offset, leaf in t.leaves(type):

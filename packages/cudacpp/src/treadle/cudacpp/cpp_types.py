@@ -172,3 +172,8 @@ def named_fields(type: Record) -> list[Field]:
             inner = named_fields(member.type)
             found += [each._replace(offset=member.offset + each.offset) for each in inner]
     return found
+
+
+def travels_in_memory(parameter: CppType) -> bool:
+    """Whether a kernel gets this by-value parameter as an array, not number by number."""
+    return parameter.size > 256 and ir.REF not in leaf_types(parameter)

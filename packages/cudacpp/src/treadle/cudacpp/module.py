@@ -17,7 +17,7 @@ from treadle.core import ArgumentError
 from treadle.cudacpp import cpp_types
 from treadle.cudacpp.answers import Answers
 from treadle.cudacpp.program import KernelEntry, Program, Variable
-from treadle.cudacpp.source import CudaSource
+from treadle.cudacpp.source import CudaSource, Switches
 from treadle.cudacpp.variables import Variables
 from treadle.runtime import Kernel
 
@@ -30,7 +30,7 @@ class CudaModule:
     """CUDA C++ source, whose kernels launch like Python ones on any device.
 
     Host code is ignored, along with its errors and missing headers. `defines` maps macros to
-    values; None stands for 1. `checked=False` drops the bounds checks.
+    values; None stands for 1. `checked` and `strict` are as for `td.kernel`.
     """
 
     def __init__(
@@ -40,6 +40,7 @@ class CudaModule:
         defines: Mapping[str, object] | None = None,
         *,
         checked: bool = True,
+        strict: bool = False,
     ) -> None:
         if not isinstance(text, str | bytes):
             raise ArgumentError(
@@ -48,7 +49,7 @@ class CudaModule:
             )
         data = text.encode(errors="replace") if isinstance(text, str) else text
         name = f"<cuda-{hashlib.sha256(data).hexdigest()[:8]}>"
-        self._load(data, name, include_dirs, defines, checked)
+        self._load(data, name, include_dirs, defines, Switches(bool(checked), bool(strict)))
 
     @classmethod
     def from_file(
@@ -58,12 +59,19 @@ class CudaModule:
         defines: Mapping[str, object] | None = None,
         *,
         checked: bool = True,
+        strict: bool = False,
     ) -> Self:
         """Reads a .cu file. Its own folder is searched first for `#include "..."`."""
         with open(os.fspath(path), "rb") as file:
             data = file.read()
         module = cls.__new__(cls)
-        module._load(data, os.path.abspath(path), include_dirs, defines, checked)
+        module._load(
+            data,
+            os.path.abspath(path),
+            include_dirs,
+            defines,
+            Switches(bool(checked), bool(strict)),
+        )
         return module
 
     def _load(
@@ -72,7 +80,7 @@ class CudaModule:
         path: str,
         include_dirs: Iterable[Path],
         defines: Mapping[str, object] | None,
-        checked: bool,
+        switches: Switches,
     ) -> None:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             data = data.decode("utf-16", errors="replace").encode()
@@ -81,7 +89,7 @@ class CudaModule:
         lines = [line.decode(errors="replace") + "\n" for line in data.splitlines()]
         linecache.cache[path] = (len(data), None, lines, path)
         self._answers = Answers(Program(data, path, _folders(include_dirs), _macros(defines)))
-        self._checked = bool(checked)
+        self._switches = switches
         self._variables = Variables()
         self._kernels: dict[str, Kernel] = {}
         self._described: dict[str, Variable] = {}
@@ -100,7 +108,7 @@ class CudaModule:
         _require_name(name)
         if name not in self._kernels:
             full = name if "<" in name.partition("(")[0] else self._full_name(name.strip())
-            source = CudaSource(full, self._answers, self._variables, self._checked)
+            source = CudaSource(full, self._answers, self._variables, self._switches)
             self._kernels[name] = Kernel(source)
         return self._kernels[name]
 

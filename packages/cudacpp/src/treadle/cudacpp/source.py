@@ -5,7 +5,8 @@ from __future__ import annotations
 import copy
 import itertools
 from collections.abc import Callable
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,10 +18,15 @@ from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.answers import Answers
 from treadle.cudacpp.program import ArraySlot, Compiled, Translation
 from treadle.cudacpp.variables import Variables
-from treadle.runtime import Array, engine
+from treadle.runtime import Array, asarray, engine
 
 # Below this, byte counts and the steps added to them fit in 32 bits.
 _LARGE_BYTES = 2**31 - 2**21
+
+
+class Switches(NamedTuple):
+    checked: bool
+    strict: bool
 
 
 class CudaSource:
@@ -28,16 +34,20 @@ class CudaSource:
 
     A backend with a CUDA compiler of its own can take the kernel as written, even if `error` is
     set: `program` has the text and options, `name` is a name expression, and `layout` has each
-    parameter's C++ type. `convert` gives the parameters' `cpp_types.leaves`, in order.
+    parameter's C++ type. `convert` gives the parameters' `cpp_types.leaves` in order, but
+    one array for a struct that `travels_in_memory`.
     """
 
-    def __init__(self, name: str, answers: Answers, variables: Variables, checked: bool) -> None:
+    def __init__(
+        self, name: str, answers: Answers, variables: Variables, switches: Switches
+    ) -> None:
         self.name = name
         self.program = answers.program
         self._compile: Callable[[bool], Compiled] = lambda large: answers.ask(
-            "compile", name, checked, large
+            "compile", name, switches.checked, large
         )
         self._variables = variables
+        self._strict = switches.strict
         self.layout, outcome = self._compile(False)
         self.error = outcome if isinstance(outcome, CompileError) else None
         self._translation = outcome if isinstance(outcome, Translation) else None
@@ -46,9 +56,15 @@ class CudaSource:
             for n, each in enumerate(self.layout)
         )
         self._leaves: list[tuple[str, t.Leaf]] = []
+        self._packed: list[int] = []
         self._accepts: list[arguments.Acceptor] = []
         for parameter, (_, type, _) in zip(self.parameters, self.layout, strict=True):
             label = f"{name}'s {parameter.name}"
+            if t.travels_in_memory(type):
+                self._packed.append(len(self._leaves))
+                self._leaves.append((label, t.pointer_to(t.VOID)))
+                self._accepts.append(partial(_pack_one, type, label))
+                continue
             self._leaves += [(label + t.path_to(type, at), leaf) for at, leaf in t.leaves(type)]
             if isinstance(type, t.Scalar | t.PointerType):
                 self._accepts.append(arguments.leaf_acceptor(type, label))
@@ -70,9 +86,11 @@ class CudaSource:
             flat = [leaf for part in flat for leaf in (part if type(part) is list else (part,))]
         if translation and translation.compares_arrays:
             self._refuse_overlaps(flat)
-        if translation and translation.variables:
+        if translation and (translation.variables or self._packed):
             arrays = [value for value in flat if isinstance(value, Array)]
             runtime = engine.choose_stream(f"launch of {self.name}", arrays).runtime
+            for number in self._packed:
+                flat[number] = asarray(flat[number], runtime)
             flat += [self._variables.on(runtime, each) for each in translation.variables]
         for number in self._pointers:
             if flat[number] is not None and flat[number].nbytes >= _LARGE_BYTES:
@@ -113,6 +131,7 @@ class CudaSource:
             tuple(entry.params),
             entry.b.body() + translation.body,
             translation.messages,
+            strict=self._strict,
             wide=signature.wide,
         )
         return Lowered(kernel)
@@ -150,6 +169,10 @@ class _Entry:
             tag = ir.op("add", alignment, 256 * slot.number)
         for var, value in ((slot.ref, ref), (slot.nbytes, nbytes), (slot.tag, tag)):
             self.b.assign(var, value)
+
+
+def _pack_one(type: t.CppType, label: str, value: Any) -> Any:
+    return arguments.pack(type, [value], label)
 
 
 def _overlap(a: Any, b: Any) -> bool:

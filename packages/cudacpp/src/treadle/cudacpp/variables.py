@@ -7,9 +7,10 @@ from typing import Any
 
 import numpy as np
 
+from treadle.compiler import ir
 from treadle.core import ArgumentError, as_dtype
 from treadle.cudacpp import cpp_types as t
-from treadle.cudacpp.arguments import struct_acceptor
+from treadle.cudacpp.arguments import pack
 from treadle.cudacpp.program import Variable
 from treadle.runtime import Array, Runtime, asarray
 
@@ -72,16 +73,9 @@ def _encode(variable: Variable, value: Any) -> HostArray:
         if len(items) > _count(variable.type):
             room = _count(variable.type)
             raise ArgumentError(f"{variable.name} has {room} elements, but got {len(items)}.")
-        if is_exact:
+        if is_exact and ir.REF not in t.leaf_types(type):
             return np.frombuffer(value.tobytes(), np.uint8)
-    accept, raw = struct_acceptor(type, variable.name), np.zeros((len(items), type.size), np.uint8)
-    for row, item in zip(raw, items, strict=True):
-        for (offset, leaf), number in zip(t.leaves(type), accept(item), strict=True):
-            if not isinstance(leaf, t.Scalar):
-                raise ArgumentError(f"{variable.name} holds a pointer, which cannot be set.")
-            with np.errstate(over="ignore"):
-                row[offset : offset + leaf.size].view(t.numpy_dtype(leaf))[0] = number
-    return raw.reshape(-1)
+    return pack(type, items, variable.name)
 
 
 def _flatten(type: t.CppType, value: Any, name: str) -> list[Any]:

@@ -7,7 +7,7 @@ from treadle.core import CompileError
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import expressions, memory, statements, statics
 from treadle.cudacpp.lowering.context import Context, Facts
-from treadle.cudacpp.lowering.values import Pointer
+from treadle.cudacpp.lowering.values import Place, Pointer
 from treadle.cudacpp.parsing.nodes import Node
 from treadle.cudacpp.program import ArraySlot, Translation
 
@@ -33,16 +33,7 @@ def _one_pass(cx: Context, kernel: Node) -> Translation:
     inputs: list[ir.Var | ArraySlot] = []
     for parameter in kernel.arguments:
         cx.at(parameter)
-        whole = memory.new_object(cx, parameter, cx.layouts.of(parameter), parameter.name)
-        for offset, leaf in t.leaves(whole.type):
-            if isinstance(leaf, t.Scalar):
-                inputs.append(number := ir.Var(parameter.name, leaf.type))
-                memory.store(cx, whole.part(leaf, offset), number)
-                continue
-            key = "argument", len(inputs)
-            inputs.append(statics.slot(cx, key, parameter.name + t.path_to(whole.type, offset)))
-            memory.store(cx, whole.part(leaf, offset), Pointer(cx.facts.allocations[key]))
-        cx.frame.variables[parameter] = expressions.referent(cx, whole)
+        cx.frame.variables[parameter] = _receive(cx, parameter, inputs)
     statements.block(cx, kernel.body.children)
     if cx.decoded_at and not cx.facts.marked("numbered"):
         cx.b.pos = cx.decoded_at
@@ -56,3 +47,30 @@ def _one_pass(cx: Context, kernel: Node) -> Translation:
         tuple(variable for variable, _ in used),
         cx.facts.knows("compares arrays"),
     )
+
+
+def _receive(cx: Context, parameter: Node, inputs: list[ir.Var | ArraySlot]) -> Place:
+    """The object of a parameter. What the launch must supply for it is added to `inputs`."""
+    type, facts = cx.layouts.of(parameter), cx.facts
+
+    def array(name: str) -> Pointer:
+        key = "argument", len(inputs)
+        inputs.append(statics.slot(cx, key, name))
+        return Pointer(facts.allocations[key])
+
+    whole = memory.new_object(cx, parameter, type, parameter.name)
+    if t.travels_in_memory(type):
+        given = Place(array(parameter.name), type)
+        facts.assume("by value", given.pointer.base)
+        if not facts.knows("written", given.pointer.base):
+            return given  # the threads can share it
+        memory.copy(cx, whole, given)
+        return whole
+    for offset, leaf in t.leaves(type):
+        if isinstance(leaf, t.Scalar):
+            inputs.append(number := ir.Var(parameter.name, leaf.type))
+            memory.store(cx, whole.part(leaf, offset), number)
+        else:
+            pointer = array(parameter.name + t.path_to(type, offset))
+            memory.store(cx, whole.part(leaf, offset), pointer)
+    return expressions.referent(cx, whole)

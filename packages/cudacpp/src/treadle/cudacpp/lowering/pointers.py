@@ -192,7 +192,9 @@ def require_writable(cx: Context, pointer: Pointer) -> bool:
     """Emit the check that a store needs. False if the store can never succeed."""
     base = in_memory(cx, pointer)
     for each in candidates(cx, base):
-        if each.read_only:
+        if cx.facts.knows("by value", each):
+            cx.facts.learn("written", each)
+        elif each.read_only:
             elsewhere = ir.FALSE if each is base else op("ne", base.ref, each.ref)
             cx.b.check(elsewhere, f"{each.name} is constant, so a kernel cannot write to it")
     return not base.read_only
