@@ -172,3 +172,24 @@ def test_local_arrays_fit_a_cpu_drivers_stack_or_are_refused(device):
     assert (x.numpy() == 1023 + np.arange(256)).all()
     with pytest.raises(core.UnsupportedError, match="local arrays in a block"):
         reverse[1, 256](x, 1028)
+
+
+@kernel
+def exchange_twice(x, out):
+    values, flags = tc.shared(64, np.int32), tc.shared(64, np.int32)
+    t = tc.thread_idx.x
+    values[t], flags[t] = x[t], x[t] & 1
+    tc.sync_threads()
+    value, flag = values[t ^ 6], flags[t ^ 6]
+    tc.sync_threads()
+    out[t] = value if flag else -1
+    values[t], flags[t] = t, t & 16
+    tc.sync_threads()
+    out[64 + t] = values[63 - t] + flags[63 - t]
+
+
+def test_a_value_read_before_a_barrier_is_not_read_again_after_it(device):
+    t = np.arange(64, dtype=np.int32)
+    out = zeros(128, np.int32, device)
+    exchange_twice[1, 64](asarray(2 * t + 101, device), out)
+    assert out.numpy().tolist() == [*(2 * (t ^ 6) + 101), *(t + (t & 16))[::-1]]

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import os
+
 import pyopencl as cl
 
 from treadle.runtime.driver import Capabilities, Code, Driver, Interface, Limits, Queue
@@ -19,6 +21,10 @@ class OpenCLDriver(Driver):
     def __init__(self, device: cl.Device, features: Features | None = None) -> None:
         """`features` may name fewer than the device has."""
         features = features or features_of(device)
+        if features.pocl_version:
+            # Rather than keep a loaded value across a barrier, PoCL 7.1 may load it again after it,
+            # when other threads have overwritten it. Only this variable stops that.
+            os.environ.setdefault("POCL_PREGION_VALUE_REMAT", "0")
         try:
             self.context = cl.Context([device])
         except cl.Error as error:
