@@ -136,6 +136,11 @@ class CudaSource:
         )
         return Lowered(kernel)
 
+    def lower_verbatim(self, signature: Signature) -> Lowered:
+        from treadle.cudacpp.verbatim import lower_verbatim
+
+        return lower_verbatim(self, signature)
+
     def example_arguments(self) -> list[Any]:
         """Arguments of the right types, for compiling without running."""
         return [_example(parameter.type) for parameter in self.layout]

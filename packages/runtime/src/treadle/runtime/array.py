@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treadle.core import ArgumentError, Device, as_dtype
+from treadle.runtime import context
 from treadle.runtime import layout as layouts
 from treadle.runtime.driver import Region
 from treadle.runtime.layout import Layout, Shape
@@ -17,6 +18,11 @@ if TYPE_CHECKING:
     from treadle.runtime.engine import Runtime
     from treadle.runtime.events import Event
     from treadle.runtime.memory import Allocation
+
+_NO_ARITHMETIC = (
+    "Arrays have no arithmetic. Use a kernel, @td.blas.fuse or td.blas.matmul, or compute on the "
+    "host with a.numpy()."
+)
 
 
 class Array:
@@ -214,6 +220,11 @@ class Array:
     def __int__(self) -> int:
         return int(self.item())
 
+    def __index__(self) -> int:
+        if self.shape or self.dtype.kind not in "iu":
+            raise ArgumentError(f"{self!r} is no index: that is an integer of no dimensions.")
+        return int(self)
+
     def __float__(self) -> float:
         return float(self.item())
 
@@ -247,6 +258,12 @@ class Array:
     def __dlpack_device__(self) -> tuple[int, int]:
         return exchange.dlpack_device(self)
 
+    @property
+    def __cuda_array_interface__(self) -> dict[str, Any]:
+        from treadle.runtime import cuda_interface
+
+        return cuda_interface.describe(self)
+
     def __reduce__(self) -> tuple[Any, ...]:
         return exchange.asarray, (self.numpy(), str(self.device))
 
@@ -258,6 +275,28 @@ class Array:
 
     def __repr__(self) -> str:
         return f"<Array {self.dtype}{list(self.shape)} on {self.device}>"
+
+    def __str__(self) -> str:
+        """The values. `repr` leaves them out, so that a debugger or a message waits for nothing."""
+        return repr(self) if context.recording.get() is not None else str(self.numpy())
+
+    def __format__(self, spec: str) -> str:
+        return format(self.item(), spec) if spec else str(self)
+
+    def _refuse_arithmetic(self, other: Any = None) -> Any:
+        if isinstance(other, np.ndarray):
+            return NotImplemented  # NumPy computes it on the host
+        raise ArgumentError(_NO_ARITHMETIC)
+
+    def _refuse_update(self, other: Any) -> Any:
+        """NumPy would answer with an array of its own, and leave this one as it was."""
+        raise ArgumentError(_NO_ARITHMETIC)
+
+    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_arithmetic
+    __truediv__ = __rtruediv__ = __pow__ = __matmul__ = __neg__ = _refuse_arithmetic
+    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = _refuse_update
+    __ipow__ = __imatmul__ = __iand__ = __ior__ = __ixor__ = _refuse_update
+    __ilshift__ = __irshift__ = _refuse_update
 
     def _view(self, layout: Layout, shift: int = 0) -> Array:
         """Unchecked. The first element of the view lies `shift` elements after this array's."""

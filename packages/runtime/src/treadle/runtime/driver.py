@@ -123,6 +123,9 @@ class CodeGenerator(ABC):
     specializes_on_aliases: bool = False
     """Whether to generate a variant for each way in which buffers share memory objects."""
 
+    compiles_verbatim: bool = False
+    """Whether it takes a `VerbatimKernel`: CUDA C++ that could not be lowered."""
+
     reports_natively: bool = False
     """Whether the driver's own `Scheduler` deals with faults, so that no status is attached."""
 
@@ -254,6 +257,10 @@ class Driver(ABC):
     def adopt(self, address: int, nbytes: int) -> Any:
         """A memory object for another library's memory on this device. It is never freed."""
         raise NotImplementedError
+
+    def claim(self, address: int, stream: int | None) -> bool:
+        """Whether another library's address is on this device. If so, waits for its `stream`."""
+        return False
 
 
 class Backend(ABC):

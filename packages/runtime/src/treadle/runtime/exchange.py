@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle import core
 from treadle.core import ArgumentError, Device, TreadleError, UnsupportedError, as_dtype
-from treadle.runtime import context, dlpack, engine, host, transfers
+from treadle.runtime import autograd, context, dlpack, engine, host, transfers
 from treadle.runtime.array import Array
 from treadle.runtime.host import HostArray
 from treadle.runtime.layout import Layout, dense_strides, of_numpy, strided
@@ -18,6 +18,7 @@ from treadle.runtime.streams import Declined
 
 HOST = (dlpack.CPU, 0)
 _HOST_TYPES = (dlpack.CPU, dlpack.CUDA_HOST, dlpack.ROCM_HOST)
+_CUDA, _CUDA_MANAGED = 2, 13
 
 _owners: dict[tuple[int, int], Device] = {}
 
@@ -71,15 +72,20 @@ def imported(x: Any) -> Any:
     if isinstance(x, np.ndarray):
         return host.plain(x)
     if not hasattr(type(x), "__dlpack__"):
+        if interface := getattr(x, "__cuda_array_interface__", None):
+            from treadle.runtime import cuda_interface
+
+            return cuda_interface.adopt(x, interface)
         return x
+    x = autograd.detached_if_safe(x)
     try:
         kind, ordinal = map(int, x.__dlpack_device__())
     except (AttributeError, BufferError, RuntimeError, TypeError, ValueError) as error:
         raise ArgumentError(f"This {type(x).__name__} names no DLPack device: {error}.") from error
     if kind in _HOST_TYPES:
-        return dlpack.as_numpy(*dlpack.consume(x))
-    runtime = _runtime_at((kind, ordinal))
-    tensor, owner = dlpack.consume(x, runtime._stream()._lane.native_handle)
+        return dlpack.as_numpy(*_consume(x, None))
+    runtime = _runtime_at((_CUDA if kind == _CUDA_MANAGED else kind, ordinal))
+    tensor, owner = _consume(x, runtime._stream()._lane.native_handle)
     layout = strided(as_dtype(tensor.dtype), tensor.shape, tensor.strides, not tensor.readonly)
     if tensor.pointer % layout.dtype.itemsize:
         raise ArgumentError(f"This {type(x).__name__} is not aligned for {layout.dtype}. Copy it.")
@@ -171,6 +177,16 @@ def export(
     name = core.dtype_name(array.dtype)
     tensor = dlpack.DLTensor(pointer, array.shape, strides, name, (device[0], device[1]), readonly)
     return dlpack.export(tensor, owner, max_version, bool(copy))
+
+
+def _consume(x: Any, stream: int | None) -> tuple[dlpack.DLTensor, object]:
+    """Broadcast views are read-only, as NumPy's are. PyTorch's look like any other tensor."""
+    tensor, owner = dlpack.consume(x, stream)
+    if 0 in tensor.strides and all(tensor.shape):
+        axes = zip(tensor.shape, tensor.strides, strict=True)
+        if any(extent > 1 and not stride for extent, stride in axes):
+            tensor = tensor._replace(readonly=True)
+    return tensor, owner
 
 
 def _share_or_raise(values: HostArray, place: engine.Runtime | Device | str) -> Array:

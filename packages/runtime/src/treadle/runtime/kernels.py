@@ -14,11 +14,12 @@ from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from treadle import core
-from treadle.compiler.source import KernelSource, Signature
-from treadle.core import ArgumentError, Device, Dim3, DomainError, LaunchError
-from treadle.runtime import context, engine, limits, programs, transfers
+from treadle.compiler.source import KernelSource, Lowered, Signature
+from treadle.core import ArgumentError, CompileError, Device, Dim3, DomainError, LaunchError
+from treadle.runtime import autograd, context, engine, limits, programs, transfers
 from treadle.runtime.arguments import Arguments, bind
 from treadle.runtime.array import Array
+from treadle.runtime.driver import CodeGenerator
 from treadle.runtime.events import Event, check_event
 from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launcher import Launcher, launcher_for, misses
@@ -105,7 +106,7 @@ class Kernel:
         arguments = Arguments(self.definition, self._converted(args, named))
         arguments.assume_staged()
         with programs.compiling:
-            lowered = self.definition.lower(_signature(arguments, self[1, block]))
+            lowered = _lower(self.definition, _signature(arguments, self[1, block]), generator)
             return programs.generate(programs.prepared(lowered.kernel), generator, ())[2].text
 
     def specialize(
@@ -155,6 +156,9 @@ class Kernel:
         run = Run(
             program, configuration.grid, configuration.shared_bytes, *program.bind(arguments.values)
         )
+        if arguments.borrowed:
+            for number in program.written_arguments:
+                autograd.note_write(args[number])
         event = stream._run(run)
         if arguments.borrowed and context.recording.get() is None:
             event.wait()
@@ -193,7 +197,7 @@ class Kernel:
         if old and not culprit:
             return old  # another thread has just made it
         driver = stream.runtime.driver
-        lowered = self.definition.lower(signature)
+        lowered = _lower(self.definition, signature, driver.generator)
         digest = programs.program_key(lowered, driver, aliases)
         # Messages name lines, which the digest leaves out.
         identity = (driver, digest, lowered.kernel.messages)
@@ -293,6 +297,16 @@ def kernel(
     result = Kernel(PythonSource(fn, checked, strict))
     functools.update_wrapper(result, fn, updated=())
     return result
+
+
+def _lower(source: KernelSource, signature: Signature, generator: CodeGenerator) -> Lowered:
+    try:
+        return source.lower(signature)
+    except CompileError:
+        if not (generator.compiles_verbatim and hasattr(source, "lower_verbatim")):
+            raise
+    lowered: Lowered = source.lower_verbatim(signature)
+    return lowered
 
 
 def _depth_of_caller() -> int:
