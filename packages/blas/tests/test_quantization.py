@@ -56,6 +56,13 @@ def test_linear_takes_quantised_weights(on, format, options):
         on.check(blas.linear(x, weight), x @ values.T, "float32")
 
 
+def test_swiglu_whose_second_half_starts_inside_a_panel(on):
+    q, x = blas.quantize(on.normal(202, 40), "int4", group_size=16), on.normal(7, 40)
+    first, second = np.split(x @ expanded(q)[0].T, 2, axis=1)
+    result = blas.linear(x, blas.pack(q), activation="swiglu")
+    on.check(result, first / (1 + np.exp(-first)) * second)
+
+
 def test_every_finite_e4m3_code_multiplies_exactly(on):
     codes = np.arange(256, dtype=np.uint8).view(as_dtype("float8_e4m3fn")).astype(np.float32)
     weight = np.stack([np.nan_to_num(codes), np.full(256, 448, np.float32)], axis=1)

@@ -24,8 +24,9 @@ class _Gemm(NamedTuple):
     product: Product
     edge: Product | None  # a narrower one, for a ragged last panel
     epilogue: Epilogue
-    b_decoder: Decoder  # of b, or of one panel if `by_panel`
+    b_decoder: Decoder  # of b, or of one panel if it is packed
     a_decoder: Decoder | None  # None if a is read in place
+    panel: int  # its width, or 0
     by_panel: bool  # whether b is packed, and a block's columns are one whole panel
     staged: bool  # whether b goes through scratch memory
     depth: int
@@ -34,13 +35,11 @@ class _Gemm(NamedTuple):
 def plan_gemm(problem: Matmul, tile: Tile, cores: int) -> Run:
     dtype, encoding, columns = problem.accumulator, problem.encoding, problem.out.shape[-1]
     by_panel = encoding.panel == tile.width and not (problem.gated and columns % tile.width)
-    if by_panel:
-        encoding = encoding._replace(panel=0)
-    elif columns <= tile.width // 2:
+    if not by_panel and columns <= tile.width // 2:
         tile = tile.narrowed(max(columns, 2 * tile.lanes))
     in_place = problem.b.dtype is dtype or problem.m <= tuning.CONVERT_IN_REGISTERS_ROWS
     staged = not (by_panel and in_place)
-    b_decoder = Decoder.of(dtype, problem.b.dtype, encoding)
+    b_decoder = Decoder.of(dtype, problem.b.dtype, encoding._replace(panel=0))
     a_decoder = None
     if problem.a_transposed or problem.a.dtype is not dtype:
         a_decoder = Decoder(dtype, Encoding(transposed=problem.a_transposed))
@@ -48,7 +47,15 @@ def plan_gemm(problem: Matmul, tile: Tile, cores: int) -> Run:
     depth = tuning.STAGED_DEPTH if staged or problem.a_transposed else tuning.DIRECT_DEPTH
     edge = _edge(product, columns)
     config = _Gemm(
-        product, edge, Epilogue.of(problem), b_decoder, a_decoder, by_panel, staged, depth
+        product,
+        edge,
+        Epilogue.of(problem),
+        b_decoder,
+        a_decoder,
+        encoding.panel,
+        by_panel,
+        staged,
+        depth,
     )
     panels = ceil_div(columns, tile.width)
     rows = _block_rows(problem, staged, ceil_div(cores * tuning.BLOCKS_PER_CORE, panels))
@@ -85,8 +92,8 @@ def _block_rows(problem: Matmul, staged: bool, wanted_blocks: int) -> int:
 
 
 @func
-def _panel(array: Any, index: Any) -> Any:
-    return None if array is None else array[index]
+def _panel(matrix: Any, index: Any) -> Any:
+    return tuple(None if array is None else array[index] for array in matrix)
 
 
 @func
@@ -103,11 +110,19 @@ def _stage_b(
         return
     if decoder.encoding.transposed:
         stage_turned(target, matrix, k, depth, n, columns, decoder, lanes)
+    elif config.panel:  # the columns straddle panels
+        for index in range(n // config.panel, (n + columns - 1) // config.panel + 1):
+            panel = _panel(matrix, index)
+            for left in range(0, columns, lanes):
+                column = left + thread_idx.x
+                place = n - index * config.panel + column
+                if 0 <= place < config.panel and column < columns:
+                    for i in range(depth):
+                        target[i, column] = element(panel, k + i, place, decoder)
     else:
         for i in range(depth):
             for v in range(vectors):
-                if not decoder.encoding.panel:
-                    prefetch(matrix[0], (k + i + STAGING_AHEAD, n + v * lanes))
+                prefetch(matrix[0], (k + i + STAGING_AHEAD, n + v * lanes))
                 column = v * lanes + thread_idx.x
                 if column < columns:
                     target[i, column] = element(matrix, k + i, n + column, decoder)
@@ -170,11 +185,9 @@ def _gemm(
 
     for half in range(halves):
         n = left + half * out.shape[1]
+        matrix = (b, group_scales, zero_points)
         if config.by_panel:
-            panel = n // width
-            matrix = (b[panel], _panel(group_scales, panel), _panel(zero_points, panel))
-        else:
-            matrix = (b, group_scales, zero_points)
+            matrix = _panel(matrix, n // width)
         for k in range(0, max(total_depth, 1), config.depth):
             depth = min(config.depth, total_depth - k)
             if config.staged:

@@ -10,7 +10,7 @@ from typing import Any
 from treadle.blas.provider import Run
 from treadle.compiler import Func, ir
 from treadle.compiler.frontend import PythonSource
-from treadle.compiler.source import Lowered, Signature
+from treadle.compiler.source import ArrayArg, Lowered, Signature
 from treadle.runtime import Kernel
 
 _OWN_CODE = str(Path(__file__).parents[1]) + os.sep
@@ -18,6 +18,12 @@ _OWN_CODE = str(Path(__file__).parents[1]) + os.sep
 
 class _LibrarySource(PythonSource):
     def lower(self, signature: Signature) -> Lowered:
+        # No extent is compiled in, so that small shapes cost no recompile.
+        args = (
+            ArrayArg(arg.type, arg.ndim, arg.layout) if isinstance(arg, ArrayArg) else arg
+            for arg in signature.args
+        )
+        signature = signature._replace(args=tuple(args))
         if not _holds_users_function(signature.args):
             return Lowered(super().lower(signature).kernel)
         # The user's function keeps its checks, and its globals may change.
