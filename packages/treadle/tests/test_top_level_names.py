@@ -57,3 +57,8 @@ def test_a_missing_part_names_its_extra(monkeypatch):
 def test_an_unknown_name_is_an_attribute_error():
     with pytest.raises(AttributeError, match="flaot32"):
         td.flaot32  # noqa: B018
+
+
+def test_a_name_from_another_library_leads_to_ours():
+    with pytest.raises(AttributeError, match=r"'to_device'\. Use td\.asarray"):
+        _ = td.to_device

@@ -31,6 +31,16 @@ CASES = {
     "§import os": "outside the kernel",
     "§try:\n  pass\nfinally:\n  pass": "`if`",
     "§def inner(): pass": "@td.func",
+    "§x[0] == 1": "not used",
+    "§x[0] + 1": "not used",
+    "§x = x[0] * 2": r"Write to an element, as in x\[i\]",
+    "if n < x.size:\n  §x = a": r"Write to an element, as in x\[i\]",
+    "for i in range(n):\n  §a += x[i]": "Pass an array",
+    "§a = a + x[0]": "Pass an array",
+    "y = §x[td.thread_idx]": r"Write td.thread_idx\.x",
+    "y = §td.grid(1)": "td.global_idx.x",
+    "y = §td.shared.array(4, np.float32)": r"td.shared\(shape, dtype\)",
+    "y = §x[0].astype(np.int32)": "a cast",
     "§return 1": "array argument",
     "§td.sync_threads": r"Add \(\)",
     "§td.warp.sync": r"Add \(\)",
@@ -120,6 +130,13 @@ def test_an_error_in_a_helper_shows_its_line_the_call_and_few_frames(module, low
     assert caught.value.__notes__[0].endswith("user.py:6")
     frames = [frame.name for frame in traceback.extract_tb(caught.value.__traceback__)]
     assert "lower_BinOp" not in frames
+
+
+@pytest.mark.parametrize(
+    "body", ["a *= 2; x[0] = a", "x = x[0]; m[0, 0] = x", "x[0] = n; n -= 1", "x[0] = 1; x = x[1:]"]
+)
+def test_a_parameter_may_be_reused_as_a_variable(module, lower, body):
+    assert lower(module(f"def k(x, m, n, a): {body}")["k"]).kernel.body
 
 
 def test_endless_recursion_is_refused(module, lower):

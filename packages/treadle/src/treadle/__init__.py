@@ -38,7 +38,6 @@ if typing.TYPE_CHECKING:
     from treadle.core import CompileError as CompileError
     from treadle.core import Device as Device
     from treadle.core import DeviceNotFoundError as DeviceNotFoundError
-    from treadle.core import Dim3 as Dim3
     from treadle.core import DomainError as DomainError
     from treadle.core import KernelError as KernelError
     from treadle.core import LaunchError as LaunchError
@@ -72,6 +71,9 @@ if typing.TYPE_CHECKING:
     from treadle.runtime import Kernel as Kernel
     from treadle.runtime import Runtime as Runtime
     from treadle.runtime import Stream as Stream
+    from treadle.runtime import analyze as analyze
+    from treadle.runtime import occupancy as occupancy
+    from treadle.runtime import sanitize as sanitize
     from treadle.runtime import asarray as asarray
     from treadle.runtime import autotune as autotune
     from treadle.runtime import benchmark as benchmark

@@ -7,7 +7,7 @@ from types import ModuleType
 
 _NAMES = {
     "core": """
-        ArgumentError CompileError Device DeviceNotFoundError Dim3 DomainError KernelError
+        ArgumentError CompileError Device DeviceNotFoundError DomainError KernelError
         LaunchError MeshError OutOfMemoryError TreadleError UnsupportedError bfloat16 bool_
         ceil_div device devices float8_e4m3fn float8_e5m2 float16 float32 float64 int8 int16 int32
         int64 uint8 uint16 uint32 uint64 use_device
@@ -20,7 +20,7 @@ _NAMES = {
     "runtime": """
         Array Event Graph Kernel Runtime Stream asarray autotune benchmark capture current_stream
         empty from_dlpack full kernel memory_stats persistent pipeline profile release_memory
-        synchronize zeros
+        analyze occupancy sanitize synchronize zeros
     """,
     "cudacpp": "CudaModule",
 }
@@ -30,6 +30,21 @@ _HOMES |= {part: part for part in _PACKAGES}
 
 # The parts that the base installation lacks, and the extra that brings each.
 _EXTRAS = {"cudacpp": "cudacpp"}
+
+# What users of Numba, CuPy and NumPy try first.
+_INSTEAD = {
+    "jit": "@td.kernel, or @td.func for a function that kernels call",
+    "RawKernel": "td.CudaModule(text).kernel(name)",
+    "RawModule": "td.CudaModule(text)",
+    "to_device": "td.asarray(x)",
+    "array": "td.asarray(x)",
+    "arange": "td.asarray(np.arange(...))",
+    "asnumpy": "a.numpy()",
+    "device_array": "td.empty(shape, dtype)",
+    "empty_like": "td.empty(a.shape, a.dtype, a.device)",
+    "zeros_like": "td.zeros(a.shape, a.dtype, a.device)",
+    "ones": "td.full(shape, 1, dtype)",
+}
 
 
 def __getattr__(name: str) -> object:
@@ -44,9 +59,10 @@ def __getattr__(name: str) -> object:
 
         found = metadata.version("treadle")
     else:
-        raise AttributeError(
-            f"module 'treadle' has no attribute {name!r}", name=name, obj=sys.modules["treadle"]
-        )
+        message = f"module 'treadle' has no attribute {name!r}"
+        if name in _INSTEAD:
+            raise AttributeError(f"{message}. Use {_INSTEAD[name]}.", name="")
+        raise AttributeError(message, name=name, obj=sys.modules["treadle"])
     setattr(sys.modules["treadle"], name, found)
     return found
 

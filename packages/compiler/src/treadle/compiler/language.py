@@ -31,9 +31,9 @@ class Func:
             raise ArgumentError(f"expected a function made by def or lambda, got {fn!r}.")
         functools.update_wrapper(self, fn, updated=())
         self.fn = fn
-        self.read_source()
+        self._read_source()
 
-    def read_source(self) -> None:
+    def _read_source(self) -> None:
         """Keep the file's text as it is now: it may be edited before the first launch."""
         self.code = self.fn.__code__
         linecache.checkcache(self.code.co_filename)

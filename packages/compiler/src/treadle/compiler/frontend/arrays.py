@@ -90,7 +90,8 @@ def _spelled_out(array: Array, index: Value) -> list[Value]:
     items = list(index) if isinstance(index, tuple) else [index]
     given = sum(item is not None and item is not ... for item in items)
     if given > array.ndim:
-        raise Refusal(f"{array.name} is {array.ndim}-D, but {given} indices were given.")
+        remedy = "" if array.ndim else " The index of its one element is ()."
+        raise Refusal(f"{array.name} is {array.ndim}-D, but {given} indices were given.{remedy}")
     at = next((at for at, item in enumerate(items) if item is ...), len(items))
     items[at : at + 1] = [slice(None)] * (array.ndim - given)
     if any(item is ... for item in items):

@@ -28,6 +28,17 @@ from treadle.compiler.ir import op
 # Nobody rebinds what these hold, so launches need not look.
 _FIXED_MODULES = {"math", "numpy", "ml_dtypes", "treadle", "treadle.compiler", "treadle.core"}
 _AXES = ("x", "y", "z")
+# What users of Numba and NumPy try first.
+_INSTEAD = {
+    "grid": "td.global_idx.x",
+    "gridsize": "td.global_size.x",
+    "laneid": "td.warp.lane()",
+    "syncwarp": "td.warp.sync()",
+    "threadfence": "td.fence()",
+    "array": "td.shared(shape, dtype) or td.local(shape, dtype)",
+    "astype": "a cast, as in td.int32(x)",
+    "reshape": "the array's own axes, or reshape it before the launch",
+}
 
 
 def attribute(cx: Context, owner: Value, name: str) -> Value:
@@ -93,6 +104,8 @@ def _table(cx: Context, owner: Value, name: str) -> dict[str, Value]:
 def hint(name: str, known: Iterable[str]) -> str:
     import difflib
 
+    if name in _INSTEAD:
+        return f" Use {_INSTEAD[name]}."
     public = [other for other in known if not other.startswith("_")]
     if close := difflib.get_close_matches(name, public, 1, 0.7):
         return f" Did you mean {close[0]!r}?"

@@ -31,8 +31,24 @@ def assigned_names(nodes: Iterable[ast.AST]) -> dict[str, None]:
     return found
 
 
+def only_feeds_itself(name: str, body: list[ast.stmt]) -> bool:
+    """Whether `name` is read for nothing but its own next value."""
+    pending: list[ast.AST] = list(body)
+    for node in pending:
+        match node:
+            case ast.Assign(targets=[ast.Name(id=target)]) | ast.AugAssign(ast.Name(id=target)) if (
+                target == name
+            ):
+                pending += (part for part in ast.walk(node) if isinstance(part, ast.Call))
+            case ast.Name(id=read, ctx=ast.Load()) if read == name:
+                return False
+            case _:
+                pending += ast.iter_child_nodes(node)
+    return True
+
+
 class Liveness:
-    """The names that may be read `after` each branch or loop, and from each loop's `head` on."""
+    """The names that may be read `after` each statement, and from each loop's `head` on."""
 
     def __init__(self, body: list[ast.stmt]) -> None:
         self.after: dict[ast.stmt, Names] = {}
@@ -42,9 +58,9 @@ class Liveness:
 
     def _block(self, body: list[ast.stmt], live: Names, broken: Names, continued: Names) -> Names:
         for stmt in reversed(body):
+            self.after[stmt] = live
             match stmt:
                 case ast.If():
-                    self.after[stmt] = live
                     then = self._block(stmt.body, live, broken, continued)
                     otherwise = self._block(stmt.orelse, live, broken, continued)
                     live = then | otherwise | self._read(stmt.test)
@@ -73,7 +89,7 @@ class Liveness:
                 first |= self._read(loop.test)
             self._reads[loop] = first
         head = self._reads[loop] | ended | after
-        self.after[loop], self.head[loop] = after, head
+        self.head[loop] = head
         self._block(loop.body, head, after, head)
         return head | self._read(loop.iter) if isinstance(loop, ast.For) else head
 

@@ -52,7 +52,8 @@ def require_number(value: Value) -> None:
     if not is_number(value):
         remedy = ""
         if isinstance(value, Array):
-            remedy = " Kernels work on single elements: index it, as in a[i]."
+            index = "i" if value.ndim else "()"
+            remedy = f" Kernels work on single elements: index it, as in a[{index}]."
         elif isinstance(value, Coordinates):
             remedy = f" Write {value}.x."
         elif callable(value) or isinstance(value, Method):
@@ -186,6 +187,8 @@ def integer(cx: Context, value: Value, what: str) -> ir.Expr:
     """An integer's expression, 32 or 64 bits wide."""
     if not is_number(value) or is_float(value):
         remedy = " Divide with //, or convert it with int()." if is_number(value) else ""
+        if isinstance(value, Coordinates):
+            remedy = f" Write {value}.x."
         raise Refusal(f"{what} must be an integer, not {describe(value)}.{remedy}")
     return convert(cx, value, common(cx, [value]).type)
 

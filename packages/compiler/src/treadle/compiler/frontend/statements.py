@@ -10,10 +10,18 @@ from treadle.compiler import ir
 from treadle.compiler.frontend import arrays, sequences, text
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.expressions import Expressions
-from treadle.compiler.frontend.liveness import assigned_names
+from treadle.compiler.frontend.liveness import assigned_names, only_feeds_itself
 from treadle.compiler.frontend.merging import Path, meet, owned
 from treadle.compiler.frontend.promotion import convert
-from treadle.compiler.frontend.values import Array, Method, Refusal, Scalar, Value, describe
+from treadle.compiler.frontend.values import (
+    Array,
+    Method,
+    Refusal,
+    Scalar,
+    Value,
+    describe,
+    is_number,
+)
 from treadle.compiler.language import Func
 
 _MAX_BRANCH_DEPTH = 100
@@ -56,12 +64,17 @@ class Statements(Expressions):
         value = self.lower(node.value)
         if (callable(value) or isinstance(value, Method)) and not isinstance(node.value, ast.Call):
             raise Refusal(f"{describe(value)} is named but not called. Add ().")
+        if isinstance(node.value, ast.Compare | ast.BinOp):
+            raise Refusal(
+                "this result is not used. Assign it with = or +=, or test it with assert."
+            )
 
     def lower_Assign(self, node: ast.Assign) -> None:
         value = self.lower(node.value)
         if len(node.targets) > 1:
             value = owned(self.cx, value, "value")
         for target in node.targets:
+            self._refuse_lost_result(node, target, value)
             self.assign(target, value)
 
     def lower_AnnAssign(self, node: ast.AnnAssign) -> None:
@@ -79,7 +92,25 @@ class Statements(Expressions):
             new = self.binary(node.op, old, self.lower(node.value))
             self.b.store(address, convert(self.cx, new, array.element))
         else:
-            self.assign(target, self.binary(node.op, self.lower(target), self.lower(node.value)))
+            value = self.binary(node.op, self.lower(target), self.lower(node.value))
+            self._refuse_lost_result(node, target, value)
+            self.assign(target, value)
+
+    def _refuse_lost_result(self, node: ast.stmt, target: ast.expr, value: Value) -> None:
+        """`out = ...` in the place of `out[i] = ...` would run, and do nothing."""
+        if self.exit is not None or not isinstance(target, ast.Name) or not is_number(value):
+            return
+        name = target.id
+        if all(name != parameter.arg for parameter in self.syntax.tree.args.args):
+            return
+        is_array = isinstance(self.names.get(name), Array)
+        is_dead = is_array and name not in self.syntax.liveness.after[node]
+        if is_dead or only_feeds_itself(name, self.syntax.body):
+            remedy = "Write" if is_array else "Pass an array, and write"
+            raise Refusal(
+                f"assigning to the parameter {name} changes nothing outside the kernel. "
+                f"{remedy} to an element, as in {name}[i] = value, or use td.atomic.add."
+            )
 
     def assign(self, target: ast.expr, value: Value, in_place: bool = True) -> None:
         try:

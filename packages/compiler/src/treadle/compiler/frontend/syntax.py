@@ -52,7 +52,7 @@ class Syntax:
 
 def syntax_of(func: Func) -> Syntax:
     if func.code is not func.fn.__code__:  # a notebook's autoreload swaps it
-        func.read_source()
+        func._read_source()
     syntax: Syntax = func.syntax or Syntax(func)
     func.syntax = syntax
     return syntax
