@@ -14,9 +14,9 @@ STRETCH = 4096  # keys for each block
 
 @td.func
 def stretch_of(keys):
-    """The places that this lane visits, the same number in every lane."""
+    """This lane's first key, and the end of the block's."""
     start = td.block_idx.x * STRETCH
-    return start + td.thread_idx.x, start + STRETCH
+    return start + td.thread_idx.x, min(start + STRETCH, keys.size)
 
 
 @td.func
@@ -31,7 +31,7 @@ def count(keys, shift, counts):
         seen[digit] = 0
     td.sync_threads()
     first, end = stretch_of(keys)
-    for i in range(first, min(end, keys.size), 32):
+    for i in range(first, end, 32):
         td.atomic.add(seen, digit_of(keys[i], shift), 1)
     td.sync_threads()
     for digit in range(td.thread_idx.x, DIGITS, 32):
@@ -55,7 +55,7 @@ def scatter(keys, order, shift, places, new_keys, new_order):
         next_place[digit] = places[digit, td.block_idx.x]
     td.sync_threads()
     first, end = stretch_of(keys)
-    for i in range(first, min(end, keys.size), 32):
+    for i in range(first, end, 32):
         digit = digit_of(keys[i], shift)
         peers = td.warp.match_any(digit)
         ahead = td.popcount(peers & td.warp.lanemask_lt())

@@ -33,7 +33,6 @@ class Snake(torch.autograd.Function):
 
     @staticmethod
     def forward(context, x, a):
-        x, a = x.detach(), a.detach()
         context.save_for_backward(x, a)
         y = torch.empty_like(x)
         snake_forward[len(x), 128](x, a, y)

@@ -177,3 +177,29 @@ def test_bad_input_is_refused_and_changes_nothing(cpu, action, message):
     with pytest.raises(ArgumentError, match=message):
         action(array)
     assert array.tolist() == [[7] * 3] * 2
+
+
+def test_arrays_print_their_values(runtime):
+    a = td.asarray([1.5, 2.25])
+    assert (str(a), f"{a}", f"{a[1]:.1f}") == ("[1.5  2.25]", "[1.5  2.25]", "2.2")
+    with td.capture():
+        assert str(a) == repr(a)
+
+
+def test_only_one_integer_is_an_index(runtime):
+    counts = td.asarray([1, 2])
+    assert "abc"[: counts[1]] == "ab"
+    assert td.zeros(counts[1]).shape == (2,)
+    for other in (counts, counts[:1], td.asarray(1.0)):
+        with pytest.raises(ArgumentError, match="no index"):
+            range(other)
+
+
+def test_arithmetic_names_what_to_use_instead(runtime):
+    a = td.asarray([1.0, 2.0])
+    for compute in (lambda: a + a, lambda: 2 * a, lambda: -a, lambda: a @ a):
+        with pytest.raises(ArgumentError, match="fuse"):
+            compute()
+    with pytest.raises(ArgumentError, match="fuse"):
+        a += np.ones(2)
+    assert (a + np.ones(2)).tolist() == [2, 3]

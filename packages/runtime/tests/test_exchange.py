@@ -167,3 +167,35 @@ def test_torch_is_spared_the_negative_strides_that_abort_it(cpu, torch):
 def test_a_tensor_that_needs_gradients_is_refused(cpu, torch):
     with pytest.raises(ArgumentError, match="detach"):
         double[1, 1](torch.ones(1, requires_grad=True))
+
+
+def test_a_parameter_is_taken_where_no_gradient_is_recorded(runtime, torch):
+    weight = torch.nn.Parameter(torch.ones(2))
+    with torch.no_grad():
+        double[1, 2](weight)
+    assert weight.tolist() == [2, 2]
+
+
+def test_a_backward_pass_refuses_values_that_a_kernel_overwrote(runtime, torch):
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    for _ in range(2):  # the second launch is a cached one
+        loss = (weight * x).sum()
+        double[1, 1](x[1:])
+        with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+            loss.backward()
+
+
+def test_a_tensor_made_for_inference_can_be_written(runtime, torch):
+    with torch.inference_mode():
+        x = torch.ones(2)
+    double[1, 2](x)
+    assert x.tolist() == [2, 2]
+
+
+def test_an_expanded_tensor_is_read_only(runtime, torch):
+    gradient = torch.ones(1).expand(3)  # what sum() hands to a backward function
+    with pytest.raises(ArgumentError, match="broadcast"):
+        double[1, 3](gradient)
+    assert td.asarray(gradient).tolist() == [1, 1, 1]
+    double[1, 1](gradient[:1])
+    assert gradient.tolist() == [2, 2, 2]

@@ -126,7 +126,8 @@ class Arguments:
         for number in written:
             if not self.values[number].layout.kind.writable:
                 raise ArgumentError(
-                    f"{self.label(number)} is read-only, but the kernel writes to it. Pass a copy."
+                    f"{self.label(number)} is read-only or broadcast, but the kernel writes to it. "
+                    "Pass a copy."
                 )
             if number in self._tangled:
                 raise ArgumentError(

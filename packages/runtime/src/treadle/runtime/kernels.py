@@ -159,7 +159,8 @@ class Kernel:
         if arguments.borrowed:
             for number in program.written_arguments:
                 autograd.note_write(args[number])
-        event = stream._run(run)
+        tool = context.tool.get()
+        event = tool(run, arguments.values, stream) if tool else stream._run(run)
         if arguments.borrowed and context.recording.get() is None:
             event.wait()
             arguments.copy_back(program.written_arguments)
