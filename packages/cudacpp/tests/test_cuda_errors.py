@@ -104,6 +104,29 @@ def test_a_broken_type_is_noticed_behind_macros_and_template_arguments(launch):
     assert x[0] == 0.5
 
 
+def test_a_parameter_of_a_broken_type_is_a_compile_error(launch):
+    with pytest.raises(CompileError, match="missing_t"):
+        launch("struct S { missing_t a; };\n__global__ void k(S s) {}", 1)
+
+
+def test_an_instance_is_not_blocked_by_the_errors_of_another(launch):
+    text = """template <class T, unsigned N> __global__ void k(T* x) {
+        static_assert(N > 1, "too few");
+        static_assert(N > 2, "still too few");
+        *x = *x % N;
+    }
+    void host() { k<float, 4><<<1, 1>>>(nullptr); k<int, 1><<<1, 1>>>(nullptr); }"""
+    launch(text, x := np.array([7], np.int32), name="k<int, 4>")
+    assert x[0] == 3
+    for name, message in (
+        ("k<int, 1>", "too few"),
+        ("k<int, 2>", "still"),
+        ("k<float, 4>", "operands"),
+    ):
+        with pytest.raises(CompileError, match=message):
+            launch(text, x, name=name)
+
+
 def test_errors_elsewhere_do_not_block_a_kernel(launch):
     noise = "".join(f"void host{n}() {{ undeclared{n}(); }}\n" for n in range(40))
     text = f"""#include <iostream>

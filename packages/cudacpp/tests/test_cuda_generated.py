@@ -19,7 +19,7 @@ class Writer:
     def __init__(self, seed):
         self.random = random.Random(seed)
         self.pick = self.random.choice
-        self.name = f"seed{seed}"
+        self.name = f"program{seed}"
         self.counters = []
 
     def place(self, depth):
@@ -152,10 +152,10 @@ def slow(twins):
 
 @pytest.mark.parametrize("seed", QUICK)
 def test_generated_program_agrees_with_gcc(quick, seed):
-    quick.assert_agree(f"seed{seed}", seed)
+    quick.assert_agree(f"program{seed}", seed)
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("seed", SLOW)
 def test_more_generated_programs(slow, seed):
-    slow.assert_agree(f"seed{seed}", seed)
+    slow.assert_agree(f"program{seed}", seed)

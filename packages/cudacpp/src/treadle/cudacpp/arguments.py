@@ -100,8 +100,10 @@ def _is_structured(value: Any) -> bool:
 
 
 def _parts(type: t.CppType, value: Any, label: str) -> Iterator[Any]:
-    if t.as_number(type) or not isinstance(type, t.Record | t.ArrayType):
+    if t.as_number(type) or isinstance(type, t.PointerType):
         yield value
+    elif not isinstance(type, t.Record | t.ArrayType):
+        raise ArgumentError(f"{label} cannot be passed: {type.problem}.")
     elif _is_structured(value):
         _require_layout(label, type, value.dtype)
         raw = value.tobytes()

@@ -44,6 +44,7 @@ class Soundness:
         if declaration in self._sound or declaration.in_prelude or not self.unit.problems:
             return
         problems = self.unit.problems_in(declaration)
+        problems = [each for each in problems if not _is_of_another_instance(each, declaration)]
         if refusal := _refusal(problems):
             raise refusal
         written = declaration.template or declaration
@@ -141,3 +142,18 @@ def _refusal(problems: list[Problem]) -> CompileError | None:
                 message = f"{feature} not supported{name}"
                 return CompileError(message, problem.file, problem.line, problem.column)
     return None
+
+
+def _is_of_another_instance(problem: Problem, function: Node) -> bool:
+    """Only where that is certain: both have plain words and numbers as their arguments."""
+    if not (problem.instance and function.kind in FUNCTIONS and function.template):
+        return False
+    if function.span[2] != (function.template.definition or function.template).span[2]:
+        return False  # an explicit specialisation, whose text is its own
+    pattern = rf"\b{re.escape(function.name)}<([\w ,-]+)>"
+    theirs = re.fullmatch(rf"(?:\w+::)*{pattern}", problem.instance)
+    ours = re.search(pattern, function.heading)
+    if not (theirs and ours):
+        return False
+    arguments = [re.sub(r"\b(\d+)[UL]+\b", r"\1", each[1]).split(", ") for each in (theirs, ours)]
+    return any(a != b for a, b in zip(*arguments, strict=False))

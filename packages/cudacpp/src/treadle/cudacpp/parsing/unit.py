@@ -45,6 +45,7 @@ _MACRO_RECORD, _KEEP_GOING = 0x1, 0x200
 _SCOPES = ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL")
 _INCLUDED = re.compile(rb'(?:#\s*include(?:_next)?|__has_include\s*\()\s*[<"]([^>"\n]+)[>"]')
 _NOT_FOUND = re.compile(r"'(.+)' file not found")
+_INSTANCE = re.compile(r"in instantiation of function template specialization '(.+)' requested")
 _WORD = re.compile(rb"\w+")
 
 
@@ -57,6 +58,7 @@ class Problem(NamedTuple):
     line: int
     column: int
     clashes_with_prelude: bool
+    instance: str  # the function, such as k<int>, that was last being instantiated
 
 
 class Unit:
@@ -99,7 +101,12 @@ class Unit:
             raise CompileError(f"libclang could not read {self.program.path}") from None
         self.tree = Tree(unit)
         self._contents: dict[str, bytes] = {}
-        self.problems = [_problem(d) for d in unit.diagnostics if _matters(d)]
+        self.problems: list[Problem] = []
+        instance = ""
+        for diagnostic in unit.diagnostics:
+            instance = _instance(diagnostic, instance)
+            if _matters(diagnostic):
+                self.problems.append(_problem(diagnostic, instance))
 
     def _word_at(self, problem: Problem) -> str:
         word = _WORD.match(self.contents(problem.file), problem.offset)
@@ -190,7 +197,15 @@ def _matters(diagnostic: Any) -> bool:
     return is_error or diagnostic.spelling.startswith("range-based for loop initialization")
 
 
-def _problem(diagnostic: Any) -> Problem:
+def _instance(diagnostic: Any, last: str) -> str:
+    """Clang names an instance only in the first of its diagnostics."""
+    for note in diagnostic.children:
+        if note.spelling.startswith("in instantiation"):
+            return match[1] if (match := _INSTANCE.match(note.spelling)) else ""
+    return last
+
+
+def _problem(diagnostic: Any, instance: str) -> Problem:
     where, message = diagnostic.location, diagnostic.spelling
     clashes = "redefinition" in message and any(
         note.location.is_in_system_header for note in diagnostic.children
@@ -199,4 +214,4 @@ def _problem(diagnostic: Any) -> Problem:
         outside = (n.location for n in diagnostic.children if not n.location.is_in_system_header)
         where = next(outside, where)
     file = where.file.name if where.file else ""
-    return Problem(message, file, where.offset, where.line, where.column, clashes)
+    return Problem(message, file, where.offset, where.line, where.column, clashes, instance)
