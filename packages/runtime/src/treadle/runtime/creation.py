@@ -24,6 +24,7 @@ def empty(
 def zeros(
     shape: Any, dtype: Any = np.float32, device: Runtime | Device | str | None = None
 ) -> Array:
+    """An array of zeros, in C order."""
     return full(shape, 0, as_dtype(dtype), device)
 
 

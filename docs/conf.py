@@ -1,0 +1,83 @@
+"""Sphinx's settings. The API reference lists whatever the packages' `__all__` do."""
+
+import inspect
+
+from docutils import nodes
+from sphinx import addnodes
+from sphinx.util import logging
+
+import treadle
+
+project = "Treadle"
+release = treadle.__version__
+extensions = ["myst_parser", "sphinx.ext.autodoc"]
+html_theme = "furo"
+html_show_copyright = False
+default_role = "literal"  # docstrings quote code as Markdown does
+myst_heading_anchors = 3
+autodoc_member_order = "bysource"
+autodoc_typehints = "none"
+autodoc_default_options = {
+    "members": True,
+    "undoc-members": True,
+    # These are for Treadle's own packages.
+    "exclude-members": "layout, with_layout, overlaps, specialize, empty",
+}
+
+SECTIONS = {
+    "treadle.runtime": "Kernels, arrays and streams",
+    "treadle.compiler": "Inside kernels",
+    "treadle.core": "Devices",
+}
+
+
+def section_of(value):
+    if inspect.ismodule(value):
+        return f"``td.{value.__name__.removeprefix('treadle.')}``"
+    if inspect.isclass(value) and issubclass(value, Exception):
+        return "Errors"
+    home = ".".join(value.__module__.split(".")[:2])
+    return SECTIONS.get(home, "Other tools") if home.startswith("treadle") else "Dtypes"
+
+
+def entries(path, value):
+    if inspect.ismodule(value):
+        for name in value.__all__:
+            yield from entries(f"{path}.{name}", getattr(value, name))
+        return
+    if not value.__module__.startswith("treadle"):
+        yield f".. py:data:: {path}"
+    elif not value.__doc__:
+        logging.getLogger(__name__).warning(f"{path} has no docstring")
+    elif inspect.isclass(value):
+        yield f".. auto{'exception' if issubclass(value, Exception) else 'class'}:: {path}"
+    elif inspect.isroutine(value):
+        yield f".. autofunction:: {path}"
+    elif callable(value):  # a built-in, whose docstring starts with its signature
+        signature, text = value.__doc__.split(": ", 1)
+        yield f".. py:function:: {path.rpartition('.')[0]}.{signature}\n\n   {text}"
+    else:
+        yield f".. py:data:: {path}\n\n   {value.__doc__}"
+
+
+def fill_reference(app, page, source):
+    if page != "api":
+        return
+    sections = {title: [] for title in SECTIONS.values()}
+    for name in treadle.__all__:
+        value = getattr(treadle, name)
+        sections.setdefault(section_of(value), []).extend(entries(f"treadle.{name}", value))
+    for title, directives in sections.items():
+        source[0] += f"\n## {title}\n\n```{{eval-rst}}\n" + "\n\n".join(directives) + "\n```\n"
+
+
+def unlink_the_checkout(app, tree):
+    """Pages and folders outside docs/ are not on the site. A test checks that they exist."""
+    for link in list(tree.findall(addnodes.pending_xref)):
+        if link["reftarget"].startswith(("../", "/")):
+            link.replace_self(nodes.inline("", "", *link.children))
+
+
+def setup(app):
+    app.connect("source-read", fill_reference)
+    app.connect("doctree-read", unlink_the_checkout)
