@@ -63,3 +63,12 @@ MISTAKES = {
 def test_mistakes_name_the_operand(cpu, message):
     with pytest.raises(ArgumentError, match=re.escape(message)):
         MISTAKES[message]()
+
+
+def test_a_backward_pass_refuses_a_tensor_that_was_overwritten_as_out():
+    torch = pytest.importorskip("torch")
+    weight, x = torch.ones(2, requires_grad=True), torch.ones(2)
+    loss = (weight * x).sum()
+    blas.softmax(x, out=x)
+    with pytest.raises(RuntimeError, match="modified by an inplace operation"):
+        loss.backward()

@@ -82,14 +82,14 @@ def test_weights_are_never_expanded(on):
 def test_codes_from_elsewhere(cpu):
     q = blas.Quantized(np.int8([[1, -2], [3, 4]]), [0.5, 2.0], [1, 0])
     assert q.error is None
-    assert q.dequantize().tolist() == [[0, -1.5], [6, 8]]
+    assert blas.dequantize(q).tolist() == [[0, -1.5], [6, 8]]
 
 
 def test_other_shapes(cpu):
     cube = cpu.normal(2, 3, 5)
-    assert np.abs(blas.quantize(cube).dequantize().numpy() - cube).max() < 0.02
+    assert np.abs(blas.dequantize(blas.quantize(cube)).numpy() - cube).max() < 0.02
     for shape in ((0, 4), (4, 0)):
-        assert blas.quantize(np.zeros(shape, np.float32), "int4").dequantize().shape == shape
+        assert blas.dequantize(blas.quantize(np.zeros(shape, np.float32), "int4")).shape == shape
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

@@ -14,7 +14,7 @@ from treadle.blas.provider import Operand, Run
 from treadle.blas.selection import Library, last, library_of, policy
 from treadle.core import ArgumentError, as_dtype, dtype_name
 from treadle.core.dtypes import scalar_type
-from treadle.runtime import Array, exchange
+from treadle.runtime import Array, autograd, exchange
 from treadle.runtime.layout import Layout, strided
 
 _MAX_PLANS = 4096
@@ -133,6 +133,7 @@ def _call_with_foreign(
     on_host = isinstance(out, np.ndarray)
     if not (out is None or isinstance(out, Array) or (on_host and out.flags.writeable)):
         raise ArgumentError(f"{options[0]}: out must be a writable array.")
+    autograd.note_write(arrays[-1])
     result = call(state, options, exchange.operands(*arrays[:-1], out), numbers)
     if on_host and exchange.share(out, result.runtime) is None:
         out[...] = result.numpy()
@@ -154,7 +155,7 @@ def _operand(array: Array | None) -> Operand | None:
     if array is None:
         return None
     # By name, since NumPy has two scalar types for some integers.
-    return Operand(array.shape, array.element_strides, scalar_type(dtype_name(array.dtype)))
+    return Operand(array.shape, array.layout.strides, scalar_type(dtype_name(array.dtype)))
 
 
 def _layout(operand: Operand) -> Layout:

@@ -83,7 +83,7 @@ class Quantized(Weight):
         arrays = (self.values, self.scales, self.zero_points)
         return sum(array.nbytes for array in arrays if array is not None)
 
-    def dequantize(self, dtype: Any = np.float32) -> Array:
+    def _dequantize(self, dtype: Any) -> Array:
         """The values that the codes stand for."""
         dtype = as_dtype(dtype)
         if dtype.name not in FLOATS:
@@ -171,7 +171,7 @@ def dequantize(weight: Quantized, dtype: Any = np.float32) -> Array:
     """The values that a result of `quantize` stands for."""
     if not isinstance(weight, Quantized):
         raise ArgumentError(f"dequantize: weight is {weight!r}, but must come from quantize.")
-    return weight.dequantize(dtype)
+    return weight._dequantize(dtype)
 
 
 def _statistics(worst: float, noise: float, signal: float, size: int) -> ErrorStatistics:

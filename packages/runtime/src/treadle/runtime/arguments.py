@@ -193,7 +193,7 @@ class Arguments:
         for number, values in enumerate(arrays):
             twins = [n for n in range(number) if _same_view(values, arrays[n])]
             copy = copies[twins[0]] if twins else _upload_packed(values, runtime)
-            layout = strided(copy.dtype, copy.shape, copy.element_strides, values.flags.writeable)
+            layout = strided(copy.dtype, copy.shape, copy.layout.strides, values.flags.writeable)
             copies.append(copy._view(layout))
         return copies
 

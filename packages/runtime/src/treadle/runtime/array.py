@@ -79,10 +79,6 @@ class Array:
         return tuple(stride * self.itemsize for stride in self.layout.strides)
 
     @property
-    def element_strides(self) -> Shape:
-        return self.layout.strides
-
-    @property
     def is_contiguous(self) -> bool:
         return self.layout.contiguous
 
@@ -114,6 +110,7 @@ class Array:
         return self._view(layouts.transposed(self.layout, layouts.as_integers(order, "axes")))
 
     def swapaxes(self, first: int, second: int) -> Array:
+        """A view with two axes exchanged."""
         order = list(range(self.ndim))
         a, b = (layouts.as_axis(n, self.ndim) for n in layouts.as_integers((first, second), "axes"))
         order[a], order[b] = b, a
@@ -165,6 +162,7 @@ class Array:
         return self if self.layout.contiguous else self.copy()
 
     def copy(self) -> Array:
+        """A copy in C order, on the same device."""
         return self.astype(self.dtype)
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
@@ -180,6 +178,7 @@ class Array:
         return transfers.assign(self, source)
 
     def fill(self, value: Any) -> Event:
+        """Sets every element to a number."""
         return transfers.fill(self, value)
 
     def to(self, device: Runtime | Device | str | None) -> Array:
@@ -191,6 +190,7 @@ class Array:
         return transfers.download(self) if copy else exchange.share_with_numpy(self)
 
     def item(self) -> Any:
+        """The only element, as a Python number. It waits, as `numpy` does."""
         if self.size != 1:
             raise ArgumentError(
                 f"Only an array of one element is a number, but this has shape {self.shape}."

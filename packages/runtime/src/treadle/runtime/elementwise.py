@@ -56,7 +56,7 @@ def _as_bits(array: Array) -> Array:
 
 def _in_memory_order(*arrays: Array, merge: bool = True) -> list[Array]:
     """Views in which neighbouring threads write neighbouring elements, with few axes."""
-    strides = arrays[0].element_strides
+    strides = arrays[0].layout.strides
     order = sorted(range(len(strides)), key=lambda axis: -abs(strides[axis]))
     turned = [array.transpose(order) for array in arrays]
     if not merge:

@@ -167,7 +167,7 @@ def export(
         owner = array = array.copy() if copy else array
         transfers.settle(array, writes=True)
         pointer = array._address + array.layout.first * array.itemsize
-        strides, readonly = array.element_strides, not array.writable
+        strides, readonly = array.layout.strides, not array.writable
     elif device == HOST and copy is not False:
         owner, copy = array.numpy(), True
         pointer, readonly = host.address_of(owner), False
