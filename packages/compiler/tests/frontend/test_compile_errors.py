@@ -3,7 +3,9 @@ import traceback
 
 import pytest
 
+from treadle.compiler import ir
 from treadle.compiler.frontend import PythonSource
+from treadle.compiler.source import ScalarArg
 from treadle.core import ArgumentError, CompileError
 
 GLOBALS = """
@@ -41,6 +43,9 @@ CASES = {
     "y = §td.grid(1)": "td.global_idx.x",
     "y = §td.shared.array(4, np.float32)": r"td.shared\(shape, dtype\)",
     "y = §x[0].astype(np.int32)": "a cast",
+    "total: §np.int64 = 0": r"np.int64\(...\)",
+    "total: §np.float64 = x[0]": "float32, and an annotation",
+    "i: §np.int32 = n / 2": "does not convert",
     "§return 1": "array argument",
     "§td.sync_threads": r"Add \(\)",
     "§td.warp.sync": r"Add \(\)",
@@ -137,6 +142,26 @@ def test_an_error_in_a_helper_shows_its_line_the_call_and_few_frames(module, low
 )
 def test_a_parameter_may_be_reused_as_a_variable(module, lower, body):
     assert lower(module(f"def k(x, m, n, a): {body}")["k"]).kernel.body
+
+
+@pytest.mark.parametrize("wide", [False, True])
+def test_annotations_that_mislead_nobody_are_accepted(module, lower, wide):
+    scope = module("""
+        def k(x: np.ndarray, n: np.int32, a: float):
+            i: np.int32 = td.global_idx.x
+            total: np.float32 = 0
+            big: np.int64 = np.int64(n)
+            other: Unknown = a
+            x[i] = total + big + other
+    """)
+    assert lower(scope["k"], wide=wide).kernel.body
+
+
+def test_a_python_number_is_not_taken_for_its_annotation(module, lower):
+    k = module("def k(x, n: np.int64): x[0] = n * n")["k"]
+    with pytest.raises(CompileError, match="does not convert"):
+        lower(k)
+    assert lower(k, n=ScalarArg(ir.I64)).kernel.body
 
 
 def test_endless_recursion_is_refused(module, lower):

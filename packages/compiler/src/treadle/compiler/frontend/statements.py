@@ -12,7 +12,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.expressions import Expressions
 from treadle.compiler.frontend.liveness import assigned_names, only_feeds_itself
 from treadle.compiler.frontend.merging import Path, meet, owned
-from treadle.compiler.frontend.promotion import convert
+from treadle.compiler.frontend.promotion import convert, typed
 from treadle.compiler.frontend.values import (
     Array,
     Method,
@@ -23,6 +23,7 @@ from treadle.compiler.frontend.values import (
     is_number,
 )
 from treadle.compiler.language import Func
+from treadle.core.errors import CompileError
 
 _MAX_BRANCH_DEPTH = 100
 
@@ -79,7 +80,29 @@ class Statements(Expressions):
 
     def lower_AnnAssign(self, node: ast.AnnAssign) -> None:
         if node.value:
-            self.assign(node.target, self.lower(node.value))
+            value = self.lower(node.value)
+            self.check_annotation(node.annotation, value)
+            self.assign(node.target, value)
+
+    def check_annotation(self, annotation: ast.expr | None, value: Value) -> None:
+        """`total: td.int64 = 0` reads as a declaration, but an annotation converts nothing."""
+        if not isinstance(annotation, ast.Name | ast.Attribute) or not is_number(value):
+            return
+        try:
+            wanted = self.lower(annotation)
+        except CompileError:
+            return  # it is meant for a type checker
+        if not isinstance(wanted, ir.Type):
+            return
+        found = typed(self.cx, value).type
+        is_weak = not isinstance(value, Scalar) or value.weak
+        is_index = wanted is ir.I32 and found is self.cx.index  # int64 only in a huge launch
+        if not (wanted is found or is_index or (is_weak and wanted is ir.F32)):
+            raise self.syntax.error(
+                f"the value is {found.name}, and an annotation does not convert it. Cast the "
+                f"value with {ast.unparse(annotation)}(...).",
+                annotation,
+            )
 
     def lower_AugAssign(self, node: ast.AugAssign) -> None:
         target = node.target
