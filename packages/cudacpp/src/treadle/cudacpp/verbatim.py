@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 from treadle.compiler import ir
 from treadle.compiler.source import Lowered, Signature
 from treadle.compiler.verbatim import Piece, Verbatim, verbatim_kernel
+from treadle.core import CompileError
 from treadle.cudacpp import arguments
 from treadle.cudacpp import cpp_types as t
 
@@ -15,6 +16,12 @@ if TYPE_CHECKING:
 
 
 def lower_verbatim(source: CudaSource, signature: Signature) -> Lowered:
+    for parameter in source.layout:
+        if t.travels_in_memory(parameter.type):
+            raise CompileError(
+                f"{source.error}\nNor can it run as written: {parameter.name} is too large a "
+                "struct to pass by value. Pass a pointer to it."
+            )
     buffers: list[ir.Buffer] = []
     params: list[ir.Param] = []
     pieces = []

@@ -1,0 +1,125 @@
+"""One CUDA or ROCm device. A memory object is its address."""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
+from typing import Any
+
+from treadle.core import TreadleError
+from treadle.cupy.context import Context
+from treadle.cupy.program import Function, Program
+from treadle.cupy.queues import Graph, Staging, Stream
+from treadle.cupy.rtc import Compiler
+from treadle.runtime.driver import (
+    Capabilities,
+    Code,
+    CodeGenerator,
+    Driver,
+    Interface,
+    Launch,
+    Limits,
+    Queue,
+)
+
+_DLPACK_CUDA, _DLPACK_ROCM = 2, 10
+
+SPOIL = b"""
+extern "C" __global__ void td_spoil_entry(unsigned *status, unsigned tag, int read, int written)
+{
+    if (status[read] != 0 && status[read] != tag && status[written] == 0) status[written] = tag;
+}
+"""
+_pack_spoil = struct.Struct("<QI4xi4xi4x").pack
+
+
+def properties_of(context: Context) -> dict[str, Any]:
+    with context.current("read the device's properties"):
+        return dict(context.runtime.getDeviceProperties(context.ordinal))
+
+
+class CupyDriver(Driver):
+    has_clock = True
+    capabilities = Capabilities(
+        float64=True, int64=True, atomics64=True, native_float16=True, native_warps=True
+    )
+
+    def __init__(self, context: Context, generator: CodeGenerator, compiler: Compiler) -> None:
+        self.context = context
+        self.generator = generator
+        self.compiler = compiler
+        self.dlpack_device = (_DLPACK_ROCM if context.is_hip else _DLPACK_CUDA, context.ordinal)
+        properties = properties_of(context)
+        opt_in = 0 if context.is_hip else properties["sharedMemPerBlockOptin"]
+        self.limits = Limits(
+            threads_per_block=properties["maxThreadsPerBlock"],
+            block=properties["maxThreadsDim"],
+            grid=properties["maxGridSize"],
+            shared_bytes=max(properties["sharedMemPerBlock"], opt_in),
+            allocation_bytes=properties["totalGlobalMem"],
+        )
+        self._staging = Staging(context)
+
+    def allocate(self, nbytes: int) -> int:
+        with self.context.current(f"allocate {nbytes} bytes"):
+            return int(self.context.runtime.malloc(nbytes))
+
+    def free(self, memory: int) -> None:
+        self.context.release(self.context.runtime.free, memory)
+
+    def address(self, memory: int) -> int:
+        return memory
+
+    def adopt(self, address: int, nbytes: int) -> int:
+        return address
+
+    def claim(self, address: int, stream: int | None) -> bool:
+        context, runtime = self.context, self.context.runtime
+        with context.current("find another library's array"):
+            try:
+                found = runtime.pointerGetAttributes(address)
+            except context.errors:  # HIP's answer to an address that it does not know
+                return False
+            if not found.devicePointer or found.device != context.ordinal:
+                return False
+            if stream is not None:
+                runtime.streamSynchronize(stream)
+        return True
+
+    def compile(self, code: Code) -> bytes:
+        return self.compiler.compile(code.text.encode()).image
+
+    def load(self, binary: bytes, interface: Interface) -> Any:
+        return Program(self.context, binary, interface)
+
+    def create_queue(self) -> Stream:
+        return Stream(self.context, self._staging)
+
+    def build_graph(self, launches: Sequence[Launch]) -> Callable[[Queue], None] | None:
+        if len(launches) < 2 or not all(launch.program.capturable for launch in launches):
+            return None
+        recorder = self.create_queue()
+        try:
+            return Graph(recorder, launches)
+        except TreadleError:  # one by one, the launch that is at fault says so
+            return None
+        finally:
+            recorder.close()
+
+    @cached_property
+    def spoiler(self) -> Function:
+        """Ask for it before a capture, in which no module may be loaded."""
+        return Function(self.context, self.compiler.compile(SPOIL).image, "td_spoil_entry", [8] * 4)
+
+    def pass_on_failures(
+        self, stream: int, launch: Launch, reads: Iterable[int], writes: Sequence[int]
+    ) -> None:
+        """Spoils what a kernel would, for work that knows nothing of `treadle.compiler.status`."""
+        *buffers, status = launch.buffers
+        tag, _, *marks = launch.params[-len(buffers) - 2 :]
+        # Unless work that may fail is in flight, all the marks are one word.
+        for read, written in {(marks[m], marks[n]) for m in reads for n in writes}:
+            if read != written:
+                values = _pack_spoil(status.memory + status.offset, tag, read, written)
+                self.spoiler.launch(stream, values, (1, 1, 1), (1, 1, 1), 0, 0)

@@ -1,0 +1,71 @@
+"""Generates CUDA C++ or HIP."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from treadle.compiler import ir
+from treadle.core import UnsupportedError, ceil_div
+from treadle.runtime.driver import Code, CodeGenerator
+
+if TYPE_CHECKING:
+    from treadle.compiler.cfamily import Dialect
+
+_PARAMETER_BYTES = 4096
+
+
+class CudaLikeGenerator(CodeGenerator):
+    static_shared_bytes: int | None = None
+    """The most shared memory that a kernel may declare, if a launch can ask for more than that."""
+
+    local_bytes: int
+    """The most that a thread's arrays may take."""
+
+    @abstractmethod
+    def dialect(self, kernel: ir.Kernel) -> Dialect: ...
+
+    def generate(self, kernel: ir.Kernel, aliases: tuple[int, ...]) -> Code:
+        from treadle.compiler.cfamily import print_kernel
+
+        source, moved = print_kernel(kernel, self.dialect(kernel)), 0
+        if self.static_shared_bytes and source.shared_bytes > self.static_shared_bytes:
+            kernel, moved = _shared_as_dynamic(kernel)
+            source = print_kernel(kernel, self.dialect(kernel))
+        size = 8 * len(kernel.buffers)
+        for type in (*(param.type for param in kernel.params), ir.I32):
+            size = (ceil_div(size, type.size) + 1) * type.size
+        for what, needed, allowed in (
+            ("arguments", size, _PARAMETER_BYTES),
+            ("local arrays", source.local_bytes, self.local_bytes),
+        ):
+            if needed > allowed:
+                raise UnsupportedError(
+                    f"Kernel {kernel.name} needs {needed} bytes for its {what}, but this GPU "
+                    f"allows {allowed}. Use fewer or smaller ones."
+                )
+        info = {"entry": source.entry.name, "declared": source.shared_bytes, "moved": moved}
+        return Code(source.text, info, source.shared_bytes + moved)
+
+
+def _shared_as_dynamic(kernel: ir.Kernel) -> tuple[ir.Kernel, int]:
+    """Puts the shared arrays at the start of the dynamic shared memory. Gives their size too."""
+    starts, size = {}, 0
+    used = list(ir.buffers(kernel.body))
+    for buffer in used:
+        if buffer.space == "shared":
+            starts[buffer] = size
+            size += 16 * ceil_div(buffer.nbytes, 16)
+    starts |= {buffer: size for buffer in used if buffer.space == "dynamic_shared"}
+    whole = ir.Buffer("all_shared", "dynamic_shared", ir.U32)
+
+    def move(stmt: ir.Stmt) -> ir.Body:
+        if isinstance(stmt, ir.Load | ir.Store | ir.Atomic | ir.Prefetch):
+            address = stmt.address
+            if address.buffer in starts:
+                offset = address.offset + starts[address.buffer]
+                return (replace(stmt, address=address._replace(base=whole, offset=offset)),)
+        return (stmt,)
+
+    return replace(kernel, body=ir.rewrite(kernel.body, move)), size

@@ -1,0 +1,1 @@
+"""Treadle's back end for NVIDIA GPUs."""

@@ -1,0 +1,20 @@
+"""The entry module. Listing devices starts CUDA's driver, but does not import CuPy."""
+
+from __future__ import annotations
+
+from importlib import import_module
+from typing import Any
+
+from treadle.core import hookimpl
+
+TREADLE_PLUGIN_API = 1
+
+
+@hookimpl
+def treadle_devices() -> Any:
+    return import_module("treadle_cuda.devices").list_devices()
+
+
+@hookimpl
+def treadle_backend() -> Any:
+    return import_module("treadle_cuda.backend").CudaBackend()

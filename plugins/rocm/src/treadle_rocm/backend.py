@@ -1,0 +1,49 @@
+"""The back end and its code generator, neither of which needs ROCm to be installed."""
+
+from __future__ import annotations
+
+import re
+from typing import TYPE_CHECKING
+
+from treadle.compiler import ir
+from treadle.core import ArgumentError, Device
+from treadle.cupy.generator import CudaLikeGenerator
+from treadle.runtime import cache
+from treadle.runtime.driver import Backend, CodeGenerator, Driver
+
+if TYPE_CHECKING:
+    from treadle.compiler.cfamily import Dialect
+
+
+class HipGenerator(CudaLikeGenerator):
+    local_bytes = 120 << 10  # of the 128 KiB that a lane of a 64-wide wavefront can have
+
+    def __init__(self, compiler: str = "") -> None:
+        self.key = f"rocm {compiler}"
+
+    def dialect(self, kernel: ir.Kernel) -> Dialect:
+        from treadle_rocm.dialect import Hip
+
+        return Hip(kernel)
+
+
+class RocmBackend(Backend):
+    def generator(self, architecture: str | None) -> CodeGenerator:
+        if architecture and not re.fullmatch(r"gfx[0-9a-f]{3,4}(:\w+[+-])*", architecture):
+            raise ArgumentError(
+                f"There is no target rocm:{architecture}. Name a processor, as in rocm:gfx942."
+            )
+        return HipGenerator()
+
+    def open(self, device: Device) -> Driver:
+        from treadle.cupy.context import Context
+        from treadle.cupy.driver import CupyDriver, properties_of
+        from treadle_rocm import hiprtc
+        from treadle_rocm.devices import INSTALL
+
+        context = Context(device.id, True, INSTALL)
+        compiler = hiprtc.compiler_for(properties_of(context)["gcnArchName"].decode())
+        with context.current("read its version"):  # hiprtc's own does not change with ROCm's
+            version = context.runtime.runtimeGetVersion()
+        key = f"{version} {compiler.options} {cache.source_stamp('treadle.cupy')}"
+        return CupyDriver(context, HipGenerator(key), compiler)

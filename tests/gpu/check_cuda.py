@@ -1,0 +1,80 @@
+"""Discovery, cuBLASLt's plans, and CUDA C++ that goes to NVRTC as written."""
+
+import numpy as np
+import pytest
+
+import treadle as td
+from treadle import blas
+from treadle.core import PluginError
+from treadle_cuda.devices import list_devices
+
+VERBATIM = """
+struct Line { char sign; double slope; const float *offset; };
+
+template <int N> __global__ void apply(const float *x, float *out, Line line, short extra) {
+    asm volatile("");
+    int i = threadIdx.x;
+    out[i] = N * line.sign * line.slope * x[i] + (line.offset ? *line.offset : 0) + extra + MORE;
+}
+"""
+
+
+def test_discovery(double, monkeypatch):
+    nvidia = double("nvidia_doubles")
+    whole, part = list_devices()
+    assert (whole.name, whole.pci_id, whole.memory_mb) == ("Stand-in H100", "0000:c0:00.0", 8192)
+    assert (whole.uuid, whole.partition_id) == (f"GPU-{nvidia.identity(0)}", None)
+    assert (whole.driver_version, whole.cuda_version) == ("580.65", "13.0")
+    assert (whole.compute_capability, whole.utilization, whole.temperature) == ((9, 0), 12, 40)
+    assert (part.uuid, part.partition_id) == (f"MIG-{nvidia.identity(1)}", "7/0")
+    assert (part.utilization, part.temperature) == (None, 41)
+    assert td.device(part.uuid) == part
+
+    monkeypatch.setattr(nvidia, "visible", [1])
+    assert [(d.id, d.uuid, d.temperature) for d in list_devices()] == [(0, part.uuid, 41)]
+    double("cupy_double").faults["nvmlInit"] = 12
+    assert [(d.name, d.temperature) for d in list_devices()] == [(part.name, None)]
+    monkeypatch.setattr(nvidia, "driver_version", 12040)
+    with pytest.raises(PluginError, match=r"supports CUDA 12.*cuda12"):
+        list_devices()
+    monkeypatch.setattr(nvidia, "visible", [])
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    with pytest.raises(PluginError, match="CUDA_VISIBLE_DEVICES"):
+        list_devices()
+
+
+def test_cublaslt_fuses_and_keeps_its_plans(double, second):
+    log, products = double("cupy_double").log, double("blas_doubles").products
+    for device, megabytes in ((td.device(), 32), (second, 4)):
+        x, w, bias = (td.full(shape, 1, td.float16, device) for shape in ((4, 8), (8, 8), 8))
+        blas.linear(x, w, bias, activation="gelu_tanh").numpy()
+        log.clear()
+        assert blas.linear(x, w, bias, activation="gelu_tanh").numpy()[0, 0] == 9
+        assert log.count("matmul") == 1
+        assert not {"launchKernel", "matmul_algo_get_heuristic"} & set(log)
+        assert (products[-1].EPILOGUE, products[-1].workspace) == (36, megabytes << 20)
+
+
+def test_fp8_is_native_only_where_the_card_has_it(double, second):
+    for device, provider in ((td.device(), "cublaslt"), (second, "portable")):
+        x, scale = td.full((16, 16), 1, td.float8_e4m3fn, device), td.full(1, 2, td.float32, device)
+        result = blas.linear(x, x, scale_a=scale, scale_b=scale, out_dtype=td.float16)
+        assert (result.numpy()[0, 0], blas.last_provider()) == (64, provider)
+    assert double("blas_doubles").products[-1].A_SCALE_POINTER
+
+
+@pytest.mark.parametrize("more", [0, 100])
+def test_what_cannot_be_lowered_runs_as_written(more):
+    kernel = td.CudaModule(VERBATIM, defines={"MORE": more}).kernel("apply<3>")
+    x, out = np.arange(4, dtype=np.float32), np.zeros(4, np.float32)
+    for offset in (None, x[2:]):
+        kernel[1, 4](x, out, (-1, 0.5, offset), -7)
+        np.testing.assert_array_equal(out, -1.5 * x + (offset is not None) * 2 - 7 + more)
+    with td.use_device("cpu"), pytest.raises(td.CompileError):
+        kernel[1, 4](x, out, (-1, 0.5, None), -7)
+
+
+def test_a_kernel_that_neither_compiler_takes_gives_both_reasons():
+    module = td.CudaModule('__global__ void k(int *x) { asm volatile(""); *x = missing; }')
+    with pytest.raises(td.CompileError, match=r"(?s)As written.*missing"):
+        module.kernel("k")[1, 1](np.zeros(1, np.int32))
