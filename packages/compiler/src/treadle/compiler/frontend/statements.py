@@ -3,16 +3,17 @@
 from __future__ import annotations
 
 import ast
+import types
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 
-from treadle.compiler import ir
+from treadle.compiler import debugging, ir
 from treadle.compiler.frontend import arrays, sequences, text
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.expressions import Expressions
 from treadle.compiler.frontend.liveness import assigned_names, only_feeds_itself
 from treadle.compiler.frontend.merging import Path, meet, owned
-from treadle.compiler.frontend.promotion import convert, typed
+from treadle.compiler.frontend.promotion import computable, convert, typed
 from treadle.compiler.frontend.values import (
     Array,
     Method,
@@ -43,7 +44,32 @@ class Statements(Expressions):
         for stmt in body:
             if not self.is_reachable:
                 break
+            self.note_line(stmt)
             self.lower(stmt)
+
+    @property
+    def routine(self) -> debugging.Routine:
+        tree = self.syntax.tree
+        file, name = self.syntax.position(tree).file, getattr(tree, "name", "<lambda>")
+        return debugging.Routine(file, name, tree.lineno, tree.end_lineno or tree.lineno)
+
+    def note_line(self, node: ast.stmt | ast.expr) -> None:
+        if self.cx.debug and not self.cx.keeps_position:
+            self.b.emit(debugging.line_note(self.routine, node.lineno))
+
+    def note_variable(self, name: str, value: Value) -> None:
+        """Names a new allocation for reports, and shows a number to a debugger."""
+        base = value.base if isinstance(value, Array) else None
+        if isinstance(base, ir.Buffer) and base.name == base.space != "global":
+            object.__setattr__(base, "name", name)  # only a hint, and nothing has read it yet
+        if self.cx.debug and not self.cx.keeps_position and is_number(value):
+            pos = self.b.pos
+            pos = pos if self.routine.holds(pos) else self.syntax.position(self.syntax.tree)
+            if isinstance(value, Scalar):
+                self.b.emit(debugging.variable_note(name, computable(self.cx, value), pos))
+            elif isinstance(value, float) or ir.I64.min <= value <= ir.I64.max:
+                type = {bool: ir.BOOL, float: ir.F64}.get(value.__class__, ir.I64)
+                self.b.emit(debugging.variable_note(name, ir.const(type, value), pos))
 
     @contextmanager
     def updating(self, names: Iterable[str]) -> Iterator[None]:
@@ -65,10 +91,21 @@ class Statements(Expressions):
         value = self.lower(node.value)
         if (callable(value) or isinstance(value, Method)) and not isinstance(node.value, ast.Call):
             raise Refusal(f"{describe(value)} is named but not called. Add ().")
-        if isinstance(node.value, ast.Compare | ast.BinOp):
+        if isinstance(node.value, ast.Compare | ast.BinOp) or self._only_computes(node.value):
             raise Refusal(
                 "this result is not used. Assign it with = or +=, or test it with assert."
             )
+
+    def _only_computes(self, node: ast.expr) -> bool:
+        """Whether this is a call such as `td.warp.sum(v)`, which may seem to change `v`."""
+        if not isinstance(node, ast.Call):
+            return False
+        if any(isinstance(part, ast.Call | ast.Subscript) for part in ast.walk(node.func)):
+            return False  # lowering the callee again could repeat an effect
+        callee = self.lower(node.func)
+        if isinstance(callee, Method):
+            return callee.name.startswith(("sum", "min", "max", "scan", "shuffle"))
+        return isinstance(callee, ir.Type | types.BuiltinFunctionType) and callee is not print
 
     def lower_Assign(self, node: ast.Assign) -> None:
         value = self.lower(node.value)
@@ -156,6 +193,7 @@ class Statements(Expressions):
             self.names[name] = Scalar(var, value.weak, value.span, value.exact)
         else:
             self.names[name] = owned(self.cx, value, name)
+        self.note_variable(name, self.names[name])
 
     def home(self, name: str, type: ir.Type) -> ir.Var | None:
         """The variable in which a new value of `name` should replace the present one."""
