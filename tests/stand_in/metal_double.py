@@ -140,7 +140,8 @@ class BlitEncoder(Encoder):
 
 
 class CommandBuffer:
-    def __init__(self):
+    def __init__(self, queue):
+        self.queue = queue
         self.work, self.encoder, self.state, self.failure = [], None, 0, None
         self.has_work, self.asked, self.end = False, False, 0.0
 
@@ -167,16 +168,20 @@ class CommandBuffer:
     def commit(self):
         self.begin(None)
         self.state = COMMITTED
+        self.queue.committed.append(self)
 
     def waitUntilCompleted(self):
         with host.lock:
             assert self.state, "this would wait for ever"
-            if self.state == COMMITTED:
-                self.failure = failures.pop() if failures and self.has_work else None
-                while self.work and not self.failure:
-                    self.work.pop(0)()
-                self.state = ERROR if self.failure else COMPLETED
-                self.end = time.perf_counter() * self.has_work
+            while self.state == COMMITTED:
+                self.queue.committed.pop(0).run()
+
+    def run(self):
+        self.failure = failures.pop() if failures and self.has_work else None
+        while self.work and not self.failure:
+            self.work.pop(0)()
+        self.state = ERROR if self.failure else COMPLETED
+        self.end = time.perf_counter() * self.has_work
 
     def status(self):
         if self.asked:
@@ -188,13 +193,16 @@ class CommandBuffer:
         return self.failure and error(self.failure)
 
     def GPUEndTime(self):
-        assert self.end, "only finished work has a time"
+        assert self.state >= COMPLETED
         return self.end
 
 
 class CommandQueue:
+    def __init__(self):
+        self.committed = []
+
     def commandBuffer(self):
-        return CommandBuffer()
+        return CommandBuffer(self)
 
 
 class Device:

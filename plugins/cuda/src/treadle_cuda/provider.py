@@ -55,7 +55,6 @@ class CublasLtProvider(Provider):
             return None
         fused, finish = self._fused(problem), plan_finish(problem)
         portable = PortableProvider(self.runtime.driver.limits).matmul(problem)
-        assert portable
 
         def run(a: Array, b: Array, *rest: Any) -> None:
             _, _, bias, _, scale_a, scale_b, _, out, alpha, _, gain = rest

@@ -14,7 +14,10 @@ _OLDEST_MACOS = 13  # for version 3.0 of the language
 
 def macos_version() -> int:
     """The major version, or 0 on another system."""
-    return int(platform.mac_ver()[0].partition(".")[0] or 0)
+    version = platform.mac_ver()[0]
+    if version == "10.16":  # what any later one tells a Python that was built for an older one
+        return int(platform.release().partition(".")[0]) - 9
+    return int(version.partition(".")[0] or 0)
 
 
 @functools.cache

@@ -13,7 +13,7 @@ _COPY_ALIGNMENT = 4  # of a blit on macOS
 
 
 class MetalMarker(Marker):
-    """It answers for the command buffers since the marker before it."""
+    """Command buffers may end out of order, so it has all that were unfinished when it was made."""
 
     def __init__(self, buffers: list[Any], event: Any, value: int) -> None:
         self.buffers, self.event, self.value = buffers, event, value
@@ -38,11 +38,14 @@ class MetalMarker(Marker):
 
     def seconds_since(self, earlier: Marker) -> float:
         assert isinstance(earlier, MetalMarker)
-        return float(self.buffers[-1].GPUEndTime() - earlier.buffers[-1].GPUEndTime())
+        return self._end() - earlier._end()
+
+    def _end(self) -> float:
+        return float(max(buffer.GPUEndTime() for buffer in self.buffers))
 
 
 class MetalQueue(Queue):
-    """Command buffers may overlap, so each waits for the event that the one before it signals."""
+    """Metal orders a queue's work by the buffers that it uses. Events order it across queues."""
 
     def __init__(self, device: Any) -> None:
         self._device = device
@@ -51,7 +54,7 @@ class MetalQueue(Queue):
             raise TreadleError("Metal could not create a stream. Use fewer streams.")
         self._value = self._launches = 0
         self._buffer: Any = None
-        self._last: Any = None
+        self._marked: list[Any] = []  # before the last marker, and unfinished then
         self._encoder: Any = None
         self._stamp: Any = None
         self._committed: list[Any] = []  # since the last marker
@@ -99,8 +102,10 @@ class MetalQueue(Queue):
             elif not self._committed:
                 self._open()
         self.flush()
-        buffers, self._committed = self._committed, []
-        return MetalMarker(buffers, self._event, self._value)
+        completed = framework().MTLCommandBufferStatusCompleted
+        earlier = [buffer for buffer in self._marked if buffer.status() < completed]
+        self._marked, self._committed = earlier + self._committed, []
+        return MetalMarker(self._marked, self._event, self._value)
 
     def wait_for(self, marker: Marker) -> None:
         assert isinstance(marker, MetalMarker)
@@ -114,21 +119,19 @@ class MetalQueue(Queue):
                 self._between_encoders().encodeSignalEvent_value_(self._event, self._value)
                 self._buffer.commit()
             self._committed.append(self._buffer)
-            self._last, self._buffer, self._launches = self._buffer, None, 0
+            self._buffer, self._launches = None, 0
 
     def close(self) -> None:
         self.flush()  # Metal ends the process if an open encoder is released
 
     def _finish(self) -> None:
         self.flush()
-        if self._last is not None:
-            self._last.waitUntilCompleted()
+        for buffer in (*self._marked, *self._committed):
+            buffer.waitUntilCompleted()
 
     def _open(self) -> Any:
         if self._buffer is None:
             self._buffer = self._queue.commandBuffer()
-            if self._value:
-                self._buffer.encodeWaitForEvent_value_(self._event, self._value)
         return self._buffer
 
     def _between_encoders(self) -> Any:

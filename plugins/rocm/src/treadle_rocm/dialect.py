@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from treadle.compiler import ir
+from treadle.compiler.cfamily import Entry
 from treadle.cupy.dialect import CudaLike
 
 # A wavefront runs in step, so it is enough to keep the compiler from moving accesses across.
@@ -28,3 +29,7 @@ class Hip(CudaLike):
                 "__builtin_bit_cast(unsigned short, (_Float16){0})",
             )
         }
+
+    def preamble(self, entry: Entry) -> str:
+        """Which standard types hiprtc declares depends on its version."""
+        return "typedef __SIZE_TYPE__ size_t;\ntypedef __PTRDIFF_TYPE__ ptrdiff_t;"
