@@ -49,6 +49,7 @@ class Signature(NamedTuple):
     args: tuple[Arg, ...]
     block: tuple[int, int, int]
     wide: bool = False
+    debug: bool = False  # asks for the notes of `debugging`, which a front end need not write
 
 
 class Parameter(NamedTuple):

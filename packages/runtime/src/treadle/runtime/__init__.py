@@ -21,16 +21,22 @@ from treadle.runtime.streams import Stream
 _LAZY = {
     "Graph": "graphs",
     "capture": "graphs",
+    "analyze": "analysis",
     "autotune": "tuning",
+    "occupancy": "multiprocessors",
+    "sanitize": "sanitizer",
     "benchmark": "timing",
     "pipeline": "overlap",
     "profile": "profiling",
 }
 
 if TYPE_CHECKING:
+    from treadle.runtime.analysis import analyze
     from treadle.runtime.graphs import Graph, capture
+    from treadle.runtime.multiprocessors import occupancy
     from treadle.runtime.overlap import pipeline
     from treadle.runtime.profiling import profile
+    from treadle.runtime.sanitizer import sanitize
     from treadle.runtime.timing import benchmark
     from treadle.runtime.tuning import autotune
 else:
@@ -49,6 +55,7 @@ __all__ = [
     "MemoryStats",
     "Runtime",
     "Stream",
+    "analyze",
     "asarray",
     "autotune",
     "benchmark",
@@ -59,10 +66,12 @@ __all__ = [
     "full",
     "kernel",
     "memory_stats",
+    "occupancy",
     "persistent",
     "pipeline",
     "profile",
     "release_memory",
+    "sanitize",
     "synchronize",
     "zeros",
 ]

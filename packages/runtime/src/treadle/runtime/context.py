@@ -2,18 +2,27 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from contextlib import ExitStack
 from contextvars import ContextVar
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from treadle.core import UnsupportedError, use_device
 
 if TYPE_CHECKING:
+    from treadle.runtime.events import Event
     from treadle.runtime.graphs import Recording
+    from treadle.runtime.scheduler import Run
     from treadle.runtime.streams import Stream
 
 stream: ContextVar[Stream | None] = ContextVar("treadle_stream", default=None)
 recording: ContextVar[Recording | None] = ContextVar("treadle_recording", default=None)
+
+# Submits a checked launch in its own way, given the values of the arguments.
+Tool = Callable[["Run", Sequence[Any], "Stream"], "Event"]
+tool: ContextVar[Tool | None] = ContextVar("treadle_tool", default=None)
+tools_in_use: list[Tool] = []  # in any thread: quicker for a launcher to test than `tool`
+
 _entered: ContextVar[tuple[ExitStack, ...]] = ContextVar("treadle_entered", default=())
 
 

@@ -137,6 +137,7 @@ class _Writer:
             "program": self.program,
             "recording": context.recording.get,
             "same_constant": _same_constant,
+            "tools": context.tools_in_use,
             "word_at": host.word_at,
         }
 
@@ -187,7 +188,7 @@ class _Writer:
 
     def finish(self, count: int) -> Launcher:
         unpack = "".join(f"arg{n}, " for n in range(count))
-        self.lines[:0] = [f"if len(args) != {count}: return None", f"({unpack}) = args"]
+        self.lines[:0] = [f"if tools or len(args) != {count}: return None", f"({unpack}) = args"]
         if self.changed:
             self.require("changed() is None")
         self.guard_device()

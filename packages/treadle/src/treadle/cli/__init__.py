@@ -18,7 +18,7 @@ from treadle._lazy import require
 from treadle.core import TreadleError
 from treadle.core.entry_points import find_entry_points, load_entry_point
 
-_OWN = {"devices": "treadle.cli.devices", "cache": "treadle.cli.cache"}
+_OWN = {name: f"treadle.cli.{name}" for name in ("devices", "cache", "occupancy")}
 # Commands of optional parts, so that asking for one names the extra.
 _OPTIONAL = {"check": "cudacpp", "emit": "cudacpp", "run": "cudacpp"}
 

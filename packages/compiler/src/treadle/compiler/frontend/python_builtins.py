@@ -190,6 +190,7 @@ FUNCTIONS: dict[Any, Callable[..., Value]] = {
     np.iinfo: _limits(np.iinfo, ("int", "uint")),
     pow: lambda cx, base, exp: binary(cx, "pow", base, exp),
     print: text.print_,
+    breakpoint: text.breakpoint_,
     range: _range,
     reversed: _reversed,
     round: _round,

@@ -105,7 +105,8 @@ class Statements(Expressions):
         callee = self.lower(node.func)
         if isinstance(callee, Method):
             return callee.name.startswith(("sum", "min", "max", "scan", "shuffle"))
-        return isinstance(callee, ir.Type | types.BuiltinFunctionType) and callee is not print
+        is_builtin = isinstance(callee, ir.Type | types.BuiltinFunctionType)
+        return is_builtin and callee is not print and callee is not breakpoint
 
     def lower_Assign(self, node: ast.Assign) -> None:
         value = self.lower(node.value)

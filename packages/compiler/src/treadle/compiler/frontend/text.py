@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from treadle.compiler import ir
+from treadle.compiler import debugging, ir
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import computable
 from treadle.compiler.frontend.values import Refusal, Scalar, Text, Value, describe
@@ -50,6 +50,10 @@ def check(cx: Context, cond: ir.Expr, *parts: Value) -> None:
     if len(message.values) > ir.MAX_CHECK_VALUES:
         raise Refusal(f"a message can show at most {ir.MAX_CHECK_VALUES} run-time numbers.")
     cx.b.check(cond, message.template, message.values)
+
+
+def breakpoint_(cx: Context) -> None:
+    cx.b.print(debugging.BREAKPOINT)
 
 
 def print_(
