@@ -52,9 +52,9 @@ def _pointer_acceptor(type: t.PointerType, label: str) -> Acceptor:
         if value.__class__ is Array or value is None:
             return value
         if not isinstance(value, np.ndarray):
-            if not hasattr(value, "__dlpack__") or isinstance(value, np.generic):
+            value = value if isinstance(value, np.generic) else exchange.imported(value)
+            if not isinstance(value, Array | np.ndarray):
                 raise _mismatch(label, type, "an array or None", value)
-            value = exchange.imported(value)
         if value.dtype.names is None and value.dtype.kind != "c":
             return value
         if type.to is not t.VOID:
