@@ -10,6 +10,7 @@ __path__ = pkgutil.extend_path(__path__, __name__)  # the other distributions ad
 
 if typing.TYPE_CHECKING:
     from treadle import blas as blas
+    from treadle import mesh as mesh
     from treadle.compiler import Const as Const
     from treadle.compiler import atomic as atomic
     from treadle.compiler import bit_reverse as bit_reverse
@@ -25,11 +26,14 @@ if typing.TYPE_CHECKING:
     from treadle.compiler import global_idx as global_idx
     from treadle.compiler import global_size as global_size
     from treadle.compiler import grid_dim as grid_dim
+    from treadle.compiler import kernel_context as kernel_context
     from treadle.compiler import local as local
+    from treadle.compiler import matrix as matrix
     from treadle.compiler import popcount as popcount
     from treadle.compiler import prefetch as prefetch
     from treadle.compiler import rsqrt as rsqrt
     from treadle.compiler import shared as shared
+    from treadle.compiler import sync_grid as sync_grid
     from treadle.compiler import sync_threads as sync_threads
     from treadle.compiler import thread_idx as thread_idx
     from treadle.compiler import tile as tile
@@ -72,8 +76,6 @@ if typing.TYPE_CHECKING:
     from treadle.runtime import Runtime as Runtime
     from treadle.runtime import Stream as Stream
     from treadle.runtime import analyze as analyze
-    from treadle.runtime import occupancy as occupancy
-    from treadle.runtime import sanitize as sanitize
     from treadle.runtime import asarray as asarray
     from treadle.runtime import autotune as autotune
     from treadle.runtime import benchmark as benchmark
@@ -84,10 +86,12 @@ if typing.TYPE_CHECKING:
     from treadle.runtime import full as full
     from treadle.runtime import kernel as kernel
     from treadle.runtime import memory_stats as memory_stats
+    from treadle.runtime import occupancy as occupancy
     from treadle.runtime import persistent as persistent
     from treadle.runtime import pipeline as pipeline
     from treadle.runtime import profile as profile
     from treadle.runtime import release_memory as release_memory
+    from treadle.runtime import sanitize as sanitize
     from treadle.runtime import synchronize as synchronize
     from treadle.runtime import zeros as zeros
 

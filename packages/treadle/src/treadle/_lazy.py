@@ -15,7 +15,7 @@ _NAMES = {
     "compiler": """
         Const atomic bit_reverse bitcast block_dim block_idx clz dynamic_shared fence ffs fma func
         global_idx global_size grid_dim local popcount prefetch rsqrt shared sync_threads
-        thread_idx tile warp
+        matrix sync_grid kernel_context thread_idx tile warp
     """,
     "runtime": """
         Array Event Graph Kernel Runtime Stream asarray autotune benchmark capture current_stream
@@ -24,7 +24,7 @@ _NAMES = {
     """,
     "cudacpp": "CudaModule",
 }
-_PACKAGES = ("blas",)  # these are public names themselves
+_PACKAGES = ("blas", "mesh")  # these are public names themselves
 _HOMES = {name: part for part, names in _NAMES.items() for name in names.split()}
 _HOMES |= {part: part for part in _PACKAGES}
 

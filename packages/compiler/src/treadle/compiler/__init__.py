@@ -1,5 +1,6 @@
 """Treadle's kernel language. Importing it loads neither the compiler nor NumPy."""
 
+from treadle.compiler.host_thread import kernel_context
 from treadle.compiler.language import (
     Const,
     Func,
@@ -18,10 +19,12 @@ from treadle.compiler.language import (
     global_size,
     grid_dim,
     local,
+    matrix,
     popcount,
     prefetch,
     rsqrt,
     shared,
+    sync_grid,
     sync_threads,
     thread_idx,
     tile,
@@ -47,11 +50,14 @@ __all__ = [
     "global_idx",
     "global_size",
     "grid_dim",
+    "kernel_context",
     "local",
+    "matrix",
     "popcount",
     "prefetch",
     "rsqrt",
     "shared",
+    "sync_grid",
     "sync_threads",
     "thread_idx",
     "tile",

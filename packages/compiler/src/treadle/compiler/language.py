@@ -57,7 +57,7 @@ def func(fn: Callable[..., Any]) -> Func:
 
 def outside_kernels(name: str, *args: Any, **kwargs: Any) -> Any:
     """What built-ins do in plain Python: act as the first thread of one block of 256."""
-    if name in ("sync_threads", "fence", "prefetch"):
+    if name in ("sync_threads", "sync_grid", "fence", "prefetch"):
         return None
     if name == "fma":
         return args[0] * args[1] + args[2]
@@ -91,8 +91,9 @@ class Intrinsic:
 class Coordinates:
     """A position or an extent of the launch, with the parts `x`, `y` and `z`."""
 
-    def __init__(self, name: str) -> None:
+    def __init__(self, name: str, doc: str) -> None:
         self.name = name
+        self.__doc__ = f"{doc} It has `x`, `y` and `z`."
 
     @property
     def x(self) -> Any:
@@ -113,9 +114,10 @@ class Coordinates:
 class Namespace:
     """A family of intrinsics."""
 
-    def __init__(self, name: str, members: str) -> None:
+    def __init__(self, name: str, doc: str, members: str) -> None:
         self.name = name
         self.members = members.split()
+        self.__doc__ = f"{doc} It has {', '.join(f'`{member}`' for member in self.members)}."
         vars(self).update({member: Intrinsic(f"{name}.{member}") for member in self.members})
 
     if TYPE_CHECKING:
@@ -135,14 +137,15 @@ class _Operations:
         return Intrinsic(f"ops.{name}")
 
 
-thread_idx = Coordinates("thread_idx")
-block_idx = Coordinates("block_idx")
-block_dim = Coordinates("block_dim")
-grid_dim = Coordinates("grid_dim")
-global_idx = Coordinates("global_idx")
-global_size = Coordinates("global_size")
+thread_idx = Coordinates("thread_idx", "The thread's place in its block.")
+block_idx = Coordinates("block_idx", "The block's place in the grid.")
+block_dim = Coordinates("block_dim", "The threads in a block, as constants.")
+grid_dim = Coordinates("grid_dim", "The blocks in the grid.")
+global_idx = Coordinates("global_idx", "The thread's place in the launch.")
+global_size = Coordinates("global_size", "The threads in the launch.")
 
 sync_threads = Intrinsic("sync_threads", "sync_threads(): wait for every thread of the block.")
+sync_grid = Intrinsic("sync_grid", "sync_grid(): wait for every thread of the grid.")
 fence = Intrinsic("fence", "fence(): order this thread's accesses as the whole device sees them.")
 shared = Intrinsic("shared", "shared(shape, dtype): an array that the block's threads share.")
 dynamic_shared = Intrinsic("dynamic_shared", "dynamic_shared(dtype): the launch's shared_bytes.")
@@ -157,9 +160,15 @@ ffs = Intrinsic("ffs", "ffs(x): the place of the lowest set bit, counted from 1;
 bit_reverse = Intrinsic("bit_reverse", "bit_reverse(x): the bits in the opposite order.")
 tile = Intrinsic("tile", "tile(size): this thread's group of 2, 4, 8, 16 or 32 adjacent lanes.")
 
-atomic = Namespace("atomic", "add sub min max and_ or_ xor exchange cas")
+atomic = Namespace(
+    "atomic",
+    "Indivisible updates, such as `add(array, index, value)`, which return the old value.",
+    "add sub min max and_ or_ xor exchange cas",
+)
+matrix = Namespace("matrix", "Matrix tiles that a warp multiplies together.", "load fill mma store")
 warp = Namespace(
     "warp",
+    "Operations across the 32 lanes of a warp, which cover the lanes that reach them.",
     "lane rank sync shuffle shuffle_up shuffle_down shuffle_xor ballot any all sum min max scan "
     "active_mask match_any match_all lanemask_lt lanemask_le lanemask_eq lanemask_ge lanemask_gt",
 )

@@ -30,7 +30,7 @@ class Answers:
 
     def ask(self, question: str, *details: Any) -> Any:
         """The result of the method of `Queries` with this name."""
-        stamp = cache.source_stamp("treadle.cudacpp", "treadle.compiler.ir")
+        stamp = cache.source_stamp("treadle.cudacpp", "treadle.compiler")
         options = self.program[1:]
         key = cache.make_key(stamp, self.program.text, ascii((options, question, details)))
         if entry := cache.load(_KIND, key):

@@ -108,7 +108,7 @@ class CudaModule:
         _require_name(name)
         if name not in self._kernels:
             full = name if "<" in name.partition("(")[0] else self._full_name(name.strip())
-            source = CudaSource(full, self._answers, self._variables, self._switches)
+            source = CudaSource(full, self._answers, self._variables, self._switches, self.kernel)
             self._kernels[name] = Kernel(source)
         return self._kernels[name]
 

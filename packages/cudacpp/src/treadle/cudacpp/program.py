@@ -7,6 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.compiler import ir
+from treadle.compiler.sequels import Site
 from treadle.core import CompileError
 from treadle.cudacpp.cpp_types import CppType
 
@@ -73,6 +74,8 @@ class Translation(NamedTuple):
     inputs: tuple[ir.Var | ArraySlot, ...]
     variables: tuple[Variable, ...]
     compares_arrays: bool
+    sites: tuple[Site, ...]  # of child launches, each with its kernel's name
+    lent: tuple[int, ...]
 
 
 class Compiled(NamedTuple):

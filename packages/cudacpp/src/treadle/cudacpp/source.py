@@ -39,7 +39,12 @@ class CudaSource:
     """
 
     def __init__(
-        self, name: str, answers: Answers, variables: Variables, switches: Switches
+        self,
+        name: str,
+        answers: Answers,
+        variables: Variables,
+        switches: Switches,
+        sibling: Callable[[str], Any],
     ) -> None:
         self.name = name
         self.program = answers.program
@@ -47,6 +52,7 @@ class CudaSource:
             "compile", name, switches.checked, large
         )
         self._variables = variables
+        self._sibling = sibling  # gives the module's kernel of a name
         self._strict = switches.strict
         self.layout, outcome = self._compile(False)
         self.error = outcome if isinstance(outcome, CompileError) else None
@@ -134,6 +140,15 @@ class CudaSource:
             strict=self._strict,
             wide=signature.wide,
         )
+        if translation.sites:
+            from treadle.compiler.launches import with_children
+
+            sites = [site._replace(kernel=self._sibling(site.kernel)) for site in translation.sites]
+            kernel = with_children(kernel, sites, translation.lent)
+        if any(isinstance(stmt, ir.GridSync) for stmt in ir.walk(translation.body)):
+            from treadle.compiler.passes.grid_sync import make_resumable
+
+            kernel = make_resumable(kernel)
         return Lowered(kernel)
 
     def lower_verbatim(self, signature: Signature) -> Lowered:

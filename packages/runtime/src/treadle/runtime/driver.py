@@ -47,6 +47,9 @@ class Capabilities:
     atomics64: bool = False  # atomic operations on 64-bit types
     native_float16: bool = False  # a hint: every device stores and converts float16
     native_warps: bool = False  # a hint: warp operations need no shared memory
+    grid_sync: bool = True  # these three need nothing of a driver that runs generated code
+    child_launches: bool = True
+    matrix_fragments: bool = True
     host_memory: bool = False  # `Driver.address` gives addresses that the host can use
 
 
@@ -125,6 +128,9 @@ class CodeGenerator(ABC):
 
     compiles_verbatim: bool = False
     """Whether it takes a `VerbatimKernel`: CUDA C++ that could not be lowered."""
+
+    debugs: bool = False
+    """Whether front ends should add the notes of `treadle.compiler.debugging`."""
 
     reports_natively: bool = False
     """Whether the driver's own `Scheduler` deals with faults, so that no status is attached."""

@@ -148,9 +148,13 @@ class Kernel:
             check_event(event, stream.runtime, f"launch of {self.name}")
         specialization = self._prepare(configuration, arguments, stream)
         program = specialization.program
-        arguments.check_writable(program.written_arguments)
+        arguments.check_writable(program.own_writes)
         for event in after:
             stream.wait(event)
+        if specialization.sequel:
+            from treadle.runtime import sequels
+
+            return sequels.launch(specialization, configuration, arguments, args, stream)
         if not configuration.grid.size:
             return transfers.nothing(stream)
         run = Run(
@@ -185,7 +189,7 @@ class Kernel:
         shared_bytes = program.shared_bytes + configuration.shared_bytes
         limits.check_shared(self.name, shared_bytes, driver.limits, device)
         if driver.limits.argument_bytes is not None:
-            for number in program.buffer_arguments:
+            for number in (n for n in program.buffer_arguments if n >= 0):
                 span = arguments.values[number].layout.span
                 limits.check_span(arguments.label(number), span, driver.limits, device)
         return found
@@ -206,7 +210,7 @@ class Kernel:
         if program is None:
             program = programs.load_program(lowered.kernel, digest, driver, stream.device, aliases)
             self._programs[identity] = program
-        found = self._specializations[key] = Specialization(program, lowered.changed)
+        found = self._specializations[key] = Specialization(program, lowered)
         if old and old.program is not program:
             self._recompiles[key, culprit] += 1
             if self._recompiles[key, culprit] == _RECOMPILES_TO_WARN:
@@ -302,7 +306,7 @@ def kernel(
 
 def _lower(source: KernelSource, signature: Signature, generator: CodeGenerator) -> Lowered:
     try:
-        return source.lower(signature)
+        return source.lower(signature._replace(debug=generator.debugs))
     except CompileError:
         if not (generator.compiles_verbatim and hasattr(source, "lower_verbatim")):
             raise

@@ -6,7 +6,7 @@ import json
 import sys
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from treadle.compiler import ir
@@ -66,7 +66,9 @@ class Program(Binary):
         self.prints = facts["prints"]
         self.fallible = facts["fallible"]
         self.buffer_arguments: list[int] = facts["buffers"]
-        self.written_arguments: list[int] = [facts["buffers"][n] for n in facts["writes"]]
+        self.own_writes: list[int] = [a for n in facts["writes"] if (a := facts["buffers"][n]) >= 0]
+        lent = lowered.sequel.lent if lowered.sequel else ()  # a child may write to these
+        self.written_arguments = list(dict.fromkeys((*self.own_writes, *lent)))
         self.params = [ir.Param("", ir.TYPES[name], *rest) for name, *rest in facts["params"]]
         interface = Interface(
             lowered.name,
@@ -79,7 +81,7 @@ class Program(Binary):
         loaded = driver.load(binary, interface)
         super().__init__(lowered.name, loaded, facts["reads"], facts["writes"])
 
-    def bind(self, values: Sequence[Any]) -> tuple[list[Array], list[int | float]]:
+    def bind(self, values: Sequence[Any] | dict[int, Any]) -> tuple[list[Array], list[int | float]]:
         """The buffers and params of a launch."""
         params = [convert(p.type, _field(p, values[p.arg])) for p in self.params]
         return [values[number] for number in self.buffer_arguments], params
@@ -88,9 +90,10 @@ class Program(Binary):
 class Specialization:
     """A program, and the test of whether the globals that went into it have changed since."""
 
-    def __init__(self, program: Program, changed: Callable[[], str | None] | None) -> None:
+    def __init__(self, program: Program, lowered: Lowered) -> None:
         self.program = program
-        self.changed = changed
+        self.changed = lowered.changed
+        self.sequel = lowered.kernel.sequel  # kernels with other children may share the program
         self.launchers: dict[object, Any] = {}
 
 

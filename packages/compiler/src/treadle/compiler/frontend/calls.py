@@ -13,7 +13,7 @@ from treadle.compiler import ir
 from treadle.compiler.frontend import intrinsics, math_functions, python_builtins
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
-from treadle.compiler.frontend.values import Method, Refusal, Scalar, Value, describe
+from treadle.compiler.frontend.values import Method, Refusal, Scalar, Value, describe, is_kernel
 from treadle.compiler.language import Func, Intrinsic
 
 _FUNCTIONS = python_builtins.FUNCTIONS | math_functions.FUNCTIONS
@@ -77,6 +77,9 @@ def _named_tuple(kind: type, args: list[Value], keywords: dict[str, Value]) -> V
 
 
 def _why_not(callee: Value) -> str:
+    if is_kernel(callee):
+        name = callee.name
+        return f"{name} is a kernel. Launch it as {name}[grid, block](...), or make it a @td.func."
     if not callable(callee):
         return f"{describe(callee)} cannot be called."
     name, module = callee.__name__, getattr(callee, "__module__", None) or ""

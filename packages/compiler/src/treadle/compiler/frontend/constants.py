@@ -11,7 +11,7 @@ from treadle.compiler import ir, language
 from treadle.compiler.frontend.arrays import dense
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import numpy_scalar
-from treadle.compiler.frontend.values import Array, Refusal, Scalar, Value
+from treadle.compiler.frontend.values import Array, Refusal, Scalar, Value, is_kernel
 from treadle.core.dtypes import as_dtype, dtype_name
 from treadle.core.errors import ArgumentError
 
@@ -39,7 +39,7 @@ def admit(cx: Context, found: Any, name: str) -> Value:
         return found
     if isinstance(found, np.dtype) or (isinstance(found, type) and issubclass(found, np.generic)):
         return _element_type(found)
-    if isinstance(found, _AS_THEY_ARE):
+    if isinstance(found, _AS_THEY_ARE) or is_kernel(found):
         return found
     if isinstance(found, np.generic):
         _element_type(found.dtype)
@@ -85,7 +85,7 @@ def _why_not(found: Any, name: str) -> str:
             "array argument, or make it a tuple."
         )
     if hasattr(found, "launch"):
-        return f"{name} is a kernel, which a kernel cannot call. Make it a @td.func."
+        return f"{name} cannot be launched from a kernel: only a plain @td.kernel can."
     if callable(found):
         return f"{name} cannot be called in a kernel. Write it as a function marked @td.func."
     return (

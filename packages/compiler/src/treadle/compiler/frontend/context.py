@@ -4,11 +4,14 @@ from __future__ import annotations
 
 import types
 from collections.abc import Callable
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from treadle.compiler import ir
 from treadle.compiler.frontend.values import Value
 from treadle.compiler.language import Func
+
+if TYPE_CHECKING:
+    from treadle.compiler.sequels import Site
 
 MISSING: Any = object()
 Field = Literal["value", "shape", "stride", "size", "offset", "alignment"]
@@ -78,8 +81,13 @@ class Context:
         self.params: dict[tuple[ir.Type, int, str, int], ir.Param] = {}
         self.constants: dict[int, tuple[Any, Value]] = {}  # by id, with the object kept alive
         self.dynamic_shared: ir.Buffer | None = None
+        self.buffers: list[ir.Buffer] = []  # the array arguments
+        self.syncs_grid = False
+        self.sites: list[Site] = []  # of child launches
+        self.lent: set[int] = set()  # the arguments that those may view
         self.calls: list[Func] = []
         self.branch_depth = 0
+        self.debug = False
         self.keeps_position = False  # statements take the caller's line
         self.in_library = False  # so do errors, and no global is watched
         self._gaps: dict[ir.Label, list[ir.Stmt]] = {}

@@ -26,6 +26,7 @@ from treadle.compiler.frontend.values import (
     describe,
     from_expr,
     is_bool,
+    is_kernel,
     is_number,
     known,
 )
@@ -259,6 +260,10 @@ class Expressions:
             return arrays.read(self.cx, owner, index)
         if isinstance(owner, tuple | range):
             return sequences.item(self.cx, sequences.items(self.cx, owner), index)
+        if is_kernel(owner):
+            from treadle.compiler.frontend.children import configured
+
+            return configured(self.cx, owner, index)
         raise Refusal(f"{describe(owner)} cannot be indexed; only arrays and tuples can.")
 
     def subscripted(self, node: ast.expr) -> Value:

@@ -59,7 +59,7 @@ def _allocation(space: Literal["shared", "local"]) -> Lowering:
 def _dynamic_shared(cx: Context, dtype: Value) -> Array:
     type = as_type(cx, dtype)
     if cx.dynamic_shared is None:
-        cx.dynamic_shared = ir.Buffer("dynamic", "dynamic_shared", type)
+        cx.dynamic_shared = ir.Buffer("dynamic_shared", "dynamic_shared", type)
     count = op("shr", ir.cast(ir.Special("shared_bytes"), cx.index), type.size.bit_length() - 1)
     return arrays.dense(cx, "dynamic shared memory", cx.dynamic_shared, type, [count])
 
@@ -156,6 +156,13 @@ def _tile(cx: Context, size: Value) -> Tile:
     return Tile(lanes)
 
 
+def _sync_grid(cx: Context) -> None:
+    if cx.block is None:
+        raise Refusal("a function that is fused into another operation cannot sync the grid.")
+    cx.syncs_grid = True
+    cx.b.emit(ir.GridSync(pos=cx.b.pos))
+
+
 def _operation(name: str, cx: Context, *values: Value) -> Value:
     if name == "select":
         kind = shared_kind(cx, values[1:])
@@ -177,6 +184,7 @@ def _warp_member(name: str, cx: Context, *args: Value, **keywords: Value) -> Val
 
 _LOWERINGS: dict[str, Lowering] = {
     "sync_threads": lambda cx: cx.b.emit(ir.Barrier(pos=cx.b.pos)),
+    "sync_grid": _sync_grid,
     "fence": lambda cx: cx.b.emit(ir.Fence(pos=cx.b.pos)),
     "shared": _allocation("shared"),
     "local": _allocation("local"),
@@ -204,6 +212,10 @@ _LOWERINGS: dict[str, Lowering] = {
 
 def lowering_of(name: str) -> Lowering:
     family, _, member = name.partition(".")
+    if family == "matrix":
+        from treadle.compiler.frontend.matrices import LOWERINGS
+
+        return LOWERINGS[member]
     if family in ("ops", "warp"):
         return partial(_operation if family == "ops" else _warp_member, member)
     return _LOWERINGS[name]

@@ -44,7 +44,10 @@ def lower_kernel(
         block=signature.block,
     )
     cx.watches.attribute(func.fn, "__code__", name)
-    function, buffers = Function(cx, func, None), []
+    cx.debug = signature.debug
+    function, buffers = Function(cx, func, None), cx.buffers
+    function.note_line(syntax.tree)
+    annotations = {declared.arg: declared.annotation for declared in syntax.tree.args.args}
     for number, (parameter, arg) in enumerate(zip(parameters, args, strict=True)):
         try:
             value = _argument(cx, parameter.name, number, arg)
@@ -53,6 +56,8 @@ def lower_kernel(
         if isinstance(value, Array) and isinstance(arg, ArrayArg):
             assert isinstance(value.base, ir.Buffer)
             buffers.append(value.base)
+        if isinstance(value, Scalar) and value.weak:
+            function.check_annotation(annotations.get(parameter.name), value)
         function.bind(parameter.name, value)
     _with_tidy_errors(func, lambda: function.block(syntax.body))
     body, params = cx.filled(b.statements), tuple(cx.params.values())
@@ -67,6 +72,14 @@ def lower_kernel(
         strict,
         signature.wide,
     )
+    if cx.sites:
+        from treadle.compiler.launches import with_children
+
+        kernel = with_children(kernel, cx.sites, cx.lent)
+    if cx.syncs_grid:
+        from treadle.compiler.passes.grid_sync import make_resumable
+
+        kernel = make_resumable(kernel)
     return Lowered(kernel, cx.watches.checker())
 
 

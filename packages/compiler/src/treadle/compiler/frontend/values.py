@@ -149,6 +149,11 @@ def is_bool(value: Value) -> bool:
     return value.type is ir.BOOL if isinstance(value, Scalar) else isinstance(value, bool)
 
 
+def is_kernel(value: Value) -> bool:
+    """The runtime, which defines kernels, is a layer above."""
+    return hasattr(type(value), "specialize") and hasattr(value, "definition")
+
+
 def known(value: Value) -> Value:
     """The Python number for a Scalar that is constant; any other value as it is."""
     if isinstance(value, Scalar) and isinstance(value.expr, ir.Const):

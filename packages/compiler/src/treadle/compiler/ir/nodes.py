@@ -9,9 +9,12 @@ by identity. A statement object may stand in several places.
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from treadle.compiler.ir.types import I32, REF, Type
+
+if TYPE_CHECKING:
+    from treadle.compiler.sequels import Sequel
 
 WARP_SIZE = 32
 MAX_CHECK_VALUES = 16
@@ -233,6 +236,11 @@ class Barrier(Node):
 
 
 @dataclass(frozen=True, eq=False, slots=True)
+class GridSync(Node):
+    """Wait for the grid. Front ends remove it with `passes.grid_sync`, so no backend sees it."""
+
+
+@dataclass(frozen=True, eq=False, slots=True)
 class Fence(Node):
     """Order this thread's accesses as the whole device sees them."""
 
@@ -284,6 +292,7 @@ Stmt = (
     | Break
     | Return
     | Barrier
+    | GridSync
     | Fence
     | Warp
     | Check
@@ -323,6 +332,7 @@ class Kernel:
     messages: tuple[Message, ...] = ()
     strict: bool = False
     wide: bool = True
+    sequel: Sequel | None = None  # for the runtime alone
 
     @property
     def threads(self) -> int:

@@ -22,8 +22,8 @@ __TD_FN thread_block this_thread_block() { return {}; }
 
 struct grid_group {
     typedef unsigned long long _Count;
-    __device__ static void sync() { __td_refuse("grid-wide synchronisation is not supported"); }
-    __device__ static bool is_valid() { return false; }
+    __device__ static void sync() { __td_grid_sync(); }
+    __device__ static bool is_valid() { return true; }
     __device__ static _Count num_blocks() { return _Count(gridDim.x) * gridDim.y * gridDim.z; }
     __device__ static _Count block_rank() {
         return (_Count(blockIdx.z) * gridDim.y + blockIdx.y) * gridDim.x + blockIdx.x;

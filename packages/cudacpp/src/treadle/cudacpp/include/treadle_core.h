@@ -55,6 +55,7 @@ __TD int __td_lane();
 __TD void __td_barrier();
 __TD int __td_barrier(bool vote);
 __TD void __td_fence();
+__TD void __td_grid_sync();
 __TD void __td_check(bool holds, const char* message);
 __TD void __td_refuse(const char* reason);
 __TD int __td_printf(const char*, ...);

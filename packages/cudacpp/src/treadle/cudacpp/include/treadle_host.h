@@ -16,6 +16,19 @@ enum cudaMemcpyKind {
 };
 extern "C" __TD int cudaConfigureCall(dim3, dim3, size_t = 0, cudaStream_t = 0);
 extern "C" __TD int __cudaPushCallConfiguration(dim3, dim3, size_t = 0, void* = 0);
+// For launches from device code. Children run one at a time, which every stream allows.
+#define cudaStreamDefault 0
+#define cudaStreamNonBlocking 1
+#define cudaStreamFireAndForget ((cudaStream_t)0)
+__TD_FN cudaError_t cudaStreamCreateWithFlags(cudaStream_t* stream, unsigned) {
+    *stream = 0;
+    return cudaSuccess;
+}
+__TD_FN cudaError_t cudaStreamDestroy(cudaStream_t) { return cudaSuccess; }
+__TD void __td_shape(unsigned, unsigned, unsigned, unsigned, unsigned, unsigned, unsigned);
+__TD_FN void __td_configure(dim3 grid, dim3 block, unsigned bytes = 0, cudaStream_t = 0) {
+    __td_shape(grid.x, grid.y, grid.z, block.x, block.y, block.z, bytes);
+}
 #define __TD_HOST(name) template <class... T> __host__ cudaError_t name(T...);
 __TD_HOST(cudaMalloc) __TD_HOST(cudaMallocHost) __TD_HOST(cudaMallocManaged) __TD_HOST(cudaFree)
 __TD_HOST(cudaFreeHost) __TD_HOST(cudaMemcpy) __TD_HOST(cudaMemcpyAsync) __TD_HOST(cudaMemset)

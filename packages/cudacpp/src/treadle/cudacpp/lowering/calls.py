@@ -6,7 +6,14 @@ from collections.abc import Sequence
 
 from treadle.compiler import ir
 from treadle.cudacpp import cpp_types as t
-from treadle.cudacpp.lowering import expressions, initializers, intrinsics, memory, statements
+from treadle.cudacpp.lowering import (
+    children,
+    expressions,
+    initializers,
+    intrinsics,
+    memory,
+    statements,
+)
 from treadle.cudacpp.lowering.context import Context, Exit, Frame
 from treadle.cudacpp.lowering.values import Place, Value
 from treadle.cudacpp.parsing.nodes import FUNCTIONS, Node
@@ -41,6 +48,12 @@ def call(
     cx.at(node)
     if callee.name.startswith(intrinsics.PREFIX) and callee.definition is None:
         return intrinsics.call(cx, node, callee.name.removeprefix(intrinsics.PREFIX))
+    if callee.has("CUDAGLOBAL_ATTR"):
+        here, pairs = cx.b.pos, zip(callee.arguments, arguments, strict=True)
+        given = [_pass(cx, each, _or_default(cx, argument, each)) for each, argument in pairs]
+        cx.b.pos = here
+        children.launch(cx, callee, given)
+        return None
     if cx.facts.knows("recursive", callee.definition):
         return _fold_recursion(cx, node, callee)
     return inline(cx, node, callee, arguments, this, into)

@@ -13,6 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from treadle.compiler import ir
+from treadle.compiler.sequels import Site
 from treadle.core import CompileError
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.parsing.nodes import Node
@@ -98,6 +99,10 @@ class Context:
         self.coordinates: dict[str, Place] = {}
         self.temporaries: set[ir.Var] = set()
         self.decoded_at: ir.Position | None = None
+        self.input_count = 0
+        self.launch_shapes: list[list[ir.Expr]] = []  # configured, and not yet launched
+        self.sites: list[Site] = []
+        self.lent: set[int] = set()
         self._visits: Counter[Hashable] = Counter()
 
     @property

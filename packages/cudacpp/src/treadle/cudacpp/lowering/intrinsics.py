@@ -42,6 +42,10 @@ def call(cx: Context, node: Node, name: str) -> Value | None:
             count = ir.Var("count", ir.I32) if numbers else None
             cx.b.emit(ir.Barrier(count, *numbers, pos=here))
             return count
+        case "grid":
+            cx.b.emit(ir.GridSync(pos=here))
+        case "shape":
+            cx.launch_shapes.append(numbers)
         case "fence":
             cx.b.emit(ir.Fence(pos=here))
         case "atomic":

@@ -34,6 +34,7 @@ def _one_pass(cx: Context, kernel: Node) -> Translation:
     for parameter in kernel.arguments:
         cx.at(parameter)
         cx.frame.variables[parameter] = _receive(cx, parameter, inputs)
+    cx.input_count = len(inputs)
     statements.block(cx, kernel.body.children)
     if cx.decoded_at and not cx.facts.marked("numbered"):
         cx.b.pos = cx.decoded_at
@@ -46,6 +47,8 @@ def _one_pass(cx: Context, kernel: Node) -> Translation:
         (*inputs, *(slot for _, slot in used)),
         tuple(variable for variable, _ in used),
         cx.facts.knows("compares arrays"),
+        tuple(cx.sites),
+        tuple(cx.lent),
     )
 
 

@@ -24,7 +24,7 @@ def instances(unit: Unit) -> dict[str, list[str]]:
     seen = set(pending)
     for function in pending:
         if function.template and function.qualified_name in found:
-            arguments = _template_arguments(function)
+            arguments = template_arguments(function)
             found[function.qualified_name].append(function.qualified_name + arguments)
         elif not function.has("CUDADEVICE_ATTR") and not function.has("CUDAGLOBAL_ATTR"):
             for use in function.descendants("DECL_REF_EXPR"):
@@ -60,7 +60,7 @@ def _trial(parameter: Node, type: str, number: str) -> str:
     return f"({parameter.type.spelling})0" if is_enum else number
 
 
-def _template_arguments(instance: Node) -> str:
+def template_arguments(instance: Node) -> str:
     """The `<...>` of a heading such as `template<> void k<float, 8>(float *)`."""
     text, depth = "<" + instance.heading.partition(f"{instance.name}<")[2], 0
     for index, character in enumerate(text):

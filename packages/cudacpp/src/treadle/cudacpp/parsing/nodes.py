@@ -266,6 +266,10 @@ class Node:
         return bool(library().clang_Cursor_hasVarDeclGlobalStorage(self.cursor) == 1)
 
     def has(self, kind: str) -> bool:
+        if kind == "CUDAGLOBAL_ATTR":  # see `parsing.launches`
+            marks = (child.name for child in self.children if child.kind == "ANNOTATE_ATTR")
+            if "__global__" in marks:
+                return True
         return any(child.kind == kind for child in self.children)
 
     def error(self, message: str) -> CompileError:

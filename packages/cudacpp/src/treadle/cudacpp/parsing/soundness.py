@@ -27,10 +27,9 @@ _OUT_OF_REACH = {
     "textures and surfaces are": r"'(tex(ture|[123]D\w*|Cubemap\w*)|surf(ace|[123]D\w*|Cubemap\w*)"
     r"|cuda(Read|Boundary)Mode\w+)'",
     "inline PTX (asm) is": r"(in asm|inline assembly)",
-    "matrix fragments are": r"'(nvcuda|wmma)'",
     "cub and thrust are": r"'(cub|thrust)'",
     "this part of cuRAND is": r"'(curand\w*)'",
-    "launches from device code are": r"reference to __global__ function '(\w+)'",
+    "launches from device code in a header are": r"call to non-global function '(\w+)'",
 }
 
 

@@ -13,6 +13,7 @@ from typing import Any, NamedTuple
 from clang import cindex
 
 from treadle.core import CompileError
+from treadle.cudacpp.parsing import launches
 from treadle.cudacpp.parsing.layouts import Layouts
 from treadle.cudacpp.parsing.nodes import Node, Tree, library
 from treadle.cudacpp.program import Program, read_if_present
@@ -34,7 +35,7 @@ typedef cuComplex cufftComplex; typedef cuDoubleComplex cufftDoubleComplex;
 _ASYNC = ("cuda/barrier", "cuda/pipeline", "cuda_pipeline.h", "cooperative_groups/memcpy_async.h")
 # Headers that need no file: for device code, they only bring in others.
 _FORWARDING = {
-    **dict.fromkeys(("cublas_v2.h", "cublasLt.h", "cusparse.h", "mma.h"), _NUMBER_TYPES),
+    **dict.fromkeys(("cublas_v2.h", "cublasLt.h", "cusparse.h"), _NUMBER_TYPES),
     **dict.fromkeys(("cufft.h", "cufftXt.h"), _FFT_TYPES),
     **dict.fromkeys(_ASYNC, "#include <treadle_async.h>\n"),
     **dict.fromkeys(("cuda.h", "cuda_runtime.h", "stdio.h", "stdlib.h", "stdint.h", "math.h"), ""),
@@ -68,9 +69,15 @@ class Unit:
         self.program = program
         self.probe_offset = len(program.text)
         self._text = program.text + (f"\n\n{probe};\n".encode() if probe else b"")
+        self._redefinitions: Sequence[str] = ()
         self._parse(())
         # A program may define uint64_t or float3 for itself. Ours then step aside.
         if clashes := {self._word_at(p) for p in self.problems if p.clashes_with_prelude}:
+            self._parse(sorted(clashes))
+        if self.problems and launches.are_refused(self.tree.unit.diagnostics):
+            text = launches.as_calls(program.text)
+            self._text, self.probe_offset = text + self._text[self.probe_offset :], len(text)
+            self._redefinitions = launches.KERNELS_AS_FUNCTIONS
             self._parse(sorted(clashes))
         self.layouts = Layouts(self.tree, self.declarations)
 
@@ -84,6 +91,7 @@ class Unit:
                 *(f"#define {name} __td_hidden_{name}" for name in hidden),
                 "#include <treadle_prelude.h>",
                 *(f"#undef {name}" for name in hidden),
+                *self._redefinitions,
                 *(f"#define {name} {value}" for name, value in defines),
                 "#include <assert.h>\n",
             ]
