@@ -15,7 +15,8 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[1]
 MEMBERS = sorted(file.parent for file in ROOT.glob("p*/*/pyproject.toml"))
-BASE = [f"packages/{name}" for name in ("core", "compiler", "runtime", "blas", "treadle")]
+BASE = [f"packages/{name}" for name in ("core", "compiler", "runtime", "blas", "mesh")]
+BASE += ["packages/treadle"]
 BASE += ["plugins/cpu"]
 
 FIRST_USE = """

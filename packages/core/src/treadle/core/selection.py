@@ -59,6 +59,11 @@ def use_device(selector: Device | str | None) -> Iterator[Device]:
         _current.reset(token)
 
 
+def make_current(chosen: Device) -> None:
+    """Makes a device current for the rest of this thread or task, or of its `use_device` block."""
+    _current.set(chosen)
+
+
 def _default() -> Device:
     selector = os.environ.get("TREADLE_DEVICE", "").strip()
     try:
