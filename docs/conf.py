@@ -1,6 +1,8 @@
 """Sphinx's settings. The API reference lists whatever the packages' `__all__` do."""
 
+import enum
 import inspect
+import re
 
 from docutils import nodes
 from sphinx import addnodes
@@ -45,7 +47,7 @@ def entries(path, value):
         for name in value.__all__:
             yield from entries(f"{path}.{name}", getattr(value, name))
         return
-    if not value.__module__.startswith("treadle"):
+    if isinstance(value, enum.Enum) or not value.__module__.startswith("treadle"):
         yield f".. py:data:: {path}"
     elif not value.__doc__:
         logging.getLogger(__name__).warning(f"{path} has no docstring")
@@ -71,6 +73,11 @@ def fill_reference(app, page, source):
         source[0] += f"\n## {title}\n\n```{{eval-rst}}\n" + "\n\n".join(directives) + "\n```\n"
 
 
+def allow_suffixes(app, what, name, value, options, lines):
+    """Markdown lets a letter follow quoted code, and reStructuredText needs an escaped space."""
+    lines[:] = [re.sub(r"(?<!\w)(`\w[^`]*`)(?=\w)", r"\1\\ ", line) for line in lines]
+
+
 def unlink_the_checkout(app, tree):
     """Pages and folders outside docs/ are not on the site. A test checks that they exist."""
     for link in list(tree.findall(addnodes.pending_xref)):
@@ -80,4 +87,5 @@ def unlink_the_checkout(app, tree):
 
 def setup(app):
     app.connect("source-read", fill_reference)
+    app.connect("autodoc-process-docstring", allow_suffixes)
     app.connect("doctree-read", unlink_the_checkout)
