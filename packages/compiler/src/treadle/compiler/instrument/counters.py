@@ -174,13 +174,19 @@ class _Writer:
 def _request_sizes(body: ir.Body) -> dict[int, int]:
     """The bytes that each statement requests. The parts of a float4 make one request together."""
     sizes: dict[int, int] = {}
-    open_requests: dict[Hashable, tuple[int, int]] = {}  # the first statement, and its offset
+    open_requests: dict[object, tuple[int, int]] = {}  # the first statement, and its offset
     parts: dict[int, dict[int, int]] = {}
     for number, stmt in enumerate(body):
         if not isinstance(stmt, Access):
             continue
         address, size = stmt.address, type_of(stmt).size
-        key = (type(stmt), stmt.pos, address.base, _spelling(address.index), address.scale)
+        key: Hashable = (
+            stmt.__class__,
+            stmt.pos,
+            address.base,
+            _spelling(address.index),
+            address.scale,
+        )
         first, offset = open_requests.get(key, (-1, 0))
         if first < 0 or address.offset != offset + sizes[first] or sizes[first] >= _WIDEST_ACCESS:
             first, _ = open_requests[key] = number, address.offset

@@ -23,6 +23,7 @@ from treadle.compiler.instrument.accesses import (
     type_of,
     verb_of,
 )
+from treadle.compiler.instrument.intervals import contested_reads
 from treadle.compiler.instrument.shuffles import follow_shuffles
 from treadle.compiler.ir import op
 from treadle.compiler.passes.pipeline import prepare
@@ -98,10 +99,13 @@ class _Writer:
         self.has_barriers = any(isinstance(s, ir.Barrier) for s in ir.walk(kernel.body))
         self.arrival = ir.Buffer("arrival", "shared", ir.U64, 1)
         self.shadows: dict[ir.Buffer, tuple[int, list[ir.Buffer]]] = {}
+        self.contested = contested_reads(kernel.body)
+        is_read = {load.address.buffer for load in self.contested}
         for buffer, size in smallest_accesses(kernel).items():
             if is_shared(buffer):
                 cells = max(1, -(-self.shared_bytes(buffer) // size))
-                self.shadows[buffer] = size, [ir.Buffer(p, "shared", ir.U64, cells) for p in PLANES]
+                planes = PLANES if buffer in is_read else PLANES[:1]
+                self.shadows[buffer] = size, [ir.Buffer(p, "shared", ir.U64, cells) for p in planes]
             elif buffer.space == "global" and (how := shadowed.get(buffer.arg)):
                 planes = PLANES if how.is_read else PLANES[:1]
                 self.shadows[buffer] = how.cell_bytes, [added.buffer(p, buffer.arg) for p in planes]
@@ -192,6 +196,8 @@ class _Writer:
             if not isinstance(stmt, ir.Store) and getattr(stmt, "op", None) != "exchange":
                 cell.note_if_unwritten(written)
             if isinstance(stmt, ir.Load):
+                if not cell.is_global and stmt not in self.contested:
+                    continue
                 # The first guess of a compare-and-swap loop is read plainly, and may be stale.
                 cell.require_before(written, _has(written, kind | clocks.SWAP))
                 cell.record_read()
