@@ -24,6 +24,8 @@ def advance(x, delay, step, out):
 
 
 def run(backend, x, step, out, delay=0, **options):
+    if backend.device.kind == "simulator":  # it is slow enough already
+        delay //= 1000
     return backend.launch(advance, SIZE // 64, 64, x, delay, step, out, **options)
 
 

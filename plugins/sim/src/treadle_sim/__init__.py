@@ -1,0 +1,1 @@
+"""Treadle's simulator: kernels run as Python, for pdb and coverage."""
