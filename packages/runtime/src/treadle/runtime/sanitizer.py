@@ -119,7 +119,7 @@ def _shadows(
             ends.append(0)
         groups[-1].append(n)
         ends[-1] = max(ends[-1], values[n]._address + values[n].layout.span)
-    shadowed = {}
+    shadowed: dict[int, races.Shadowing] = {}
     planes: dict[tuple[str, int], Words | int] = {}
     for group, end in zip(groups, ends, strict=True):
         if set(group).isdisjoint(program.written_arguments):
