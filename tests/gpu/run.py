@@ -12,8 +12,8 @@ HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
 _SHARED = ("conformance", "driver", "blas_kernels")
 _CHECKS = {
-    "cuda": (*_SHARED, "cupy", "vendor_blas", "cuda"),
-    "rocm": (*_SHARED, "cupy", "vendor_blas", "rocm"),
+    "cuda": (*_SHARED, "cupy", "vendor_blas", "nccl", "cuda"),
+    "rocm": (*_SHARED, "cupy", "vendor_blas", "nccl", "rocm"),
     "metal": (*_SHARED, "metal"),
 }
 

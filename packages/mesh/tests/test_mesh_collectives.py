@@ -102,6 +102,17 @@ def test_collectives_are_ordered_with_streams():
     assert spawn(run, 2) == [{200_001}] * 2
 
 
+def test_a_result_may_reuse_memory_that_a_queued_kernel_writes():
+    def run(mesh):
+        x = asarray(np.ones(512, np.float32))
+        add_slowly[2, 256](zeros(512), 100_000)
+        total = mesh.group().all_reduce(x)
+        total.runtime.synchronize()
+        return set(total.tolist())
+
+    assert spawn(run, 2) == [{2}] * 2
+
+
 def test_init_alone_is_a_world_of_one():
     mesh = init()
     assert (mesh.rank, mesh.world_size) == (0, 1)

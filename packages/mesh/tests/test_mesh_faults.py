@@ -127,6 +127,13 @@ def test_a_rank_that_never_arrives_is_named(monkeypatch):
     never = threading.Event()
     with pytest.raises(MeshError, match=r"ranks 1, 2 did not answer within 0\.2 s"):
         spawn(lambda mesh: never.wait() if mesh.rank else mesh.group().barrier(), 3)
+
+    def catch(mesh):
+        with pytest.raises(MeshError):
+            never.wait() if mesh.rank else mesh.group().barrier()
+
+    with pytest.raises(MeshError, match="rank 1 did not return"):
+        spawn(catch, 2)
     never.set()
 
 

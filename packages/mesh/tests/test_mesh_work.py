@@ -46,7 +46,7 @@ def test_a_split_launch_that_fails_stores_nothing():
 
     with pytest.raises(KernelError):
         run(DeviceMesh([core.device("cpu")] * 2))
-    with pytest.raises((KernelError, core.MeshError), match="out of bounds"):
+    with pytest.raises(KernelError, match="out of bounds"):
         spawn(run, 2)
     assert not y.any()
 

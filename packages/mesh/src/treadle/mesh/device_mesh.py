@@ -15,7 +15,7 @@ from treadle.mesh.topologies import Coordinates, Topology
 from treadle.runtime import Kernel
 
 # Our own backends, which a plan may name before they are installed, and the extras that bring them.
-BACKENDS = {"local": "mesh", "mpi": "mpi", "gloo": "gloo", "nccl": "cuda13"}
+BACKENDS = {"local": "mesh", "mpi": "mpi", "gloo": "gloo", "nccl": "cuda"}
 _PRINTED_ROWS, _PRINTED_COLUMNS = 16, 8
 
 

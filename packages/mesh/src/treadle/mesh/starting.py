@@ -95,7 +95,7 @@ def spawn(
 ) -> list[Result]:
     """Calls `fn(mesh)` in a thread for each rank, and returns the results in rank order.
 
-    `ranks` is a count, or each rank's device. The first exception of any rank is raised here.
+    `ranks` is a count, or each rank's device. A rank's exception is raised here.
     """
     if not callable(fn):
         raise ArgumentError(f"fn is {fn!r}, but must be a function that takes a mesh.")
@@ -139,13 +139,15 @@ def spawn(
         threading.Thread(target=context.run, args=(run, job), name=name, daemon=True).start()
     try:
         for _ in jobs:
-            if not ended.acquire(timeout=max(job.timeout for job in jobs) if errors else None):
+            if not ended.acquire(timeout=max(job.timeout for job in jobs) if hub.failure else None):
                 break
     except BaseException as interrupt:
         hub.end(0, f"was stopped by {interrupt!r}")
         raise
-    if errors:
-        raise errors[0]
+    if errors:  # a MeshError often only reports another rank's exception
+        raise min(errors, key=lambda error: isinstance(error, MeshError))
+    if missing := set(range(hub.size)) - set(results):
+        raise MeshError(f"The mesh has failed, and {checks.name_ranks(missing)} did not return.")
     return [results[rank] for rank in range(hub.size)]
 
 
