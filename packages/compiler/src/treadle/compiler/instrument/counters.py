@@ -180,13 +180,7 @@ def _request_sizes(body: ir.Body) -> dict[int, int]:
         if not isinstance(stmt, Access):
             continue
         address, size = stmt.address, type_of(stmt).size
-        key: Hashable = (
-            stmt.__class__,
-            stmt.pos,
-            address.base,
-            _spelling(address.index),
-            address.scale,
-        )
+        key = (type(stmt), stmt.pos, address.base, _spelling(address.index), address.scale)
         first, offset = open_requests.get(key, (-1, 0))
         if first < 0 or address.offset != offset + sizes[first] or sizes[first] >= _WIDEST_ACCESS:
             first, _ = open_requests[key] = number, address.offset
