@@ -133,6 +133,36 @@ def test_nvrtc_takes_textures_and_ptx_as_written():
         compiled("amplify")
 
 
+FRAGMENTS = """#include <mma.h>
+using namespace nvcuda::wmma;
+__global__ void square(const half *x, float *out) {
+    fragment<matrix_a, 16, 16, 16, half, row_major> a;
+    fragment<matrix_b, 16, 16, 16, half, row_major> b;
+    fragment<accumulator, 16, 16, 16, float> c;
+    fill_fragment(c, 0.0f);
+    load_matrix_sync(a, x, 16);
+    load_matrix_sync(b, x, 16);
+    mma_sync(c, a, b, c);
+    store_matrix_sync(out, c, 16, mem_row_major);
+}
+"""
+
+
+def test_unchecked_wmma_compiles_to_tensor_core_instructions():
+    from treadle.compiler.ir import F16, F32
+    from treadle.compiler.source import ArrayArg, Signature
+    from treadle_cuda.verbatim import compile_verbatim
+
+    require_compiler("cuda")
+    args = np.zeros(256, np.float16), np.zeros(256, np.float32)
+    checked, free = (td.CudaModule(FRAGMENTS, checked=c).kernel("square") for c in (True, False))
+    assert "mma_sync" not in checked.source(*args, target="cuda", block=32)
+    assert free.source(*args, target="cuda", block=32) == FRAGMENTS
+    signature = Signature((ArrayArg(F16, 1), ArrayArg(F32, 1)), (32, 1, 1))
+    verbatim = free.definition.lower_verbatim(signature).kernel.verbatim
+    assert "wmma.mma.sync" in compile_verbatim(nvrtc.compiler_for(80)[0], verbatim).assembly
+
+
 def parameters_of(function):
     """Cython keeps a signature only as the first line of the docstring."""
     try:

@@ -91,6 +91,19 @@ def test_children_get_pointers_and_numbers():
         module.kernel("calls")[1, 1](a)
 
 
+def test_a_launch_in_a_header_or_of_a_struct_is_refused(tmp_path):
+    (tmp_path / "child.cuh").write_text(
+        "__global__ void child(int2 v) {}\n__device__ void relay() { child<<<1, 1>>>(int2{}); }"
+    )
+    text = """#include "child.cuh"
+    __global__ void far() { relay(); }
+    __global__ void near() { child<<<1, 1>>>(int2{}); }"""
+    module = CudaModule(text, [tmp_path])
+    for name, reason in (("far", "in a header"), ("near", "numbers and pointers")):
+        with pytest.raises(CompileError, match=reason):
+            module.kernel(name)[1, 1]()
+
+
 PRODUCT = """#include <mma.h>
 using namespace nvcuda;
 __global__ void k(const IN* a, const IN* b, OUT* c) {

@@ -54,6 +54,7 @@ class CudaSource:
         self._variables = variables
         self._sibling = sibling  # gives the module's kernel of a name
         self._strict = switches.strict
+        self._checked = switches.checked
         self.layout, outcome = self._compile(False)
         self.error = outcome if isinstance(outcome, CompileError) else None
         self._translation = outcome if isinstance(outcome, Translation) else None
@@ -150,6 +151,15 @@ class CudaSource:
 
             kernel = make_resumable(kernel)
         return Lowered(kernel)
+
+    @property
+    def prefers_verbatim(self) -> bool:
+        """Only as written do fragments reach tensor cores, and then nothing is checked."""
+        found = self._translation
+        if self._checked or not found or not found.uses_fragments:
+            return False
+        syncs = any(isinstance(stmt, ir.GridSync) for stmt in ir.walk(found.body))
+        return not (syncs or found.sites or found.variables or self._packed)
 
     def lower_verbatim(self, signature: Signature) -> Lowered:
         from treadle.cudacpp.verbatim import lower_verbatim

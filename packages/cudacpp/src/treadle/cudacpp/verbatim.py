@@ -14,6 +14,8 @@ from treadle.cudacpp import cpp_types as t
 if TYPE_CHECKING:
     from treadle.cudacpp.source import CudaSource
 
+_BY_CHOICE = "With checked=False, wmma code runs as written. checked=True translates it."
+
 
 def lower_verbatim(source: CudaSource, signature: Signature) -> Lowered:
     for parameter in source.layout:
@@ -49,6 +51,6 @@ def lower_verbatim(source: CudaSource, signature: Signature) -> Lowered:
         source.name,
         sizes,
         tuple(pieces),
-        str(source.error),
+        str(source.error or _BY_CHOICE),
     )
     return Lowered(verbatim_kernel(verbatim, signature.block, tuple(buffers), tuple(params)))

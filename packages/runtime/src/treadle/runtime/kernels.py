@@ -306,7 +306,8 @@ def kernel(
 
 def _lower(source: KernelSource, signature: Signature, generator: CodeGenerator) -> Lowered:
     try:
-        return source.lower(signature._replace(debug=generator.debugs))
+        if not (generator.compiles_verbatim and getattr(source, "prefers_verbatim", False)):
+            return source.lower(signature._replace(debug=generator.debugs))
     except CompileError:
         if not (generator.compiles_verbatim and hasattr(source, "lower_verbatim")):
             raise

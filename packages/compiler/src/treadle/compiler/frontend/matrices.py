@@ -145,7 +145,7 @@ def _mma(cx: Context, a: Value, b: Value, c: Value) -> Fragment:
         return Scalar(cx.b.let(total, "sum"))
 
     columns = range(len(right[0]))
-    return c._replace(share=tuple(tuple(element(i, j) for j in columns) for i in range(len(left))))
+    return Fragment(c.role, tuple(tuple(element(i, j) for j in columns) for i in range(len(left))))
 
 
 def _store(cx: Context, view: Value, fragment: Value) -> None:

@@ -46,6 +46,8 @@ def call(cx: Context, node: Node, name: str) -> Value | None:
             cx.b.emit(ir.GridSync(pos=here))
         case "shape":
             cx.launch_shapes.append(numbers)
+        case "fragments":
+            cx.facts.assume("uses fragments")
         case "fence":
             cx.b.emit(ir.Fence(pos=here))
         case "atomic":

@@ -49,6 +49,7 @@ def _one_pass(cx: Context, kernel: Node) -> Translation:
         cx.facts.knows("compares arrays"),
         tuple(cx.sites),
         tuple(cx.lent),
+        cx.facts.knows("uses fragments"),
     )
 
 
