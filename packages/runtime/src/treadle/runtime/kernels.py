@@ -311,7 +311,7 @@ def _lower(source: KernelSource, signature: Signature, generator: CodeGenerator)
     except CompileError:
         if not (generator.compiles_verbatim and hasattr(source, "lower_verbatim")):
             raise
-    lowered: Lowered = source.lower_verbatim(signature)
+    lowered: Lowered = source.lower_verbatim(signature)  # type: ignore[attr-defined]
     return lowered
 
 
