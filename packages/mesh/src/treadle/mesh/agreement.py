@@ -42,7 +42,7 @@ class Call(NamedTuple):
     def __str__(self) -> str:
         if self.operation == FAILED:
             return f"raised {self.options}"
-        array = self.shape is not None and f"{self.dtype} {self.shape}".replace("-1", "any")
+        array = "" if self.shape is None else f"{self.dtype} {self.shape}".replace("-1", "any")
         return f"called {self.operation}({', '.join(filter(None, [array, self.options]))})"
 
 

@@ -36,7 +36,7 @@ class DeviceMesh:
         listed = tuple(devices) if isinstance(devices, Iterable) else (None,)
         if not all(isinstance(device, Device) for device in listed):
             raise ArgumentError("devices must be a list of Device records, as td.devices() is.")
-        self.devices: tuple[Device, ...] = listed  # type: ignore[assignment]
+        self.devices: tuple[Device, ...] = listed
         self.topology = topologies.checked(topology)
         self.world_size = len(listed)
         self.idle_ranks = self.topology.validate(self.world_size)

@@ -180,7 +180,8 @@ def _tell_all(world: Group, facts: dict[str, Any]) -> list[Any]:
 
 
 def _device_from(fields: dict[str, Any]) -> Device:
-    return Device(**fields | {k: tuple(v) for k, v in fields.items() if isinstance(v, list)})
+    fields.update({name: tuple(value) for name, value in fields.items() if isinstance(value, list)})
+    return Device(**fields)
 
 
 def _check_one_topology(names: list[str]) -> None:
