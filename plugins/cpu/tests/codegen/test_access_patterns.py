@@ -8,6 +8,7 @@ from treadle.compiler import global_idx, ir
 from treadle.compiler.ir import I32, cast, const, op
 from treadle_cpu import jit
 from treadle_cpu.codegen import generate
+from treadle_cpu.codegen.streaming import STREAMED_BYTES
 from treadle_cpu.target import TARGETS
 
 X, Y = ir.Special("thread_idx", 0), ir.Special("thread_idx", 1)
@@ -118,3 +119,17 @@ def test_short_records_are_read_without_a_gather(fields):
     np.testing.assert_array_equal(out, table[:, -1] - table[:, 0])
     text = last_less_first.source(table, out, target="cpu:avx512")
     assert ("gather" not in text) == (2 <= fields <= 4)
+
+
+@pytest.mark.parametrize("misalignment", [0, 3])
+def test_a_result_too_large_to_cache_is_whole(misalignment):
+    @runtime.kernel
+    def count(out):
+        if global_idx.x < out.size:
+            out[global_idx.x] = global_idx.x
+
+    size = STREAMED_BYTES // 4 + 7
+    out = runtime.zeros(size + misalignment, np.int32, "cpu")[misalignment:]
+    count[size // 256 + 1, 256](out)
+    np.testing.assert_array_equal(out.numpy(), np.arange(size))
+    assert "nontemporal" in count.source(out, target="cpu:avx2")

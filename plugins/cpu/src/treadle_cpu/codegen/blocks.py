@@ -39,6 +39,9 @@ class KernelWriter(Control):
     def write(self) -> str:
         self.each_block()
         self.effects.storage.finish()
+        for block in self.w.blocks if self.effects.streamable else ():
+            if block.end == "ret void":
+                block.lines.append("call void @llvm.x86.sse.sfence()")
         bits = self.target.vector_bytes * 8
         return self.w.text(
             f"void @{abi.ENTRY}(ptr %launch, ptr noalias align 64 %scratch, i64 %first, i64 %end) "

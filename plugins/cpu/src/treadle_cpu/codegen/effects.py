@@ -10,9 +10,10 @@ from treadle_cpu.codegen.geometry import Geometry
 from treadle_cpu.codegen.memory import Memory, Place
 from treadle_cpu.codegen.reports import Reports
 from treadle_cpu.codegen.storage import Storage
+from treadle_cpu.codegen.streaming import STREAMED_BYTES, streamable
 from treadle_cpu.codegen.values import Lanes, Value, uniform
 from treadle_cpu.codegen.warps import Warps
-from treadle_cpu.codegen.writer import Writer, llvm_type
+from treadle_cpu.codegen.writer import Scalar, Writer, llvm_type
 from treadle_cpu.target import Target
 
 Env = dict[ir.Var, Value]  # each is right in the active lanes; nothing will read a missing one
@@ -20,6 +21,7 @@ Env = dict[ir.Var, Value]  # each is right in the active lanes; nothing will rea
 MASK = ir.Var("mask", ir.BOOL)  # the active lanes
 SURELY = "surely"  # an Op of the generator's own: `Lanes.surely`, as a uniform bool
 
+_BYTES_AHEAD = 256
 _SMALL = 2**30  # what no size reaches unless the kernel is wide
 
 
@@ -38,6 +40,7 @@ class Effects:
         self.read_variables = {e for e in ir.expressions(kernel.body) if isinstance(e, ir.Var)}
         self.params = {param: self.param(n, param) for n, param in enumerate(kernel.params)}
         self.warp = uniform(ir.I32, 0)
+        self.streamable = streamable(kernel.body) if target.is_x86 else set()
         blocks = ir.I32.max if kernel.wide else _SMALL // kernel.threads
         self.specials: dict[tuple[str, int], Value] = {
             ("lane", 0): self.lanes.index,
@@ -46,6 +49,10 @@ class Effects:
         for axis in range(3):
             extent = self.field("i32", abi.GRID + 4 * axis)
             self.specials["grid_dim", axis] = uniform(ir.I32, extent, (1, blocks))
+        self.blocks: Scalar = 1
+        for axis in range(3):
+            length = self.op("cast", self.specials["grid_dim", axis], result=ir.I64)
+            self.blocks = self.lanes.scalar("mul", ir.I64, self.blocks, length.bases[0])
 
     def field(self, type: str, offset: int) -> str:
         return self.w.emit(f"load {type}, ptr {self.memory.displaced('%launch', offset)}")
@@ -56,6 +63,11 @@ class Effects:
         return uniform(
             param.type, self.field(llvm_type(param.type), offset), (0, _SMALL) if counts else None
         )
+
+    def is_large(self, element: ir.Type) -> Scalar:
+        """Whether one element for each thread of the grid is too much to cache."""
+        least = STREAMED_BYTES // (element.size * self.kernel.threads)
+        return self.lanes.scalar("le", ir.I64, least, self.blocks)
 
     def poll(self) -> None:
         """Returns if the launch was stopped."""
@@ -82,7 +94,11 @@ class Effects:
         raise ir.InvalidIRError("a ref is left outside an address")
 
     def place(self, address: ir.Address, env: Env) -> Place:
-        return self.storage.place(address, self.evaluate(address.index, env), self.warp)
+        place = self.storage.place(address, self.evaluate(address.index, env), self.warp)
+        _, height, depth = self.kernel.block
+        # A tall block reads more rows at once than the processor's prefetchers can follow.
+        tall = height * depth >= 8 and address.buffer.space == "global"
+        return place._replace(ahead=_BYTES_AHEAD) if tall else place
 
     def run(self, stmt: ir.Stmt, env: Env) -> None:
         mask = env[MASK]
@@ -94,9 +110,10 @@ class Effects:
             case ir.Load():
                 env[stmt.var] = self.memory.load(stmt.var.type, self.place(stmt.address, env), mask)
             case ir.Store():
-                self.memory.store(
-                    self.place(stmt.address, env), self.evaluate(stmt.value, env), mask
-                )
+                place = self.place(stmt.address, env)
+                if stmt in self.streamable:
+                    place = place._replace(streamed=self.is_large(stmt.value.type))
+                self.memory.store(place, self.evaluate(stmt.value, env), mask)
             case ir.Check():
                 self.reports.check(
                     stmt.message,

@@ -5,11 +5,13 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treadle.compiler import ir
+from treadle.compiler.passes.unroll import size
 from treadle_cpu.codegen.arithmetic import Arithmetic
 from treadle_cpu.codegen.values import TRUE, Value, uniform
 from treadle_cpu.target import Target
 
 _MAX_ROWS = 4  # beyond this, a scalar for each row costs more than a vector
+_SHORT_LOOP = 32  # operations
 
 
 class Geometry(NamedTuple):
@@ -55,6 +57,8 @@ def choose(kernel: ir.Kernel, target: Target) -> Geometry:
     lanes, pitch = ir.WARP_SIZE, width
     if not _sees_warps(kernel.body):
         lanes = 32 if target.vector_bytes == 64 else 16
+        if target.vector_bytes == 64 and _waits_on_latency(kernel.body):
+            lanes = 64
         if height * depth > 1:
             pitch = _power_of_two(width) if width < lanes else -(-width // lanes) * lanes
     return Geometry(kernel.block, min(lanes, _power_of_two(pitch * height * depth)), pitch)
@@ -62,6 +66,14 @@ def choose(kernel: ir.Kernel, target: Target) -> Geometry:
 
 def _power_of_two(at_least: int) -> int:
     return 1 << (at_least - 1).bit_length()
+
+
+def _waits_on_latency(body: ir.Body) -> bool:
+    """Whether it is all short loops, whose steps leave the processor idle unless there are many."""
+    statements = list(ir.walk(body))
+    sizes = [size(stmt.body) for stmt in statements if isinstance(stmt, ir.Loop)]
+    meets = any(isinstance(stmt, ir.Barrier) for stmt in statements)
+    return not meets and 0 < max(sizes, default=0) <= _SHORT_LOOP
 
 
 def _sees_warps(body: ir.Body) -> bool:

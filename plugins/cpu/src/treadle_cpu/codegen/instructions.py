@@ -105,7 +105,9 @@ class Instructions:
                     "<16 x float> zeroinitializer, i16 -1)"
                 )
             )
-        guess = w.shuffle(f32, 16, parts[0], parts[-1], tuple(range(count)))
+        if count == 64:
+            parts = [w.shuffle(f32, 16, *pair, tuple(range(32))) for pair in (parts[:2], parts[2:])]
+        guess = w.shuffle(f32, max(count // 2, 16), parts[0], parts[-1], tuple(range(count)))
         if not self.lanes:
             guess = w.pure(f"extractelement <1 x float> {guess}, i32 0")
         root = self.binary("fmul", f32, self.float_op("neg", f32, x, x), guess)

@@ -22,6 +22,8 @@ class Place(NamedTuple):
     scale: int
     tag: str  # of Writer.alias_tag
     small: bool = False  # whether no valid index is near the end of its type
+    streamed: Scalar = False  # whether whole lines should bypass the caches
+    ahead: int = 0  # how many bytes further on to prefetch, if any
 
 
 class _Run(NamedTuple):
@@ -94,8 +96,14 @@ class Memory:
         for row, base in enumerate(index.bases):
             offsets = index.offsets[row * length : (row + 1) * length] or (0,)
             for line in sorted({offset * place.scale // 64 for offset in offsets}):
-                pointer = self.displaced(self.pointer(place, base), line * 64)
-                self.w.do(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 3, i32 1)")
+                self.prefetch_line(self.displaced(self.pointer(place, base), line * 64))
+
+    def prefetch_ahead(self, place: Place, pointer: str) -> None:
+        if place.ahead:
+            self.prefetch_line(self.displaced(pointer, place.ahead))
+
+    def prefetch_line(self, pointer: str) -> None:
+        self.w.do(f"call void @llvm.prefetch(ptr {pointer}, i32 0, i32 3, i32 1)")
 
     def either(self, cond: Scalar, usual: Callable[[], None], other: Callable[[], None]) -> None:
         if cond is True:
@@ -175,6 +183,7 @@ class Memory:
                 parts.append(self.lanes.splat(type, scalar, len(run.picks)))
                 continue
             vector, pointer = llvm_type(type, run.span), self.pointer(place, run.base)
+            self.prefetch_ahead(place, pointer)
             # With every lane active, all that lies between their elements is in bounds too.
             filled = run._replace(picks=tuple(range(max(run.picks) + 1)))
             if used := self.run_mask(filled if mask.number is True else run, mask):
@@ -214,7 +223,24 @@ class Memory:
                     f"<{run.span} x i1> {used}){place.tag}"
                 )
             else:
-                self.w.do(f"store {typed}, ptr {pointer}, align {type.size}{place.tag}")
+                self.store_whole(place, typed, pointer, type.size, run.span)
+
+    def store_whole(self, place: Place, typed: str, pointer: str, size: int, count: int) -> None:
+        scalar, store = self.lanes.scalar, f"store {typed}, ptr {pointer}, align"
+        if place.streamed is False or size * count % 64:
+            self.w.do(f"{store} {size}{place.tag}")
+            self.prefetch_ahead(place, pointer)
+            return
+        offset = scalar("and", ir.U64, self.w.pure(f"ptrtoint ptr {pointer} to i64"), 63)
+        # Without the fence LLVM would merge the two stores, and forget the difference.
+        bypassing = f"{store} 64{place.tag}, !nontemporal {self.w.metadata('i32 1')}"
+        self.either(
+            self.lanes.either(
+                scalar("not", ir.BOOL, place.streamed), scalar("ne", ir.U64, offset, 0)
+            ),
+            lambda: self.store_whole(place._replace(streamed=False), typed, pointer, size, count),
+            lambda: self.w.do(f'{bypassing}\n  fence syncscope("singlethread") release'),
+        )
 
     def gather(self, type: ir.Type, place: Place, mask: Value) -> str:
         count = self.lanes.count
@@ -226,6 +252,14 @@ class Memory:
         )
 
     def scatter(self, place: Place, value: Value, mask: Value) -> None:
+        if mask.number is True:  # no slower than the instruction on Intel, and twice as fast on AMD
+            lanes, type = self.lanes, value.type
+            index, value = (Value(x.type, vector=lanes.vector(x)) for x in (place.index, value))
+            for lane in range(lanes.count):
+                typed = lanes.scalars.typed(type, lanes.pick(value, lane))
+                pointer = self.pointer(place, lanes.pick(index, lane))
+                self.w.do(f"store {typed}, ptr {pointer}, align {type.size}{place.tag}")
+            return
         self.w.do(
             f"call void @llvm.masked.scatter({self.lanes.typed(value)}, <{self.lanes.count} x ptr> "
             f"align {value.type.size} {self.pointers(place)}, {self.lanes.typed(mask)}){place.tag}"
