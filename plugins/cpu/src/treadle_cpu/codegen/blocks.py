@@ -87,7 +87,7 @@ class KernelWriter(Control):
 
     def region(self, region: ir.Scope, env: Env, after: Live) -> Env | None:
         w, warps = self.w, self.geometry.warps
-        if warps == 1:
+        if warps == 1 or self.is_for_first_warp(region):
             return self.warp(region, uniform(ir.I32, 0), env, after)
         before = w.current
         w.join(before)
@@ -108,13 +108,30 @@ class KernelWriter(Control):
         w.current = done
         return end
 
+    def is_for_first_warp(self, region: ir.Scope) -> bool:
+        """Whether it is one branch that no other warp takes, like a tree reduction's last steps."""
+        recipes = self.regions.recipes
+        match region.body:
+            case (ir.If(cond, _, ()) as stmt,) if all(var in recipes for var in ir.reads(stmt)):
+                cond = ir.map_expr(cond, lambda e: recipes[e] if isinstance(e, ir.Var) else e)
+                for number in range(1, self.geometry.warps):
+                    self.enter_warp(uniform(ir.I32, number))
+                    if self.effects.evaluate(cond, {}).number is not False:
+                        return False
+                return True
+        return False
+
+    def enter_warp(self, number: Value) -> Value:
+        """Returns the mask of the lanes that have a thread."""
+        self.effects.warp = number
+        indices, present = self.geometry.threads(self.op, number)
+        self.effects.specials.update({("thread_idx", axis): indices[axis] for axis in range(3)})
+        return present
+
     def warp(self, region: ir.Scope, number: Value, outer: Env, after: Live) -> Env | None:
         """Runs the region for one warp, and returns the block's uniform values after it."""
         effects, (_, _, _, shared, recipes) = self.effects, self.regions
-        effects.warp = number
-        indices, present = self.geometry.threads(self.op, number)
-        effects.specials.update({("thread_idx", axis): indices[axis] for axis in range(3)})
-        env, live = outer | {MASK: present}, self.liveness.before(region, after)
+        env, live = outer | {MASK: self.enter_warp(number)}, self.liveness.before(region, after)
         for var in ir.variables(region.body):
             if var in live and var not in shared:
                 value = effects.evaluate(recipes[var], {}) if var in recipes else self.fetch(var)

@@ -173,7 +173,19 @@ class Memory:
         lane_of = {pick: run.first + n for n, pick in enumerate(run.picks)}
         return tuple(lane_of.get(element, nobody) for element in range(run.span))
 
+    def leading_lanes(self, runs: list[_Run], mask: Value) -> int:
+        """How many, if a dense access is by a fixed few first lanes, and so needs no mask."""
+        count = sum(map(bool, mask.constant))
+        plain = len(runs) == 1 and runs[0].is_dense and all(mask.constant[:count])
+        return count if plain and count.bit_count() == 1 else 0
+
     def load_runs(self, type: ir.Type, place: Place, runs: list[_Run], mask: Value) -> Value:
+        if count := self.leading_lanes(runs, mask):
+            pointer = self.pointer(place, runs[0].base)
+            few = f"load {llvm_type(type, count)}, ptr {pointer}, align {type.size}{place.tag}"
+            picks = tuple(min(lane, count) for lane in range(self.lanes.count))
+            padded = self.w.shuffle(type, count, self.w.emit(few), "zeroinitializer", picks)
+            return Value(type, vector=padded)
         if all(run.span == 1 for run in runs):
             return Value(type, tuple(self.load_scalar(type, place, run, mask) for run in runs))
         parts = []
@@ -212,6 +224,11 @@ class Memory:
     def store_runs(self, place: Place, runs: list[_Run], value: Value, mask: Value) -> None:
         type, count = value.type, self.lanes.count
         whole = self.lanes.vector(value)
+        if few := self.leading_lanes(runs, mask):
+            part = self.w.shuffle(type, count, whole, "poison", tuple(range(few)))
+            pointer = self.pointer(place, runs[0].base)
+            self.store_whole(place, f"{llvm_type(type, few)} {part}", pointer, type.size, few)
+            return
         for run in runs:
             part, pointer = whole, self.pointer(place, run.base)
             if len(runs) > 1 or not run.is_dense:
