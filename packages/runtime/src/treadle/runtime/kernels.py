@@ -56,7 +56,11 @@ class Kernel:
         try:
             configuration = self._configurations[key]
             # 4.0 and True are no extents, though they equal some that are.
-            if (type(key[0]) is int is type(key[1]) and len(key) < 4) or _is_plain(key):
+            grid, block = configuration.given
+            same = (key[0] is grid or type(key[0]) is int) and (
+                key[1] is block or type(key[1]) is int
+            )
+            if (same and len(key) < 4) or _is_plain(key):
                 return configuration
         except (KeyError, TypeError):
             pass
@@ -228,12 +232,13 @@ class Configuration:
 
     __slots__ = (
         *("_is_direct", "_kernel", "_last", "_launchers"),
-        *("block", "grid", "packed", "shared_bytes", "stream", "wide"),
+        *("block", "given", "grid", "packed", "shared_bytes", "stream", "wide"),
     )
 
     def __init__(
         self, kernel: Kernel, grid: Any, block: Any, stream: Any = None, shared_bytes: Any = 0
     ) -> None:
+        self.given = grid, block
         self.grid, self.block = Dim3.of(grid, "grid"), Dim3.of(block, "block")
         if not isinstance(shared_bytes, bool) and hasattr(shared_bytes, "__index__"):
             shared_bytes = operator.index(shared_bytes)

@@ -112,8 +112,20 @@ def fold(name: str, result: Type, args: tuple[Expr, ...]) -> Expr | None:
         return Const(BOOL, (first is args[1]) == (name == "eq"))
     if name in ("not", "bitcast") and isinstance(first, Op) and first.op == name:
         return first.args[0] if first.args[0].type is result else None
+    if name == "cast" and isinstance(first, Op) and first.type.bits == result.bits:
+        return _in_own_sign(first, result)
     if len(args) == 2 and values and not first.type.is_float:
         return _identity(name, args[0], args[1])
+    return None
+
+
+def _in_own_sign(total: Op, result: Type) -> Expr | None:
+    """C's `i += unsigned` goes through the other sign and back, which hides that it is a step."""
+    match total:
+        case Op("add", other, (Op("cast", _, (start,)), step)) if other.is_integer:
+            if start.type is result and result.is_integer:
+                step = fold("cast", result, (step,)) or Op("cast", result, (step,))
+                return Op("add", result, (start, step))
     return None
 
 
