@@ -95,6 +95,30 @@ def test_the_benchmark_kernels_spill_no_registers(capability, monkeypatch):
             assert re.findall(r"(\d+) bytes spill (?:stores|loads)", log) == ["0", "0"], work.name
 
 
+HIPRTC_SPILLS = r"""
+import pathlib, re, sys
+from treadle_rocm import hiprtc
+for file in pathlib.Path(sys.argv[1]).glob("*.hip"):
+    image = hiprtc.compiler_for(sys.argv[2]).compile(file.read_bytes()).image
+    # In the object's MessagePack notes, a count of 0 is a zero byte.
+    print(file.stem, *(byte[0] for byte in re.findall(rb"(?s)\.[sv]gpr_spill_count(.)", image)))
+"""
+
+
+@pytest.mark.parametrize("architecture", ARCHITECTURES["rocm"])
+def test_the_benchmark_kernels_spill_no_amd_registers(architecture, monkeypatch, tmp_path):
+    require_compiler("rocm")
+    monkeypatch.syspath_prepend(BENCHMARKS)
+    workloads = import_module("workloads").WORKLOADS
+    for name, make in workloads.items():
+        work, target = make(True), f"rocm:{architecture}"
+        text = td.kernel(work.function).source(*work.args, target=target, block=work.block)
+        (tmp_path / f"{name}.hip").write_text(text)
+    hiprtc = os.environ["TREADLE_TEST_HIPRTC"]
+    report = python("-c", HIPRTC_SPILLS, tmp_path, architecture, TREADLE_HIPRTC=hiprtc)
+    assert sorted(report.splitlines()) == sorted(f"{name} 0 0" for name in workloads)
+
+
 TEXTURES = """
 #include <cuda_fp16.h>
 __constant__ float gain;

@@ -18,7 +18,7 @@ from typing import Any
 
 from treadle.core import Device, PluginError
 
-INSTALL = "Install treadle[cuda], or treadle[cuda12] for a driver older than 580."
+INSTALL = "Install treadle[cuda13], or treadle[cuda12] for a driver older than 580."
 _NO_DEVICE = 100
 
 
