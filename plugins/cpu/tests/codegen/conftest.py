@@ -96,7 +96,9 @@ def _points(shape):
 
 
 @pytest.fixture(params=["native", "avx2", "sse4"])
-def target(request):
+def target(request, monkeypatch):
+    if request.param != "native":
+        monkeypatch.delenv("TREADLE_CPU_TARGET", raising=False)
     host = host_target()
     if request.param == "native":
         return host

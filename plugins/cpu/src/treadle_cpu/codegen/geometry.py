@@ -70,10 +70,9 @@ def _power_of_two(at_least: int) -> int:
 
 def _waits_on_latency(body: ir.Body) -> bool:
     """Whether it is all short loops, whose steps leave the processor idle unless there are many."""
-    statements = list(ir.walk(body))
-    sizes = [size(stmt.body) for stmt in statements if isinstance(stmt, ir.Loop)]
-    meets = any(isinstance(stmt, ir.Barrier) for stmt in statements)
-    return not meets and 0 < max(sizes, default=0) <= _SHORT_LOOP
+    loops = [stmt for stmt in ir.walk(body) if isinstance(stmt, ir.Loop)]
+    meets = any(isinstance(stmt, ir.Barrier) for stmt in ir.walk(loops))
+    return not meets and 0 < max((size(loop.body) for loop in loops), default=0) <= _SHORT_LOOP
 
 
 def _sees_warps(body: ir.Body) -> bool:

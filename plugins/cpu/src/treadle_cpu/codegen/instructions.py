@@ -106,7 +106,7 @@ class Instructions:
                 )
             )
         if count == 64:
-            parts = [w.shuffle(f32, 16, *pair, tuple(range(32))) for pair in (parts[:2], parts[2:])]
+            parts = [w.shuffle(f32, 16, parts[n], parts[n + 1], tuple(range(32))) for n in (0, 2)]
         guess = w.shuffle(f32, max(count // 2, 16), parts[0], parts[-1], tuple(range(count)))
         if not self.lanes:
             guess = w.pure(f"extractelement <1 x float> {guess}, i32 0")
