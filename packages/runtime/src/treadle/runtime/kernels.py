@@ -14,6 +14,7 @@ from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from treadle import core
+from treadle.compiler.ir import WIDE
 from treadle.compiler.source import KernelSource, Lowered, Signature
 from treadle.core import ArgumentError, CompileError, Device, Dim3, DomainError, LaunchError
 from treadle.runtime import autograd, context, engine, limits, programs, transfers
@@ -23,7 +24,7 @@ from treadle.runtime.driver import CodeGenerator
 from treadle.runtime.events import Event, check_event
 from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launcher import Launcher, launcher_for, misses
-from treadle.runtime.layout import WIDE, Kind
+from treadle.runtime.layout import Kind
 from treadle.runtime.programs import Program, Specialization
 from treadle.runtime.scheduler import Run
 from treadle.runtime.streams import Stream

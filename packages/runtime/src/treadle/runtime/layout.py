@@ -13,8 +13,6 @@ from treadle.compiler import ir
 from treadle.compiler.source import ArrayArg
 from treadle.core import ArgumentError, as_dtype, dtype_name
 
-WIDE = 2**30  # from this many elements on, kernels index with int64
-
 Shape = tuple[int, ...]
 
 
@@ -59,7 +57,7 @@ class Layout:
             "contiguous" if self.contiguous else "rows" if rows else "strided",
             shape[-1] if self.contiguous and len(shape) > 1 and 2 <= shape[-1] <= 4 else 0,
         )
-        wide = max(elements, self.size, *shape, *strides) >= WIDE
+        wide = max(elements, self.size, *shape, *strides) >= ir.WIDE
         self.kind = _interned(Kind(arg, wide, writable))
 
     def with_axes(self, shape: Shape, strides: Shape) -> Layout:

@@ -22,7 +22,6 @@ MASK = ir.Var("mask", ir.BOOL)  # the active lanes
 SURELY = "surely"  # an Op of the generator's own: `Lanes.surely`, as a uniform bool
 
 _BYTES_AHEAD = 256
-_SMALL = 2**30  # what no size reaches unless the kernel is wide
 
 
 class Effects:
@@ -41,7 +40,7 @@ class Effects:
         self.params = {param: self.param(n, param) for n, param in enumerate(kernel.params)}
         self.warp = uniform(ir.I32, 0)
         self.streamable = streamable(kernel.body) if target.is_x86 else set()
-        blocks = ir.I32.max if kernel.wide else _SMALL // kernel.threads
+        blocks = ir.I32.max if kernel.wide else ir.WIDE // kernel.threads
         self.specials: dict[tuple[str, int], Value] = {
             ("lane", 0): self.lanes.index,
             ("shared_bytes", 0): uniform(ir.I32, self.field("i32", abi.SHARED_BYTES)),
@@ -61,7 +60,7 @@ class Effects:
         offset = abi.ARGUMENTS + 8 * (len(self.kernel.buffers) + number)
         counts = param.field in ("shape", "size") and not self.kernel.wide
         return uniform(
-            param.type, self.field(llvm_type(param.type), offset), (0, _SMALL) if counts else None
+            param.type, self.field(llvm_type(param.type), offset), (0, ir.WIDE) if counts else None
         )
 
     def is_large(self, element: ir.Type) -> Scalar:

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from treadle.compiler.sequels import Sequel
 
 WARP_SIZE = 32
+WIDE = 2**30  # from this many elements or threads on, a kernel is `wide`
 MAX_CHECK_VALUES = 16
 
 

@@ -12,8 +12,6 @@ from treadle.compiler import ir
 from treadle.compiler.passes.intervals import Interval, contains, union, unwrapped, whole
 from treadle.compiler.passes.simplify import simplify
 
-_SMALL = 2**30  # what no size reaches unless the kernel is wide
-
 
 @dataclass
 class Ranges:
@@ -219,13 +217,13 @@ class _Analysis:
             return self.shared((expr.name, expr.axis), self.coordinate(expr))
         bounds = whole(expr.type)
         if expr.field in ("shape", "size") and not self.kernel.wide:
-            bounds = 0, _SMALL - 1
+            bounds = 0, ir.WIDE - 1
         elif expr.field in ("shape", "size") and expr.type is ir.I64:
             bounds = 0, ir.I64.max
         return self.shared((expr.arg, expr.field, expr.axis, expr.type), bounds)
 
     def coordinate(self, special: ir.Special) -> Interval:
-        blocks = ir.I32.max if self.kernel.wide else (_SMALL - 1) // self.kernel.threads
+        blocks = ir.I32.max if self.kernel.wide else (ir.WIDE - 1) // self.kernel.threads
         return {
             "thread_idx": (0, self.kernel.block[special.axis] - 1),
             "block_idx": (0, blocks - 1),
