@@ -26,14 +26,19 @@ SECTIONS = {
     "treadle.compiler": "Inside kernels",
     "treadle.core": "Devices",
 }
-CONTRACTS = ["treadle.runtime.driver", "treadle.blas.provider", "treadle.mesh.communicator"]
+CONTRACTS = [
+    "treadle.runtime.driver",
+    "treadle.runtime.extend",
+    "treadle.blas.provider",
+    "treadle.mesh.communicator",
+]
 RESULTS = {
-    "treadle.runtime.memory": ["MemoryStats"],
-    "treadle.runtime.timing": ["Timing"],
-    "treadle.runtime.profiling": ["Profile", "Span"],
-    "treadle.runtime.tuning": ["TunedKernel"],
-    "treadle.runtime.multiprocessors": ["Occupancy"],
-    "treadle.runtime.analysis": ["Analysis", "Line", "GlobalAccess", "SharedAccess"],
+    "treadle.runtime.execution.memory": ["MemoryStats"],
+    "treadle.runtime.tools.timing": ["Timing"],
+    "treadle.runtime.tools.profiling": ["Profile", "Span"],
+    "treadle.runtime.tools.tuning": ["TunedKernel"],
+    "treadle.runtime.tools.occupancy": ["Occupancy"],
+    "treadle.runtime.tools.analysis": ["Analysis", "Line", "GlobalAccess", "SharedAccess"],
 }
 HANDED_OUT = {"Array", "Event", "Kernel", "Group", "Packed"}.union(*RESULTS.values())
 

@@ -21,7 +21,12 @@ from treadle.runtime.hookspecs import BackendHooks
 ROOT = Path(__file__).parents[1]
 SNAPSHOT = ROOT / "tests/public_api.txt"
 PACKAGES = sorted(f.parent.name for f in ROOT.glob("packages/*/src/treadle/*/py.typed"))
-CONTRACTS = ["treadle.runtime.driver", "treadle.blas.provider", "treadle.mesh.communicator"]
+CONTRACTS = [
+    "treadle.runtime.driver",
+    "treadle.runtime.extend",
+    "treadle.blas.provider",
+    "treadle.mesh.communicator",
+]
 MODULES = ["treadle", *(f"treadle.{name}" for name in PACKAGES), *CONTRACTS]
 HOOKS = [
     ("treadle", DeviceHooks),

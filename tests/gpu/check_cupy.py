@@ -51,7 +51,7 @@ def test_the_cuda_array_interface_shares_memory():
 def test_a_foreign_array_is_found_on_its_device_after_its_stream(second):
     x = td.zeros(4, td.int32, second)
     stream = td.Stream(second)
-    shared = foreign(x, stream=stream._lane.native_handle)
+    shared = foreign(x, stream=stream._queue.native_handle)
     increment[1, 4, stream](x)
     adopted = td.asarray(shared)
     assert adopted.device == second
@@ -62,7 +62,7 @@ def test_a_dlpack_producer_is_told_the_stream():
     tensor = Tensor(td.zeros(4, td.int32))
     with td.Stream() as stream:
         increment[1, 4](tensor)
-    assert tensor.stream == stream._lane.native_handle
+    assert tensor.stream == stream._queue.native_handle
     assert_array_equal(tensor.array.numpy(), 1)
 
 

@@ -8,7 +8,8 @@ from treadle import blas
 from treadle.blas.provider import Provider, plugins
 from treadle.compiler import func
 from treadle.core import DomainError, UnsupportedError, hookimpl
-from treadle.runtime import Runtime, asarray, tracing
+from treadle.runtime import Runtime, asarray
+from treadle.runtime.execution import tracing
 
 SQUARE = np.ones((2, 2), np.float32)
 

@@ -17,7 +17,8 @@ import numpy as np
 import pytest
 
 from treadle import core
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
 from treadle.core.hookspecs import plugins as registry
 from treadle.runtime import Runtime, driver
 from treadle_cpu import abi, codegen, jit
@@ -33,7 +34,7 @@ class Generator(driver.CodeGenerator):
 
     def generate(self, kernel, aliases):
         generated = codegen.generate(kernel, host_target())
-        marks = [[kernel.params.index(p) for p in group] for group in status.marks(kernel)]
+        marks = [[kernel.params.index(p) for p in group] for group in status.poison_words(kernel)]
         info = {
             "scratch": generated.scratch_bytes,
             "marks": marks,
@@ -54,8 +55,8 @@ def execute(launch):
     words = bytes_of(launch.buffers[info["status"]]).view(np.uint32)
     tag, record = params[info["tag"]], params[info["tag"] + 1]
     read, written = ([params[n] for n in group] for group in info["marks"])
-    spoiled = any(words[mark] not in (0, tag) for mark in read)
-    if not spoiled:
+    poisoned = any(words[mark] not in (0, tag) for mark in read)
+    if not poisoned:
         fault = np.zeros(abi.FAULT_WORDS, np.uint64)
         addresses = [bytes_of(region).ctypes.data for region in launch.buffers]
         fields = [fault.ctypes.data, addresses[-1], *addresses]
@@ -67,11 +68,11 @@ def execute(launch):
         start = -(-scratch.ctypes.data // 64) * 64
         function(library.addresses[abi.ENTRY])(shared, start, 0, math.prod(launch.grid))
         if any(shared.raw[abi.FAULTED : abi.FAULTED + 4]) and not words[record + status.CLAIM]:
-            spoiled = True
+            poisoned = True
             words[status.FAULT_COUNT] += 1
             words[record : record + 9] = [1, tag, *fault[:7]]
             words[record + status.VALUES : record + status.RECORD_WORDS] = fault[7:].view(np.uint32)
-    for mark in written if spoiled else ():
+    for mark in written if poisoned else ():
         words[mark] = words[mark] or tag
 
 

@@ -8,7 +8,7 @@ from treadle import runtime as td
 from treadle.core import ArgumentError, as_dtype
 from treadle.core.dtypes import DTYPE_NAMES
 from treadle.runtime.driver import Capabilities, Limits
-from treadle.runtime.layout import dense
+from treadle.runtime.formats.layout import dense
 
 
 def random_index(random, shape):

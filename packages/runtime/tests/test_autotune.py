@@ -16,7 +16,8 @@ from treadle.core import (
     ceil_div,
     use_device,
 )
-from treadle.runtime import Event, asarray, autotune, capture, kernel, synchronize, trials, zeros
+from treadle.runtime import Event, asarray, autotune, capture, kernel, synchronize, zeros
+from treadle.runtime.tools import tuning_runs
 
 STEP = 1
 
@@ -40,7 +41,7 @@ CONFIGS = {"block": [32, 64], "ITEMS": [1, 2]}
 def timed(monkeypatch, tmp_path):
     """Lists the configs that were timed, on a clock by which larger ones are faster."""
     configs, latest = [], {}
-    configured = trials.Candidate.configured
+    configured = tuning_runs.Candidate.configured
 
     def noting(candidate, kernel):
         latest["config"] = dict(candidate.config)
@@ -50,9 +51,9 @@ def timed(monkeypatch, tmp_path):
         configs.append(latest["config"])
         return 1 / (configs[-1]["block"] + configs[-1].get("ITEMS", 0))
 
-    monkeypatch.setattr(trials.Candidate, "configured", noting)
+    monkeypatch.setattr(tuning_runs.Candidate, "configured", noting)
     monkeypatch.setattr(Event, "elapsed_since", cost)
-    monkeypatch.setattr(trials, "_MAX_ROUNDS", 2)
+    monkeypatch.setattr(tuning_runs, "_MAX_ROUNDS", 2)
     monkeypatch.setenv("TREADLE_CACHE_DIR", str(tmp_path))
     with use_device("cpu"):
         yield configs
@@ -211,7 +212,7 @@ def test_a_capture_needs_the_choice_made_before_it():
 def test_long_tuning_shows_progress_only_on_a_terminal(monkeypatch, terminal):
     screen = type("Screen", (io.StringIO,), {"isatty": lambda self: terminal})()
     monkeypatch.setattr(sys, "stderr", screen)
-    monkeypatch.setattr(trials, "_QUIET_SECONDS", 0)
+    monkeypatch.setattr(tuning_runs, "_QUIET_SECONDS", 0)
     autotune(add, {"block": [32], "ITEMS": [1, 2]}, grid=cover).choose(zeros(8, np.int32))
     assert ("Tuning add: trying 2/2" in screen.getvalue()) == terminal
 

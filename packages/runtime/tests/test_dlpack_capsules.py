@@ -8,7 +8,7 @@ import pytest
 
 from treadle.core import ArgumentError, as_dtype
 from treadle.core.dtypes import DTYPE_NAMES
-from treadle.runtime import dlpack
+from treadle.runtime.formats import dlpack
 
 BASE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)
 VIEWS = [BASE, BASE.T, BASE[::-1, 1:, ::2], BASE[:, :0], BASE[1, 1, 1, ...]]

@@ -8,8 +8,9 @@ from treadle import compiler as tc
 from treadle import core
 from treadle import runtime as td
 from treadle.core import ArgumentError, KernelError, TreadleError, as_dtype
-from treadle.runtime import dlpack, exchange
-from treadle.runtime.host import bytes_at
+from treadle.runtime.arrays import exchange
+from treadle.runtime.formats import dlpack
+from treadle.runtime.formats.host import bytes_at
 
 
 @td.kernel
@@ -128,7 +129,7 @@ def test_device_tensors_choose_their_device_and_are_told_its_stream(stand_in, mo
         adopt=lambda address, nbytes: {"bytes": bytes_at(address, nbytes, None)},
     )
     monkeypatch.setattr(core, "devices", lambda: [device])
-    td.current_stream(device)._lane.native_handle = 42
+    td.current_stream(device)._queue.native_handle = 42
     assert double[1, 3](tensor).device == device
     assert (tensor.values.tolist(), tensor.streams) == ([2, 2, 2], [42])
     array = td.from_dlpack(tensor)

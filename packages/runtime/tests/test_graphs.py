@@ -7,6 +7,7 @@ import pytest
 from treadle import compiler as tc
 from treadle import runtime as td
 from treadle.core import ArgumentError, KernelError, LaunchError, UnsupportedError
+from treadle.runtime.extend import temporary
 
 
 @td.kernel
@@ -49,7 +50,7 @@ def test_dropped_temporaries_serve_later_steps(runtime):
             result = result.copy()
             append_digit[1, 1](result, digit)
         look_up[1, 1](other, index, other.copy())
-        unrelated = runtime._empty((1,), np.int32)
+        unrelated = temporary(runtime, (1,), np.int32)
         look_up[1, 1](other, td.zeros(1, np.int32), unrelated)
     assert td.memory_stats().in_use < 4 * x.nbytes
     index.fill(1)
@@ -97,7 +98,7 @@ def test_a_driver_error_halfway_through_a_replay_is_not_lost(queued, monkeypatch
     with td.capture() as graph:
         append_digit[1, 1](x, 1)
         append_digit[1, 1](x, 2)
-    queue = queued.default_stream._lane.queue
+    queue = queued.default_stream._queue.driver_queue
     launch = queue.launch
     monkeypatch.setattr(
         queue, "launch", lambda it: launch(it) or queued.driver.failing.update(launch=1)

@@ -11,7 +11,7 @@ from treadle import compiler as tc
 from treadle import runtime as td
 from treadle.core import ArgumentError, KernelError, LaunchError, UnsupportedError
 from treadle.runtime.driver import Limits
-from treadle.runtime.kernels import Kernel
+from treadle.runtime.launch.kernels import Kernel
 
 SCALE = 2
 

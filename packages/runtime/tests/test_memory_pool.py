@@ -6,7 +6,7 @@ import pytest
 
 from treadle import runtime as td
 from treadle.core import OutOfMemoryError
-from treadle.runtime.memory import PAGE_BYTES
+from treadle.runtime.execution.memory import PAGE_BYTES
 
 MIB = 2**20
 

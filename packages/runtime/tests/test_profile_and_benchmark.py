@@ -9,18 +9,9 @@ import pytest
 
 from treadle import compiler as tc
 from treadle.core import ArgumentError, KernelError, use_device
-from treadle.runtime import (
-    Runtime,
-    Stream,
-    benchmark,
-    capture,
-    kernel,
-    profile,
-    synchronize,
-    timing,
-    tracing,
-    zeros,
-)
+from treadle.runtime import Runtime, Stream, benchmark, capture, kernel, profile, synchronize, zeros
+from treadle.runtime.execution import tracing
+from treadle.runtime.tools import timing
 
 
 def bump(x):

@@ -15,7 +15,7 @@ from treadle import compiler as tc
 from treadle import core
 from treadle import runtime as td
 from treadle.core import DomainError, KernelError, LaunchError, UnsupportedError
-from treadle.runtime import process, programs, queue_scheduler, streams
+from treadle.runtime.execution import process, programs, queue_scheduler, streams
 
 pytestmark = pytest.mark.unsanitized("they need launches that do not wait")
 

@@ -148,7 +148,7 @@ def test_streams_are_recycled(runtime):
         with td.Stream() as stream:
             total.copy_from(total[:, :, ::-1])
             total.fill(3).wait()
-            handles.add(stream._lane.handle)
+            handles.add(stream._queue.handle)
     assert len(handles) < 10 and (total.numpy() == 3).all()
 
 

@@ -8,7 +8,8 @@ import pytest
 
 from treadle import compiler as tc
 from treadle import core
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
 from treadle.runtime import kernel
 from treadle_metal import devices
 from treadle_metal.backend import MetalBackend

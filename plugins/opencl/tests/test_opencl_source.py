@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 
 from treadle import compiler as tc
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
+from treadle.compiler.passes.common.unroll import unroll
 from treadle.compiler.passes.pipeline import prepare
-from treadle.compiler.passes.unroll import unroll
 from treadle.compiler.source import ArrayArg, Signature
 from treadle.core import ArgumentError, UnsupportedError
 from treadle.runtime import kernel

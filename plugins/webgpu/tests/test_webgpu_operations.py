@@ -8,7 +8,8 @@ from fractions import Fraction
 import numpy as np
 import pytest
 
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
 from treadle.compiler.ir.folding import round_to
 from treadle.compiler.ir.ops import RULES
 from treadle.compiler.passes.pipeline import prepare

@@ -6,10 +6,10 @@ import pytest
 
 from treadle.compiler import ir
 from treadle.compiler.ir import I32, const, op
-from treadle.compiler.passes.breaks import without_returns
+from treadle.compiler.passes.analysis.uniformity import uniform_variables
+from treadle.compiler.passes.common.breaks import without_returns
+from treadle.compiler.passes.common.unroll import unroll
 from treadle.compiler.passes.pipeline import prepare
-from treadle.compiler.passes.uniformity import uniform_variables
-from treadle.compiler.passes.unroll import unroll
 
 THREAD = ir.Special("thread_idx")
 OUT, OTHER = (ir.Buffer(name, "global", I32, arg=n) for n, name in enumerate(["out", "other"]))

@@ -8,7 +8,7 @@ import pytest
 
 from treadle.compiler import ir
 from treadle.compiler.maths import MODULES
-from treadle.compiler.passes.expand_math import expand_math
+from treadle.compiler.passes.lowering.expand_math import expand_math
 
 EDGES = [0.0, 1e-30, 0.5, 1.0, 2.0, 3.0, 10.0, 44.0, 100.0, 800.0, 3e9, 1e30, math.inf, math.nan]
 EDGES += [-edge for edge in EDGES]

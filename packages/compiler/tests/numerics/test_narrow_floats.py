@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from treadle.compiler import ir
-from treadle.compiler.passes.narrow_floats import lower_narrow_floats
+from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
 
 pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 NARROW = [ir.F16, ir.BF16, ir.F8E4M3, ir.F8E5M2]

@@ -4,7 +4,8 @@ import random
 
 import pytest
 
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
 from treadle.compiler.ir import I32, U32, cast, const, op
 from treadle.compiler.passes.pipeline import prepare
 

@@ -9,7 +9,8 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
 from treadle.compiler.cfamily import Dialect, print_kernel
 from treadle.compiler.ir import I32, const, op
 from treadle.core import UnsupportedError
@@ -64,7 +65,7 @@ def caller(kernel, function):
     def call(arrays, scalar=0):
         words = np.zeros(64, np.uint32)
         pointers = [(words if b.arg < 0 else arrays[b.arg]).ctypes for b in kernel.buffers]
-        given = {"tag": 7, "record": 2, "mark": 63, "size": arrays[0].size, "n": scalar}
+        given = {"tag": 7, "record": 2, "poison": 63, "size": arrays[0].size, "n": scalar}
         for thread in range(kernel.threads):
             function((ctypes.c_int * 3)(thread), *pointers, *(given[p.name] for p in kernel.params))
         return words[2 + status.CLAIM]

@@ -3,9 +3,10 @@ from dataclasses import replace
 
 import pytest
 
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
 from treadle.compiler.ir import I32, const, op
-from treadle.compiler.passes.expand_ops import expand_ops
+from treadle.compiler.passes.lowering.expand_ops import expand_ops
 from treadle.compiler.passes.portability import Target, lower
 
 THREAD = ir.Special("thread_idx")

@@ -10,7 +10,6 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.core import Device, UnsupportedError
-from treadle.runtime import dlpack
 from treadle.runtime.driver import (
     Backend,
     Capabilities,
@@ -20,7 +19,7 @@ from treadle.runtime.driver import (
     Interface,
     Limits,
 )
-from treadle.runtime.scheduler import Scheduler
+from treadle.runtime.internal import Scheduler, dlpack
 from treadle_cpu import abi, jit
 from treadle_cpu.queue.scheduler import Entry, NativeScheduler
 from treadle_cpu.queue.threads import ThreadPool

@@ -6,7 +6,7 @@ import re
 from typing import TYPE_CHECKING
 
 from treadle.compiler import ir
-from treadle.compiler.verbatim import VerbatimKernel
+from treadle.compiler.abi.verbatim import VerbatimKernel
 from treadle.core import ArgumentError, Device
 from treadle.cupy.generator import CudaLikeGenerator
 from treadle.runtime.driver import Backend, Code, CodeGenerator, Driver

@@ -8,8 +8,8 @@ from typing import Any
 from treadle.core import Device
 from treadle.cupy.context import Context
 from treadle.cupy.driver import CupyDriver
-from treadle.runtime import cache
 from treadle.runtime.driver import Code, Interface
+from treadle.runtime.extend import source_stamp
 from treadle_cuda import nvrtc
 from treadle_cuda.backend import CudaGenerator
 from treadle_cuda.devices import INSTALL
@@ -25,7 +25,7 @@ class CudaDriver(CupyDriver):
         self.capability = 10 * major + minor
         context = Context(device.id, False, INSTALL)
         compiler, target = nvrtc.compiler_for(self.capability)
-        key = f"{compiler.version()} {compiler.options} {cache.source_stamp('treadle.cupy')}"
+        key = f"{compiler.version()} {compiler.options} {source_stamp('treadle.cupy')}"
         super().__init__(context, CudaGenerator(target, key), compiler)
         native = tuple(name for name, oldest in _TENSOR_CORES.items() if target >= oldest)
         self.capabilities = replace(self.capabilities, native_matrices=native)

@@ -12,8 +12,8 @@ from treadle.blas.portable import PortableProvider
 from treadle.blas.portable.finish import plan_finish
 from treadle.blas.provider import Matmul, Operand, Provider, Run
 from treadle.cupy.gemm import Gemm, gemm_of, name_of, sums_of
-from treadle.cupy.library import submit
 from treadle.runtime import Array, Runtime, persistent
+from treadle.runtime.extend import address_of, submit_external, temporary
 from treadle_cuda.cublaslt import COMPUTE_32F, COMPUTE_64F, COMPUTE_TF32, Library, Plan
 from treadle_cuda.driver import CudaDriver
 
@@ -46,7 +46,7 @@ class CublasLtProvider(Provider):
     def workspace(self) -> Array:
         """Each product writes it, so the runtime keeps those of different streams apart."""
         with persistent():
-            return self.runtime._empty(((32 if self.capability >= 90 else 4) << 20,), np.uint8)
+            return temporary(self.runtime, ((32 if self.capability >= 90 else 4) << 20,), np.uint8)
 
     def matmul(self, problem: Matmul) -> Run | None:
         sums = sums_of(problem)
@@ -61,7 +61,7 @@ class CublasLtProvider(Provider):
             further = [x for x in (bias, scale_b, scale_a) if x is not None]
             if fused and gain == 1 and fused.submit([b, a, *further], out, alpha):
                 return
-            totals = self.runtime._empty(sums.shape, sums.dtype)
+            totals = temporary(self.runtime, sums.shape, sums.dtype)
             if bare.submit([b, a], totals, 1.0):
                 finish(totals, *rest[2:])
             else:
@@ -132,7 +132,7 @@ class _Product:
 
     def plan(self, alignment: int) -> Plan | None:
         if alignment not in self._plans:
-            workspace = self._workspace._address, self._workspace.nbytes
+            workspace = address_of(self._workspace), self._workspace.nbytes
             compute, epilogue, pointers = self._description
             plan = Plan(
                 self._library, self._gemm, compute, epilogue, pointers, alignment, workspace
@@ -141,8 +141,10 @@ class _Product:
         return self._plans[alignment]
 
     def submit(self, reads: list[Array], out: Array, alpha: float) -> bool:
-        alignment = math.gcd(self._step, out._address, *[array._address for array in reads])
+        alignment = math.gcd(self._step, address_of(out), *[address_of(array) for array in reads])
         plan = self.plan(alignment) if alignment >= self._least else None
         if plan:
-            submit("cublaslt", partial(plan.enqueue, alpha), reads, [out], [self._workspace])
+            submit_external(
+                "cublaslt", partial(plan.enqueue, alpha), reads, [out], [self._workspace]
+            )
         return plan is not None

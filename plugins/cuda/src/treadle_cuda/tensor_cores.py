@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.ir.fragments import SUMS
-from treadle.compiler.passes.fragments import Arithmetic, Parts, lines_of, types_of
+from treadle.compiler.passes.common.fragments import Arithmetic, Parts, lines_of, types_of
 
 
 class Instruction(NamedTuple):

@@ -7,7 +7,7 @@ import re
 
 import numpy as np
 
-from treadle.compiler.verbatim import Piece, Verbatim
+from treadle.compiler.abi.verbatim import Piece, Verbatim
 from treadle.core import CompileError, LaunchError, as_dtype
 from treadle.cupy.driver import CupyDriver
 from treadle.cupy.program import Function
@@ -49,7 +49,7 @@ class VerbatimProgram:
         self._function = Function(driver.context, compiled.image, compiled.symbol, verbatim.sizes)
         self._declared = self._function.static_shared_bytes()
         self._pieces = [Piece(*piece) for piece in verbatim.pieces]
-        self._spoiler = driver.spoiler
+        self._poisoner = driver.poisoner
 
     def enqueue(self, stream: int, launch: Launch) -> None:
         needed, allowed = self._declared + launch.shared_bytes, self._driver.limits.shared_bytes

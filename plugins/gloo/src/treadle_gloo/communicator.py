@@ -16,7 +16,7 @@ import torch.distributed as dist
 from treadle.core import MeshError
 from treadle.mesh.checks import name_ranks
 from treadle.mesh.communicator import Communicator, Members, Messages, PeerError
-from treadle.runtime import host
+from treadle.runtime.internal import host
 
 _SHORTEST_WAIT = 0.002  # Gloo reads 0 ms as its default timeout
 

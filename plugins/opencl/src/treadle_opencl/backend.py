@@ -18,7 +18,7 @@ class OpenCLGenerator(CodeGenerator):
 
     def generate(self, kernel: ir.Kernel, aliases: tuple[int, ...]) -> Code:
         from treadle.compiler.cfamily import print_kernel
-        from treadle.compiler.passes.regions import is_plain
+        from treadle.compiler.passes.lowering.regions import is_plain
         from treadle_opencl.dialect import OpenCL
 
         features = self.features

@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle.compiler.cfamily import Dialect, Entry
+from treadle.compiler.passes.lowering.regions import is_plain
 from treadle.compiler.passes.portability import Target
-from treadle.compiler.passes.regions import is_plain
 from treadle_opencl.features import SOUND_POCL_VERSION, Features
 
 _BOTH = "CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE"

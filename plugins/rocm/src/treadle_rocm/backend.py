@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING
 from treadle.compiler import ir
 from treadle.core import ArgumentError, Device
 from treadle.cupy.generator import CudaLikeGenerator
-from treadle.runtime import cache
 from treadle.runtime.driver import Backend, CodeGenerator, Driver
+from treadle.runtime.extend import source_stamp
 
 if TYPE_CHECKING:
     from treadle.compiler.cfamily import Dialect
@@ -45,5 +45,5 @@ class RocmBackend(Backend):
         compiler = hiprtc.compiler_for(properties_of(context)["gcnArchName"].decode())
         with context.current("read its version"):  # hiprtc's own does not change with ROCm's
             version = context.runtime.runtimeGetVersion()
-        key = f"{version} {compiler.options} {cache.source_stamp('treadle.cupy')}"
+        key = f"{version} {compiler.options} {source_stamp('treadle.cupy')}"
         return CupyDriver(context, HipGenerator(key), compiler)

@@ -13,8 +13,8 @@ from treadle.core import TreadleError
 from treadle.cupy.context import import_cupy
 from treadle.cupy.driver import CupyDriver
 from treadle.cupy.gemm import DATA_TYPES, Gemm, gemm_of, name_of, sums_of
-from treadle.cupy.library import submit
 from treadle.runtime import Array, Runtime
+from treadle.runtime.extend import submit_external, temporary
 from treadle_rocm.devices import INSTALL
 
 # By the operands' type, the accumulator's. CuPy ends the process on any other, bfloat16 included.
@@ -45,7 +45,7 @@ class HipBlasProvider(Provider):
         with self._context.current("start hipBLAS"):
             self._handle = self._blas.create()
         # The handle has one workspace. Each product writes this, so that no two overlap.
-        self._turn = runtime._empty((1,), np.uint8)
+        self._turn = temporary(runtime, (1,), np.uint8)
 
     def __del__(self) -> None:
         if self._handle:
@@ -67,7 +67,7 @@ class HipBlasProvider(Provider):
             if direct:
                 self._submit(direct, np.array([alpha * gain, 0], accumulator), a, b, out)
             else:
-                totals = self._runtime._empty(sums.shape, sums.dtype)
+                totals = temporary(self._runtime, sums.shape, sums.dtype)
                 self._submit(bare, np.array([1, 0], accumulator), a, b, totals)
                 finish(totals, *rest[2:])
 
@@ -76,7 +76,7 @@ class HipBlasProvider(Provider):
     def _submit(self, gemm: Gemm, factors: Any, a: Array, b: Array, out: Array) -> None:
         call = partial(self._enqueue, gemm, factors)
         # rocBLAS may allocate during a call, which a capture forbids.
-        submit(self.name, call, [b, a], [out], [self._turn], capturable=False)
+        submit_external(self.name, call, [b, a], [out], [self._turn], capturable=False)
 
     def _enqueue(self, gemm: Gemm, factors: Any, stream: int, starts: list[int]) -> None:
         blas, alpha = self._blas, factors.ctypes.data

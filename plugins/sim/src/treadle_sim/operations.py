@@ -10,19 +10,20 @@ import ast
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any, NamedTuple
 
-from treadle.compiler import ir, launches
+from treadle.compiler import ir
+from treadle.compiler.abi import child_launches
 from treadle.compiler.frontend import arrays
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.debug_info import DebugInfo
 from treadle.compiler.frontend.loops import Function
 from treadle.compiler.frontend.lowering import bound, inline
 from treadle.compiler.frontend.promotion import computable, convert
-from treadle.compiler.frontend.scripts import Script
 from treadle.compiler.frontend.values import (
     Array,
+    LoweringError,
     Maybe,
     Range,
-    Refusal,
     Scalar,
     Value,
     is_bool,
@@ -30,8 +31,8 @@ from treadle.compiler.frontend.values import (
     tuple_like,
 )
 from treadle.compiler.language import Func
-from treadle.compiler.passes.breaks import flatten
-from treadle.compiler.passes.fragments import Arithmetic, Splitter
+from treadle.compiler.passes.common.breaks import flatten
+from treadle.compiler.passes.common.fragments import Arithmetic, Splitter
 from treadle_sim import translation
 from treadle_sim.values import (
     Form,
@@ -77,7 +78,7 @@ class Operation(NamedTuple):
 class Templates(Function):
     """Lowers one template, at one place of the kernel."""
 
-    def __init__(self, script: Script, func: Func, path: tuple[object, ...]) -> None:
+    def __init__(self, script: DebugInfo, func: Func, path: tuple[object, ...]) -> None:
         super().__init__(script.cx, func, None)
         self.script = script
         self.path = path
@@ -142,7 +143,7 @@ def _conformed(cx: Context, model: Value, value: Value) -> Value:
 class Compiler:
     """Makes the operations of one kernel."""
 
-    def __init__(self, script: Script, evaluator: Callable[..., Any]) -> None:
+    def __init__(self, script: DebugInfo, evaluator: Callable[..., Any]) -> None:
         self.script = script
         self.evaluator = evaluator
         self.forms: dict[Hashable, Form] = {}
@@ -178,8 +179,8 @@ class Compiler:
             if _record_words(cx) > self.record_words:
                 del cx.sites[sites:]
                 reason = "a constant that this launch was compiled for has been assigned to."
-                raise lowering.located(Refusal(reason), site.template)
-            kernel = launches.with_children(kernel, cx.sites, ())
+                raise lowering.located(LoweringError(reason), site.template)
+            kernel = child_launches.with_children(kernel, cx.sites, ())
         is_async = isinstance(site.template, ast.Call) and not callees
         text = translation.translate(kernel, self.numbers, inputs, result.text, is_async)
         sync = next((stmt for stmt in body if isinstance(stmt, ir.GridSync)), None)

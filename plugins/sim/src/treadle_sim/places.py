@@ -11,10 +11,11 @@ from functools import partial
 from types import CellType, CodeType, FunctionType
 from typing import Any
 
-from treadle.compiler import ir, sequels
-from treadle.compiler.frontend.scripts import Script
+from treadle.compiler import ir
+from treadle.compiler.abi import relaunch
+from treadle.compiler.frontend.debug_info import DebugInfo
 from treadle.compiler.language import Func
-from treadle.runtime.programs import compiling
+from treadle.runtime.internal import compiling
 from treadle_sim import debuggers
 from treadle_sim.operations import Compiler, Operation, Site, Templates, special
 from treadle_sim.rewriting import PLACE, Rewriter, is_rewritten
@@ -132,7 +133,7 @@ class Loop(Place):
 class ScriptRunner:
     """Runs a Python kernel from its own tree."""
 
-    def __init__(self, script: Script) -> None:
+    def __init__(self, script: DebugInfo) -> None:
         self.script = script
         self.compiler = Compiler(script, lambda thread: partial(self.evaluate, thread))
         self.root = Instance(self, ())
@@ -147,7 +148,7 @@ class ScriptRunner:
         return ast.unparse(Rewriter(self.script.func, [], self.noted).definition(True)) + "\n"
 
     def run(self, grid: Grid) -> None:
-        if grid.params.get(param_key(sequels.PHASE)):
+        if grid.params.get(param_key(relaunch.PHASE)):
             return  # the first launch has run every thread through all its grid syncs
         try:
             with debuggers.seeing_only(is_rewritten):

@@ -1,4 +1,4 @@
-"""Launches a kernel, and reports its fault by the rules of `treadle.compiler.status`."""
+"""Launches a kernel, and reports its fault by the rules of `treadle.compiler.abi.status`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
 from treadle.compiler.host_thread import host
 from treadle.runtime.driver import Code, Interface, Launch, Region
 from treadle_sim.places import ScriptRunner
@@ -21,7 +22,7 @@ def bytes_of(region: Region) -> memoryview:
 
 
 def generate(kernel: ir.Kernel) -> Code:
-    marks = status.marks(kernel)
+    marks = status.poison_words(kernel)
     info = {
         "buffers": [buffer.arg for buffer in kernel.buffers],
         "params": list(map(param_key, kernel.params)),

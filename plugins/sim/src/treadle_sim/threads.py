@@ -13,10 +13,10 @@ from functools import reduce
 from typing import Any
 
 from treadle.compiler import ir
+from treadle.compiler.abi.reports import format_message
 from treadle.compiler.host_thread import HostThread, host
 from treadle.compiler.ir import WARP_SIZE
-from treadle.compiler.passes.grid_sync import DISAGREEMENT
-from treadle.compiler.reports import format_message
+from treadle.compiler.passes.common.grid_sync import DISAGREEMENT
 from treadle_sim.arithmetic import greatest, least
 
 Meeting = tuple[Any, ...]

@@ -12,10 +12,10 @@ from contextlib import contextmanager
 from typing import Any
 
 from treadle.compiler import ir
+from treadle.compiler.abi.reports import format_message
 from treadle.compiler.frontend.text import BREAKPOINT
-from treadle.compiler.passes.expand_math import expand_math
-from treadle.compiler.passes.narrow_floats import lower_narrow_floats
-from treadle.compiler.reports import format_message
+from treadle.compiler.passes.lowering.expand_math import expand_math
+from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
 from treadle_sim.arithmetic import HELPERS, literal, operation
 from treadle_sim.threads import Fault, meet
 

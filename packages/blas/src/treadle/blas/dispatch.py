@@ -14,8 +14,18 @@ from treadle.blas.provider import Operand, Run
 from treadle.blas.selection import Library, last, library_of, policy
 from treadle.core import ArgumentError, as_dtype, dtype_name
 from treadle.core.dtypes import scalar_type
-from treadle.runtime import Array, autograd, exchange
-from treadle.runtime.layout import Layout, strided
+from treadle.runtime import Array, current_stream
+from treadle.runtime.extend import address_of, overlaps, temporary
+from treadle.runtime.internal import (
+    Layout,
+    imported,
+    layout_of,
+    note_write,
+    operands,
+    share,
+    strided,
+    unchecked_view,
+)
 
 _MAX_PLANS = 4096
 
@@ -55,7 +65,7 @@ class _Plan:
             self.provider, self.run = library.solve(statement.work)
         if statement.loops:
             self.run = _looped(self.run, statement.loops)
-        layouts = [None if array is None else array._layout for array in arrays[:-1]]
+        layouts = [None if array is None else layout_of(array) for array in arrays[:-1]]
         layouts.append(_layout(statement.result))
         for i, (operand, given) in enumerate(zip(statement.operands, layouts, strict=True)):
             wanted = operand and _layout(operand)
@@ -80,9 +90,9 @@ def call(
     for array in arrays:
         if array is None:
             key.append(None)
-        elif type(array) is Array and runtime in (None, own := array._allocation.runtime):
+        elif type(array) is Array and runtime in (None, own := array.runtime):
             runtime = own
-            key.append(array._layout)
+            key.append(layout_of(array))
         else:
             return _call_with_foreign(state, options, arrays, numbers)
     if runtime is None:
@@ -104,22 +114,22 @@ def call(
     arguments = list(arrays)
     out: Array | None = arguments[-1]
     if out is None:
-        out = arguments[-1] = runtime._empty(*plan.fresh)
+        out = arguments[-1] = temporary(runtime, *plan.fresh)
     elif not out.writable:
         raise ArgumentError(f"{options[0]}: out is read-only. Pass a writable array, or none.")
     elif _clobbers(out, arrays, plan.statement.in_place):
-        apart = runtime._empty(*plan.fresh)
+        apart = temporary(runtime, *plan.fresh)
         out.copy_from(call(state, options, (*arrays[:-1], apart), numbers))
         return out
     for i, layout in plan.views:
-        arguments[i] = layout and arguments[i]._view(layout)
+        arguments[i] = layout and unchecked_view(arguments[i], layout)
     plan.run(*arguments, *(plan.statement.numbers if numbers is None else numbers))
     last.set(plan.provider)
     return out
 
 
 def strided_view(array: Array, operand: Operand) -> Array:
-    return array._view(_layout(operand))
+    return unchecked_view(array, _layout(operand))
 
 
 def _call_with_foreign(
@@ -129,23 +139,23 @@ def _call_with_foreign(
     numbers: tuple[Any, ...] | None,
 ) -> Array:
     """Returns once the work has ended, since it may be using the caller's own memory."""
-    out = exchange.imported(arrays[-1])
+    out = imported(arrays[-1])
     on_host = isinstance(out, np.ndarray)
     if not (out is None or isinstance(out, Array) or (on_host and out.flags.writeable)):
         raise ArgumentError(f"{options[0]}: out must be a writable array.")
-    autograd.note_write(arrays[-1])
-    result = call(state, options, exchange.operands(*arrays[:-1], out), numbers)
-    if on_host and exchange.share(out, result.runtime) is None:
+    note_write(arrays[-1])
+    result = call(state, options, operands(*arrays[:-1], out), numbers)
+    if on_host and share(out, result.runtime) is None:
         out[...] = result.numpy()
     else:
-        result.runtime._stream().record().wait()
+        current_stream(result.runtime).record().wait()
     return result
 
 
 def _clobbers(out: Array, arrays: Sequence[Any], in_place: Sequence[int]) -> bool:
     for i, array in enumerate(arrays[:-1]):
-        if array is not None and out._overlaps(array):
-            same = array._address == out._address and _operand(array) == _operand(out)
+        if array is not None and overlaps(out, array):
+            same = address_of(array) == address_of(out) and _operand(array) == _operand(out)
             if not (same and i in in_place):
                 return True
     return False
@@ -155,7 +165,7 @@ def _operand(array: Array | None) -> Operand | None:
     if array is None:
         return None
     # By name, since NumPy has two scalar types for some integers.
-    return Operand(array.shape, array._layout.strides, scalar_type(dtype_name(array.dtype)))
+    return Operand(array.shape, layout_of(array).strides, scalar_type(dtype_name(array.dtype)))
 
 
 def _layout(operand: Operand) -> Layout:
@@ -174,7 +184,7 @@ def _looped(run: Run, loops: Sequence[Axis]) -> Run:
         for index in itertools.product(*(range(axis.extent) for axis in loops)):
             shifts = np.dot(index, steps).tolist()
             views = [
-                None if array is None else array._view(array._layout, shift)
+                None if array is None else unchecked_view(array, layout_of(array), shift)
                 for array, shift in zip(arguments[:count], shifts, strict=True)
             ]
             run(*views, *arguments[count:])

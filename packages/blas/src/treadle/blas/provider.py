@@ -134,7 +134,7 @@ class Transpose(NamedTuple):
 class Provider:
     """Operations for one runtime. Override those that you offer; None declines one problem.
 
-    Answers are cached by problem. Providers are asked in falling order of `priority`.
+    QueryCache are cached by problem. Providers are asked in falling order of `priority`.
     """
 
     name: str

@@ -15,6 +15,7 @@ from treadle.blas.provider import Encoding
 from treadle.blas.weights import Parts, Stored, Weight
 from treadle.core import ArgumentError, as_dtype, ceil_div
 from treadle.runtime import Array, asarray
+from treadle.runtime.extend import temporary
 
 _LARGEST = {"int8": 127.0, "int4": 7.0, **FP8_LIMITS}
 _ALIASES = {"fp8": "float8_e4m3fn", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
@@ -88,7 +89,7 @@ class Quantized(Weight):
         dtype = as_dtype(dtype)
         if dtype.name not in FLOATS:
             raise ArgumentError(f"dequantize: dtype is {dtype}, but must be a float type.")
-        out = self.values.runtime._empty((self.values.shape[0], self.shape[-1]), dtype)
+        out = temporary(self.values.runtime, (self.values.shape[0], self.shape[-1]), dtype)
         codes.expand(*self._matrix(), out)
         return out.reshape(self.shape)
 
@@ -157,7 +158,7 @@ def quantize(
 
     storage = as_dtype("uint8" if name == "int4" else name)
     shape = (matrix.shape[0], ceil_div(matrix.shape[1], 2) if name == "int4" else matrix.shape[1])
-    values = weight.runtime._empty(shape, storage)
+    values = temporary(weight.runtime, shape, storage)
     result = Quantized(values, scales, zero_points, group_size=group_size, shape=weight.shape)
     codes.encode(*result._matrix(), matrix, smallest, largest)
     result.error = _statistics(*codes.errors(*result._matrix(), matrix), weight.size)

@@ -11,7 +11,8 @@ from treadle.compiler import ir
 from treadle.compiler.source import Arg, ArrayArg, ConstArg
 from treadle.core import ArgumentError, as_dtype
 from treadle.cudacpp import cpp_types as t
-from treadle.runtime import Array, exchange
+from treadle.runtime import Array
+from treadle.runtime.internal import imported
 
 Acceptor = Callable[[Any], Any]
 
@@ -52,7 +53,7 @@ def _pointer_acceptor(type: t.PointerType, label: str) -> Acceptor:
         if value.__class__ is Array or value is None:
             return value
         if not isinstance(value, np.ndarray):
-            value = value if isinstance(value, np.generic) else exchange.imported(value)
+            value = value if isinstance(value, np.generic) else imported(value)
             if not isinstance(value, Array | np.ndarray):
                 raise _mismatch(label, type, "an array or None", value)
         if value.dtype.names is None and value.dtype.kind != "c":

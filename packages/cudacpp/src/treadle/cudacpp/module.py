@@ -15,8 +15,8 @@ import numpy as np
 
 from treadle.core import ArgumentError
 from treadle.cudacpp import cpp_types
-from treadle.cudacpp.answers import Answers
 from treadle.cudacpp.program import KernelEntry, Program, Variable
+from treadle.cudacpp.query_cache import QueryCache
 from treadle.cudacpp.source import CudaSource, Switches
 from treadle.cudacpp.variables import Variables
 from treadle.runtime import Kernel
@@ -89,7 +89,7 @@ class CudaModule:
         # Errors quote lines from here, so they show what was compiled, whatever its encoding.
         lines = [line.decode(errors="replace") + "\n" for line in data.splitlines()]
         linecache.cache[path] = (len(data), None, lines, path)
-        self._answers = Answers(Program(data, path, _folders(include_dirs), _macros(defines)))
+        self._answers = QueryCache(Program(data, path, _folders(include_dirs), _macros(defines)))
         self._switches = switches
         self._variables = Variables()
         self._kernels: dict[str, Kernel] = {}

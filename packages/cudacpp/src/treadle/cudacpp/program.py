@@ -7,7 +7,7 @@ from contextlib import suppress
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.sequels import Site
+from treadle.compiler.abi.relaunch import Site
 from treadle.core import CompileError
 from treadle.cudacpp.cpp_types import CppType
 

@@ -14,8 +14,8 @@ from treadle.cudacpp.lowering import statics
 from treadle.cudacpp.lowering.context import Context, Facts
 from treadle.cudacpp.lowering.kernel import translate
 from treadle.cudacpp.parsing import instances
+from treadle.cudacpp.parsing.error_reach import Soundness
 from treadle.cudacpp.parsing.nodes import Node
-from treadle.cudacpp.parsing.soundness import Soundness
 from treadle.cudacpp.parsing.unit import PROBE, Unit
 from treadle.cudacpp.program import Compiled, KernelEntry, KernelParameter, Program, Variable
 

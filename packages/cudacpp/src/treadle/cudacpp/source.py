@@ -16,10 +16,12 @@ from treadle.compiler.source import ArrayArg, Lowered, Parameter, Signature
 from treadle.core import ArgumentError, CompileError, as_dtype
 from treadle.cudacpp import arguments
 from treadle.cudacpp import cpp_types as t
-from treadle.cudacpp.answers import Answers
 from treadle.cudacpp.program import ArraySlot, Compiled, Translation
+from treadle.cudacpp.query_cache import QueryCache
 from treadle.cudacpp.variables import Variables
-from treadle.runtime import Array, asarray, engine
+from treadle.runtime import Array, asarray
+from treadle.runtime.extend import overlaps
+from treadle.runtime.internal import choose_stream
 
 # Below this, byte counts and the steps added to them fit in 32 bits.
 _LARGE_BYTES = 2**31 - 2**21
@@ -42,7 +44,7 @@ class CudaSource:
     def __init__(
         self,
         name: str,
-        answers: Answers,
+        answers: QueryCache,
         variables: Variables,
         switches: Switches,
         sibling: Callable[[str], Any],
@@ -98,7 +100,7 @@ class CudaSource:
             self._refuse_overlaps(flat)
         if translation and (translation.variables or self._packed):
             arrays = [value for value in flat if isinstance(value, Array)]
-            runtime = engine.choose_stream(f"launch of {self.name}", arrays).runtime
+            runtime = choose_stream(f"launch of {self.name}", arrays).runtime
             for number in self._packed:
                 flat[number] = asarray(flat[number], runtime)
             flat += [self._variables.on(runtime, each) for each in translation.variables]
@@ -145,12 +147,12 @@ class CudaSource:
             wide=signature.wide,
         )
         if translation.sites:
-            from treadle.compiler.launches import with_children
+            from treadle.compiler.abi.child_launches import with_children
 
             sites = [site._replace(kernel=self._sibling(site.kernel)) for site in translation.sites]
             kernel = with_children(kernel, sites, translation.lent)
         if any(isinstance(stmt, ir.GridSync) for stmt in ir.walk(translation.body)):
-            from treadle.compiler.passes.grid_sync import make_resumable
+            from treadle.compiler.passes.common.grid_sync import make_resumable
 
             kernel = make_resumable(kernel)
         return Lowered(kernel)
@@ -210,7 +212,7 @@ def _pack_one(type: t.CppType, label: str, value: Any) -> Any:
 
 def _overlap(a: Any, b: Any) -> bool:
     if isinstance(a, Array) and isinstance(b, Array):
-        return a._overlaps(b)
+        return overlaps(a, b)
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
 
 

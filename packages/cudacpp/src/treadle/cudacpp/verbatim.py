@@ -5,8 +5,8 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from treadle.compiler import ir
+from treadle.compiler.abi.verbatim import Piece, Verbatim, verbatim_kernel
 from treadle.compiler.source import Lowered, Signature
-from treadle.compiler.verbatim import Piece, Verbatim, verbatim_kernel
 from treadle.core import CompileError
 from treadle.cudacpp import arguments
 from treadle.cudacpp import cpp_types as t

@@ -17,6 +17,7 @@ from treadle.runtime.driver import (
     Code,
     CodeGenerator,
     Driver,
+    ExternalCall,
     Interface,
     Launch,
     Limits,
@@ -25,13 +26,13 @@ from treadle.runtime.driver import (
 
 _DLPACK_CUDA, _DLPACK_ROCM = 2, 10
 
-SPOIL = b"""
-extern "C" __global__ void td_spoil_entry(unsigned *status, unsigned tag, int read, int written)
+POISON = b"""
+extern "C" __global__ void td_poison_entry(unsigned *status, unsigned tag, int read, int written)
 {
     if (status[read] != 0 && status[read] != tag && status[written] == 0) status[written] = tag;
 }
 """
-_pack_spoil = struct.Struct("<QI4xi4xi4x").pack
+_pack_poison = struct.Struct("<QI4xi4xi4x").pack
 
 
 def properties_of(context: Context) -> dict[str, Any]:
@@ -113,19 +114,38 @@ class CupyDriver(Driver):
         finally:
             recorder.close()
 
+    def load_external(self, call: ExternalCall) -> Any:
+        return _LibraryCall(self, call)
+
     @cached_property
-    def spoiler(self) -> Function:
+    def poisoner(self) -> Function:
         """Ask for it before a capture, in which no module may be loaded."""
-        return Function(self.context, self.compiler.compile(SPOIL).image, "td_spoil_entry", [8] * 4)
+        return Function(
+            self.context, self.compiler.compile(POISON).image, "td_poison_entry", [8] * 4
+        )
 
     def pass_on_failures(
         self, stream: int, launch: Launch, reads: Iterable[int], writes: Sequence[int]
     ) -> None:
-        """Spoils what a kernel would, for work that knows nothing of `treadle.compiler.status`."""
+        """Poisons what a kernel would, for work that knows nothing of `abi.status`."""
         *buffers, status = launch.buffers
-        tag, _, *marks = launch.params[-len(buffers) - 2 :]
-        # Unless work that may fail is in flight, all the marks are one word.
-        for read, written in {(marks[m], marks[n]) for m in reads for n in writes}:
+        tag, _, *words = launch.params[-len(buffers) - 2 :]
+        # Unless work that may fail is in flight, all the poison words are one.
+        for read, written in {(words[m], words[n]) for m in reads for n in writes}:
             if read != written:
-                values = _pack_spoil(status.memory + status.offset, tag, read, written)
-                self.spoiler.launch(stream, values, (1, 1, 1), (1, 1, 1), 0, 0)
+                values = _pack_poison(status.memory + status.offset, tag, read, written)
+                self.poisoner.launch(stream, values, (1, 1, 1), (1, 1, 1), 0, 0)
+
+
+class _LibraryCall:
+    """A call into a vendor's library, which is queued as if it were a kernel."""
+
+    def __init__(self, driver: CupyDriver, call: ExternalCall) -> None:
+        self.name, self.capturable = call.name, call.capturable
+        self._driver, self._call = driver, call
+        self._poisoner = driver.poisoner
+
+    def enqueue(self, stream: int, launch: Launch) -> None:
+        call = self._call
+        call.function(stream, [memory + offset for memory, offset, _ in launch.buffers[:-1]])
+        self._driver.pass_on_failures(stream, launch, call.reads, call.writes)

@@ -8,7 +8,9 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from treadle.core import Device, MeshError, hookimpl
-from treadle.runtime import Array, engine
+from treadle.runtime import Array
+from treadle.runtime.extend import submit_external
+from treadle.runtime.internal import driver_for
 
 if TYPE_CHECKING:
     from treadle.mesh.communicator import Members, Messages
@@ -106,7 +108,6 @@ class NcclCommunicator:
         timeout: float,
     ) -> None:
         """Waits by polling, since NCCL itself would wait for a lost peer for ever."""
-        from treadle.cupy.library import submit
         from treadle.mesh.communicator import PeerError
 
         def grouped(stream: int, addresses: list[int]) -> None:
@@ -117,7 +118,7 @@ class NcclCommunicator:
                 self._nccl.groupEnd()
 
         try:
-            event = submit(f"nccl {name}", grouped, reads, writes, capturable=False)
+            event = submit_external(f"nccl {name}", grouped, reads, writes, capturable=False)
             start = time.monotonic()
             while not event.done:
                 self._handle.check_async_error()
@@ -135,7 +136,7 @@ def _context_of(device: Device) -> Any:
         return None
     from treadle.cupy.driver import CupyDriver
 
-    driver = engine.driver_for(device)
+    driver = driver_for(device)
     return driver.context if isinstance(driver, CupyDriver) else None
 
 

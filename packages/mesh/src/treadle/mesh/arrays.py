@@ -10,7 +10,8 @@ import numpy as np
 from treadle.core import ArgumentError, as_dtype
 from treadle.core.dtypes import DTYPE_NAMES
 from treadle.mesh import checks
-from treadle.runtime import Array, exchange, host
+from treadle.runtime import Array, extend
+from treadle.runtime.internal import host, imported
 
 Shape = tuple[int, ...]
 
@@ -18,7 +19,7 @@ Shape = tuple[int, ...]
 def as_array(x: Any, name: str = "x") -> Any:
     """A Treadle or NumPy array of numbers, with no copy if `x` is an array of any library."""
     if type(x) is not np.ndarray:
-        x = exchange.imported(x)
+        x = imported(x)
         if isinstance(x, Array):
             return x
         if x is None:
@@ -30,7 +31,7 @@ def as_array(x: Any, name: str = "x") -> Any:
 
 
 def as_output(out: Any, name: str = "out") -> Any:
-    array = exchange.imported(out)
+    array = imported(out)
     if isinstance(array, Array):
         is_writable = array.writable
     else:
@@ -90,7 +91,7 @@ def split(array: Any, axis: int, lengths: list[int]) -> list[Any]:
 
 def overlaps(first: Any, second: Any) -> bool:
     if isinstance(first, Array):
-        return first._overlaps(second)
+        return extend.overlaps(first, second)
     return bool(np.may_share_memory(first, second))
 
 
@@ -99,7 +100,7 @@ def is_same_view(first: Any, second: Any) -> bool:
     if (first.shape, first.strides, first.dtype) != (second.shape, second.strides, second.dtype):
         return False
     if isinstance(first, Array):
-        return bool(first._address == second._address)
+        return extend.address_of(first) == extend.address_of(second)
     return host.address_of(first) == host.address_of(second)
 
 

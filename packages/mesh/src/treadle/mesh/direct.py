@@ -10,7 +10,7 @@ import numpy as np
 from treadle.mesh import agreement, reductions
 from treadle.mesh.communicator import DATA
 from treadle.mesh.steps import Step
-from treadle.runtime.host import HostArray
+from treadle.runtime.internal import HostArray
 
 
 class DirectReduction:

@@ -11,6 +11,7 @@ import numpy as np
 from treadle.core import Device, MeshError
 from treadle.mesh.checks import name_ranks
 from treadle.mesh.communicator import DATA, Communicator, Members, Messages, PeerError, plugins
+from treadle.runtime.extend import temporary
 
 
 class Job:
@@ -106,7 +107,9 @@ class Link:
     def landing(self, array: Any) -> Any:
         """`array` if it is in C order, and else a new one like it."""
         if self.on_device:
-            return array if array.is_contiguous else array.runtime._empty(array.shape, array.dtype)
+            return (
+                array if array.is_contiguous else temporary(array.runtime, array.shape, array.dtype)
+            )
         return array if array.flags.c_contiguous else np.empty(array.shape, array.dtype)
 
     def scratch(self, length: int, dtype: np.dtype[Any]) -> np.ndarray[Any, Any]:

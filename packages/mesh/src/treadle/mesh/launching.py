@@ -11,8 +11,8 @@ import numpy as np
 from treadle.core import ArgumentError, Device, Dim3, ceil_div
 from treadle.mesh import arrays
 from treadle.mesh.groups import Group
-from treadle.runtime import Array, Event, Kernel, asarray, exchange
-from treadle.runtime.autograd import note_write
+from treadle.runtime import Array, Event, Kernel, asarray
+from treadle.runtime.internal import compile_kernel, converted_arguments, imported, note_write
 
 
 class _ShardStart:
@@ -101,13 +101,13 @@ class SplitLaunch:
                 arg = copies[key]
             elif arg is SHARD_START:
                 arg = part.start
-            elif isinstance(source := exchange.imported(arg), Array | np.ndarray):
+            elif isinstance(source := imported(arg), Array | np.ndarray):
                 arg = asarray(source, device)
             args.append(arg)
         grid = self.grid(part.stop - part.start) if part.stop > part.start else 0
-        program = self.kernel._compile(*args, block=self.block, grid=grid, device=device)
+        program = compile_kernel(self.kernel, *args, block=self.block, grid=grid, device=device)
         # The program numbers what the launch gets, which for C++ is each member of a struct.
-        converted = self.kernel._converted(tuple(args), {})
+        converted = converted_arguments(self.kernel, tuple(args), {})
         numbers = {id(arg): number for number, arg in enumerate(args)}
         written = {numbers.get(id(converted[n]), -1) for n in program.written_arguments}
         for number in written:

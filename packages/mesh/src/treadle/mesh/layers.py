@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from functools import partial
 from types import ModuleType
 from typing import Any
 
@@ -13,6 +14,7 @@ from treadle.mesh import arrays, checks
 from treadle.mesh.groups import Group
 from treadle.mesh.steps import Step
 from treadle.runtime import Array, asarray
+from treadle.runtime.extend import temporary
 
 
 class _ParallelLinear:
@@ -107,7 +109,7 @@ def _joined(parts: list[Any]) -> Any:
         found = ", ".join(f"{part.dtype} {part.shape}" for part in parts)
         raise ArgumentError(f"The last stage's results must join along axis 0, but are {found}.")
     lengths = [len(part) for part in parts]
-    allocate = first.runtime._empty if isinstance(first, Array) else np.empty
+    allocate = partial(temporary, first.runtime) if isinstance(first, Array) else np.empty
     whole = allocate(arrays.resized(first.shape, 0, sum(lengths)), first.dtype)
     for slot, part in zip(arrays.split(whole, 0, lengths), parts, strict=True):
         arrays.assign(slot, part)

@@ -10,7 +10,7 @@ import numpy as np
 from treadle.core import ArgumentError
 from treadle.mesh.arrays import shard_lengths, split
 from treadle.mesh.job import Link
-from treadle.runtime.host import HostArray
+from treadle.runtime.internal import HostArray
 
 _FUNCTIONS: dict[str, np.ufunc] = {
     "sum": np.add,

@@ -5,6 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -16,8 +17,9 @@ from treadle.mesh.agreement import FAILED, HALF, Call
 from treadle.mesh.checks import name_ranks
 from treadle.mesh.communicator import HEADERS, PeerError
 from treadle.mesh.job import Link
-from treadle.runtime import Array, Runtime, asarray, context, current_stream, transfers
-from treadle.runtime.autograd import note_write
+from treadle.runtime import Array, Runtime, asarray, current_stream
+from treadle.runtime.extend import temporary
+from treadle.runtime.internal import note_write, refuse_in_capture, settle
 
 if TYPE_CHECKING:
     from treadle.mesh.groups import Group
@@ -51,7 +53,7 @@ class Step:
         self.job = self.host.job
 
     def __enter__(self) -> Step:
-        context.refuse_in_capture("use a collective")
+        refuse_in_capture("use a collective")
         self.job.lock.acquire()
         if self.job.broken:
             self.job.lock.release()
@@ -72,7 +74,7 @@ class Step:
             self.runtime = array.runtime
             if self.group._backend == self.job.communicator.name:
                 return _on_host(array)
-            transfers.settle(array, writes=False)
+            settle(array, writes=False)
         elif self.group._backend != self.job.communicator.name:
             as_dtype(array.dtype)  # it may travel as a Treadle array
         return array
@@ -176,7 +178,7 @@ class Step:
             if self.runtime is None or arrays.name_of(dtype) not in DTYPE_NAMES:
                 result = np.empty(shape, dtype)
             else:
-                result = self.runtime._empty(shape, dtype)
+                result = temporary(self.runtime, shape, dtype)
         self._result, target = result, self._reachable(result)
         if self._out is not None and target is not None and source is not None:
             overlaps = arrays.overlaps(target, source)
@@ -184,7 +186,7 @@ class Step:
                 target = None
         self._is_direct = target is not None
         if target is None:
-            allocate = self._link_runtime()._empty if self.link.on_device else np.empty
+            allocate = partial(temporary, self._link_runtime()) if self.link.on_device else np.empty
             target = allocate(shape, dtype)
         self._target = target
         return target

@@ -3,42 +3,42 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
-from treadle.runtime.array import Array
-from treadle.runtime.creation import empty, full, zeros
-from treadle.runtime.engine import (
+from treadle.runtime.arrays.array import Array
+from treadle.runtime.arrays.creation import empty, full, zeros
+from treadle.runtime.arrays.exchange import asarray, from_dlpack
+from treadle.runtime.execution.events import Event
+from treadle.runtime.execution.memory import persistent
+from treadle.runtime.execution.runtime import (
     Runtime,
     current_stream,
     memory_stats,
     release_memory,
     synchronize,
 )
-from treadle.runtime.events import Event
-from treadle.runtime.exchange import asarray, from_dlpack
-from treadle.runtime.kernels import Kernel, kernel
-from treadle.runtime.memory import persistent
-from treadle.runtime.streams import Stream
+from treadle.runtime.execution.streams import Stream
+from treadle.runtime.launch.kernels import Kernel, kernel
 
 _LAZY = {
-    "Graph": "graphs",
-    "capture": "graphs",
-    "analyze": "analysis",
-    "autotune": "tuning",
-    "occupancy": "multiprocessors",
-    "sanitize": "sanitizer",
-    "benchmark": "timing",
-    "pipeline": "overlap",
-    "profile": "profiling",
+    "Graph": "launch.graphs",
+    "capture": "launch.graphs",
+    "analyze": "tools.analysis",
+    "autotune": "tools.tuning",
+    "occupancy": "tools.occupancy",
+    "sanitize": "tools.sanitizer",
+    "benchmark": "tools.timing",
+    "pipeline": "tools.pipelining",
+    "profile": "tools.profiling",
 }
 
 if TYPE_CHECKING:
-    from treadle.runtime.analysis import analyze
-    from treadle.runtime.graphs import Graph, capture
-    from treadle.runtime.multiprocessors import occupancy
-    from treadle.runtime.overlap import pipeline
-    from treadle.runtime.profiling import profile
-    from treadle.runtime.sanitizer import sanitize
-    from treadle.runtime.timing import benchmark
-    from treadle.runtime.tuning import autotune
+    from treadle.runtime.launch.graphs import Graph, capture
+    from treadle.runtime.tools.analysis import analyze
+    from treadle.runtime.tools.occupancy import occupancy
+    from treadle.runtime.tools.pipelining import pipeline
+    from treadle.runtime.tools.profiling import profile
+    from treadle.runtime.tools.sanitizer import sanitize
+    from treadle.runtime.tools.timing import benchmark
+    from treadle.runtime.tools.tuning import autotune
 else:
 
     def __getattr__(name: str) -> object:

@@ -15,13 +15,10 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import MappingProxyType
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import Any, NamedTuple
 
 from treadle.compiler import ir
 from treadle.core import Device
-
-if TYPE_CHECKING:
-    from treadle.runtime.scheduler import Scheduler
 
 __all__ = [
     "Backend",
@@ -29,6 +26,7 @@ __all__ = [
     "Code",
     "CodeGenerator",
     "Driver",
+    "ExternalCall",
     "Interface",
     "Launch",
     "Limits",
@@ -114,6 +112,16 @@ class Launch(NamedTuple):
     params: Sequence[int | float]
 
 
+class ExternalCall(NamedTuple):
+    """What `extend.submit_external` was given. `reads` and `writes` number buffers."""
+
+    name: str
+    function: Callable[[Any, list[int]], object]
+    reads: Sequence[int]
+    writes: Sequence[int]
+    capturable: bool
+
+
 class CodeGenerator(ABC):
     """Turns IR into source text. It needs no device.
 
@@ -141,7 +149,7 @@ class CodeGenerator(ABC):
 
     @abstractmethod
     def generate(self, kernel: ir.Kernel, aliases: tuple[int, ...]) -> Code:
-        """The source for a kernel that `prepare` and `treadle.compiler.status.attach` have seen.
+        """The source for a kernel that `prepare` and `abi.status.attach` have seen.
 
         `aliases[n]` is the first buffer in the same memory object as buffer `n`: always `n`,
         unless `specializes_on_aliases`. Raises UnsupportedError for what the target lacks.
@@ -250,11 +258,16 @@ class Driver(ABC):
         """A new queue. Required, unless the driver has its own scheduler."""
         raise NotImplementedError(f"{type(self).__name__} must implement create_queue")
 
-    def create_scheduler(self) -> Scheduler:
-        """What one `Runtime` submits to. Override it only to replace queues and status words."""
-        from treadle.runtime.queue_scheduler import QueueScheduler
+    def create_scheduler(self) -> Any:
+        """A `Scheduler` for one `Runtime`, to replace queues and status words, or None."""
+        return None
 
-        return QueueScheduler(self)
+    def load_external(self, call: ExternalCall) -> Any:
+        """A program for `Launch` that makes the call, or None if the device has no way to.
+
+        Such a launch has the status buffer and params of a kernel, and must pass failures on.
+        """
+        return None
 
     def build_graph(self, launches: Sequence[Launch]) -> Callable[[Queue], None] | None:
         """A function that queues these launches in order, faster than one by one, or None."""

@@ -6,7 +6,7 @@ import argparse
 import json
 from dataclasses import asdict
 
-from treadle.runtime.multiprocessors import ARCHITECTURES, occupancy
+from treadle.runtime.tools.occupancy import ARCHITECTURES, occupancy
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.narrow_floats import lower_narrow_floats
-from treadle.compiler.passes.ranges import drop_proven_checks
-from treadle.compiler.passes.unroll import unroll
+from treadle.compiler.passes.analysis.ranges import drop_proven_checks
+from treadle.compiler.passes.common.unroll import unroll
+from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
 from treadle_cpu.codegen import geometry, regions
 from treadle_cpu.codegen.blocks import KernelWriter
 from treadle_cpu.codegen.prefetching import prefetch_strides
@@ -29,7 +29,7 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
     kernel = drop_proven_checks(unroll(kernel))
     kernel = lower_narrow_floats(kernel, {ir.F16} if target.converts_float16 else set())
     if any(isinstance(e, ir.Op) and e.op in ir.MATH for e in ir.expressions(kernel.body)):
-        from treadle.compiler.passes.expand_math import expand_math  # slow to import
+        from treadle.compiler.passes.lowering.expand_math import expand_math  # slow to import
 
         native = ("rsqrt", ir.F32) if target.vector_bytes == 64 else None
         kernel = expand_math(kernel, lambda name, type: (name, type) != native)

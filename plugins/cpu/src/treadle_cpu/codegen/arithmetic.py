@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from treadle.compiler import ir
-from treadle.compiler.passes.intervals import Interval, contains, union, unwrapped, whole
+from treadle.compiler.passes.analysis.intervals import Interval, contains, union, unwrapped, whole
 from treadle_cpu.codegen.forms import Forms
 from treadle_cpu.codegen.values import FALSE, TRUE, Lanes, Number, Value, uniform
 from treadle_cpu.codegen.writer import Scalar, llvm_type

@@ -12,7 +12,7 @@ from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.unroll import size
+from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.liveness import Live, Liveness
 from treadle_cpu.codegen.shapes import VECTOR, Shape, Shapes

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.unroll import size
+from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen.arithmetic import Arithmetic
 from treadle_cpu.codegen.values import TRUE, Value, uniform
 from treadle_cpu.target import Target

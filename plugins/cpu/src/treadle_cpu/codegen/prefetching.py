@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from treadle.compiler import ir
-from treadle.compiler.passes.uniformity import uniform_variables
+from treadle.compiler.passes.analysis.uniformity import uniform_variables
 
 _TRIPS_AHEAD = 4
 _LONGEST_FOLLOWED_STEP = 1024  # the processor's own prefetchers see shorter ones

@@ -7,9 +7,9 @@ from itertools import groupby
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.breaks import without_returns
-from treadle.compiler.passes.convergence import converge
-from treadle.compiler.passes.uniformity import uniform_variables
+from treadle.compiler.passes.analysis.uniformity import uniform_variables
+from treadle.compiler.passes.common.breaks import without_returns
+from treadle.compiler.passes.lowering.convergence import converge
 from treadle_cpu.codegen.coalescing import coalesce
 from treadle_cpu.codegen.liveness import Liveness
 

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
 
 from treadle.compiler import ir
-from treadle.compiler.passes.intervals import Interval
+from treadle.compiler.passes.analysis.intervals import Interval
 from treadle_cpu.codegen.instructions import Instructions
 from treadle_cpu.codegen.writer import Scalar, Writer, literal, llvm_type, signed, vector_literal
 

@@ -10,8 +10,8 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.breaks import breaks_to
-from treadle.compiler.passes.unroll import size
+from treadle.compiler.passes.common.breaks import breaks_to
+from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen.effects import SURELY
 
 _MAX_COPIED = 2500  # operations

@@ -11,18 +11,28 @@ import math
 import signal
 import struct
 import threading
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
 from treadle.compiler import ir
-from treadle.compiler.reports import Fault
+from treadle.compiler.abi.reports import Fault
 from treadle.core import OutOfMemoryError, ceil_div
-from treadle.runtime.array import Array
-from treadle.runtime.failures import CTRL_C, Interrupted
-from treadle.runtime.launcher import PARAM_FORMATS
-from treadle.runtime.programs import Binary
-from treadle.runtime.scheduler import Lane, Run, Scheduler, Trouble
+from treadle.runtime.extend import address_of
+from treadle.runtime.internal import (
+    CTRL_C,
+    SHAPE,
+    Binary,
+    BoundLaunch,
+    BufferView,
+    DeviceFailure,
+    Interrupted,
+    Packet,
+    Scheduler,
+    StreamQueue,
+    layout_of,
+    packet_format,
+)
 from treadle_cpu import abi
 from treadle_cpu.queue import records as r
 from treadle_cpu.queue.threads import ThreadPool, words_at
@@ -52,25 +62,24 @@ class Entry:
         params: Sequence[ir.Type],
         keeps: object = None,
     ) -> None:
-        formats = "".join(PARAM_FORMATS[type] for type in params)
-        self.format = struct.Struct(f"=q{_HEADER.size}s4i16xQ{buffers}Q{formats}")
+        self.format = packet_format(_HEADER.size, buffers, params)
         self.header = _HEADER.pack(r.KIND_LAUNCH, self.format.size, cost, 0, address, scratch_bytes)
         self.cost = cost
         self.keeps = keeps
 
 
-def _pack(stream: int, run: Run) -> bytes:
+def _pack(stream: int, run: BoundLaunch) -> bytes:
     entry: Entry = run.binary.loaded
-    addresses = [array._address for array in run.buffers]
+    addresses = [address_of(array) for array in run.buffers]
     output = addresses.pop() if run.binary.prints else 0
-    shape = (*run.grid, run.shared_bytes)
-    return entry.format.pack(stream, entry.header, *shape, output, *addresses, *run.params)
+    shape = SHAPE.pack(*run.grid, run.shared_bytes)
+    return entry.format.pack(stream, entry.header, shape, output, *addresses, *run.params)
 
 
 class _Jobs:
     """A graph: its launches, packed once."""
 
-    def __init__(self, runs: Sequence[Run]) -> None:
+    def __init__(self, runs: Sequence[BoundLaunch]) -> None:
         self.binaries = [run.binary for run in runs]
         self.jobs = [ctypes.create_string_buffer(_pack(0, run)) for run in runs]
         self.table = (ctypes.c_int64 * len(runs))(*map(ctypes.addressof, self.jobs))
@@ -86,22 +95,22 @@ class _Jobs:
         )
 
 
-class NativeLane(Lane):
+class NativeStreamQueue(StreamQueue):
     def __init__(self, scheduler: NativeScheduler) -> None:
         self._pool = scheduler.pool
-        self._lanes = scheduler.lanes
+        self._queues = scheduler.queues
         self.handle = self._pool.take_stream()
         self.words = words_at(self.handle, r.STREAM_BYTES)
         self._skips: dict[int, Any] = {}
-        self._lanes[self] = None
+        self._queues[self] = None
 
-    def launch(self, run: Run) -> int:
+    def launch(self, run: BoundLaunch) -> int:
         return self._submit(_pack(self.handle, run))
 
     def record(self, timed: bool) -> int:
         return self._submit(_COMMAND.pack(self.handle, r.KIND_GRAPH, _COMMAND.size, 1, 0, 0, 0))
 
-    def wait_for(self, other: Lane, position: int) -> int:
+    def wait_for(self, other: StreamQueue, position: int) -> int:
         fields = (r.KIND_WAIT, _COMMAND.size, 0, 0, other.handle, position)
         return self._submit(_COMMAND.pack(self.handle, *fields))
 
@@ -140,11 +149,11 @@ class NativeLane(Lane):
                 self._skips[position][step] = 1
 
     def close(self) -> None:
-        del self._lanes[self]
+        del self._queues[self]
         if self.words[_HEAD] == self.words[_TAIL]:
             self._pool.spare_streams.append(self.handle)
 
-    def trouble(self) -> Trouble:
+    def device_failure(self) -> DeviceFailure:
         launch = self.words[r.JOB // 8] + r.LAUNCH
         cause: Fault | BaseException
         if ctypes.c_int32.from_address(launch + abi.FAULTED).value:
@@ -155,7 +164,7 @@ class NativeLane(Lane):
             cause = OutOfMemoryError("A thread got no memory for its shared and local arrays.")
         else:
             cause = Interrupted(CTRL_C)
-        return Trouble(self, (self.words[_HEAD] + 1,), self.words[r.CURSOR // 8], cause)
+        return DeviceFailure(self, (self.words[_HEAD] + 1,), self.words[r.CURSOR // 8], cause)
 
     def _submit(self, packet: bytes) -> int:
         position: int = self._pool.submit(packet)
@@ -167,57 +176,57 @@ class NativeLane(Lane):
 class NativeScheduler(Scheduler):
     def __init__(self, pool: ThreadPool) -> None:
         self.pool = pool
-        self.lanes: dict[NativeLane, None] = {}
+        self.queues: dict[NativeStreamQueue, None] = {}
         self._binaries: dict[tuple[str, int], Binary] = {}
 
-    def create_lane(self) -> Lane:
-        return NativeLane(self)
+    def create_stream_queue(self) -> StreamQueue:
+        return NativeStreamQueue(self)
 
-    def troubles(self) -> Sequence[Trouble]:
+    def poll_failures(self) -> Sequence[DeviceFailure]:
         if not self.pool.words[_HALTS]:
             return ()
-        return [lane.trouble() for lane in list(self.lanes) if lane.words[r.HALTED // 8]]
+        return [queue.device_failure() for queue in list(self.queues) if queue.words[r.HALTED // 8]]
 
-    def resume(self, troubles: Sequence[Trouble]) -> None:
-        for trouble in troubles:
-            self.pool.resume(trouble.lane.handle)
+    def resume(self, device_failures: Sequence[DeviceFailure]) -> None:
+        for device_failure in device_failures:
+            self.pool.resume(device_failure.queue.handle)
 
     def cancel(self) -> bool:
-        lanes = list(self.lanes)
-        for lane in lanes:
-            lane.words[r.CANCELLED // 8] = 1
-        while busy := self._busy_lanes():
-            for lane in busy:
-                self.pool.stop(lane.handle)
+        queues = list(self.queues)
+        for queue in queues:
+            queue.words[r.CANCELLED // 8] = 1
+        while busy := self._busy_queues():
+            for queue in busy:
+                self.pool.stop(queue.handle)
             self.pool.wait(busy[0].handle, busy[0].words[_TAIL], r.HELPING, _CANCEL_SLICE_NS)
-        for lane in lanes:
-            lane.words[r.CANCELLED // 8] = 0
+        for queue in queues:
+            queue.words[r.CANCELLED // 8] = 0
         return True
 
     def seconds_between(self, earlier: int, later: int) -> float:
         return (later - earlier) / 1e9
 
-    def fill(self, target: Array, element: bytes) -> Run:
+    def fill(self, target: BufferView, element: bytes) -> BoundLaunch:
         pattern = int.from_bytes(element * (8 // len(element)), "little")
         return self._over_bytes("fill", (target,), pattern)
 
-    def copy(self, target: Array, source: Array) -> Run:
+    def copy(self, target: BufferView, source: BufferView) -> BoundLaunch:
         return self._over_bytes("copy", (target, source))
 
-    def build_graph(self, runs: Sequence[Run]) -> _Jobs:
+    def build_graph(self, runs: Sequence[BoundLaunch]) -> _Jobs:
         return _Jobs(runs)
 
-    def packet(self, binary: Binary) -> tuple[Callable[[bytes], int], bytes]:
-        return self.pool.submit, binary.loaded.header
+    def packet(self, binary: Binary) -> Packet:
+        return Packet(self.pool.submit, binary.loaded.format, binary.loaded.header)
 
     def after_fork(self) -> None:
         self.pool.forget_threads()
 
-    def _busy_lanes(self) -> list[NativeLane]:
-        return [lane for lane in list(self.lanes) if lane.words[_HEAD] < lane.words[_TAIL]]
+    def _busy_queues(self) -> list[NativeStreamQueue]:
+        return [queue for queue in list(self.queues) if queue.words[_HEAD] < queue.words[_TAIL]]
 
-    def _over_bytes(self, name: str, arrays: tuple[Array, ...], *more: int) -> Run:
-        nbytes = arrays[0]._layout.span
+    def _over_bytes(self, name: str, arrays: tuple[BufferView, ...], *more: int) -> BoundLaunch:
+        nbytes = layout_of(arrays[0]).span
         scale = min(nbytes, r.FILL_BLOCK - 1).bit_length()
         binary = self._binaries.get((name, scale))
         if binary is None:
@@ -226,4 +235,6 @@ class NativeScheduler(Scheduler):
             entry = Entry(self.pool.addresses[name], 0, cost, len(arrays), params)
             binary = self._binaries[name, scale] = Binary(name, entry, range(1, len(arrays)), (0,))
             binary.kind = name
-        return Run(binary, (ceil_div(nbytes, r.FILL_BLOCK), 1, 1), 0, arrays, (nbytes, *more))
+        return BoundLaunch(
+            binary, (ceil_div(nbytes, r.FILL_BLOCK), 1, 1), 0, arrays, (nbytes, *more)
+        )

@@ -10,7 +10,7 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
-from treadle.runtime import cache
+from treadle.runtime.extend import cached, make_key, source_stamp
 from treadle_cpu import jit
 from treadle_cpu.queue import records as r
 from treadle_cpu.target import Target, host_target
@@ -62,8 +62,8 @@ def queue_text(target: Target) -> str:
 class ThreadPool:
     def __init__(self, threads: int) -> None:
         target = host_target()
-        key = cache.make_key(target.key, cache.source_stamp("treadle_cpu"))
-        code = cache.cached("queue", key, lambda: jit.compile_object(queue_text(target), target))
+        key = make_key(target.key, source_stamp("treadle_cpu"))
+        code = cached("queue", key, lambda: jit.compile_object(queue_text(target), target))
         library = jit.load_object(code, [f"queue_{name}" for name in EXPORTS])
         self.addresses = {name: library.addresses[f"queue_{name}"] for name in EXPORTS}
         # It keeps the GIL, which is quicker than to give it up for so short a call.

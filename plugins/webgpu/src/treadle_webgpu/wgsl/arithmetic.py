@@ -6,8 +6,8 @@ from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle.compiler.ir import bitcast, const, op, select
-from treadle.compiler.passes.expand_ops import expand, expand_ops
-from treadle.compiler.passes.strict import shield
+from treadle.compiler.passes.lowering.expand_ops import expand, expand_ops
+from treadle.compiler.passes.lowering.strict import shield
 from treadle_webgpu.layout import Features
 from treadle_webgpu.wgsl.expressions import ZERO
 
@@ -27,7 +27,7 @@ def expand_functions(kernel: ir.Kernel) -> ir.Kernel:
     """WGSL's own `sin` and `log` may be wrong in the fourth digit, and have no special values."""
     if not any(isinstance(e, ir.Op) and e.op in ir.MATH for e in ir.expressions(kernel.body)):
         return kernel
-    from treadle.compiler.passes.expand_math import expand_math  # slow to import
+    from treadle.compiler.passes.lowering.expand_math import expand_math  # slow to import
 
     return expand_math(kernel, lambda name, type: True, ZERO)
 

@@ -9,7 +9,7 @@ from collections.abc import Set
 from dataclasses import replace
 
 from treadle.compiler import ir
-from treadle.compiler.passes.loop_exits import leaves
+from treadle.compiler.passes.analysis.loop_exits import leaves
 
 Touches = frozenset[tuple[ir.Buffer, bool]]  # an array, and whether it is written
 

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.ir import bitcast, cast, const, op
-from treadle.compiler.passes.atomics import atomics_through_cas
+from treadle.compiler.passes.lowering.atomics import atomics_through_cas
 
 Access = ir.Load | ir.Store | ir.Atomic
 

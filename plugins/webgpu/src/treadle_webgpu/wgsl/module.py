@@ -6,9 +6,10 @@ import base64
 import struct
 from collections.abc import Iterator, Sequence
 
-from treadle.compiler import ir, status
+from treadle.compiler import ir
+from treadle.compiler.abi import status
 from treadle.compiler.passes import portability
-from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.passes.common.simplify import simplify
 from treadle.runtime.driver import Code
 from treadle_webgpu.layout import DYNAMIC_SHARED, MAX_PARAM_BYTES, Features, Info, round_up
 from treadle_webgpu.wgsl import arithmetic, limits

@@ -6,7 +6,7 @@ from dataclasses import replace
 from itertools import groupby
 
 from treadle.compiler import ir
-from treadle.compiler.passes.breaks import without_returns
+from treadle.compiler.passes.common.breaks import without_returns
 
 _MAX_BRANCHES = 24
 _MAX_RETURNS = 8  # drivers nest all that follows a return one level deeper

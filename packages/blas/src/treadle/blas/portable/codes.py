@@ -14,6 +14,7 @@ from treadle.compiler import Const, block_dim, block_idx, func, thread_idx, warp
 from treadle.compiler.language import ops
 from treadle.core import ceil_div
 from treadle.runtime import Array
+from treadle.runtime.extend import temporary
 
 _THREADS = 128
 
@@ -22,7 +23,7 @@ def ranges(matrix: Array, group_size: int | None) -> tuple[Any, Any]:
     """Each group's lowest and highest value, 0 included, on the host. A NaN counts as infinite."""
     rows, depth = matrix.shape
     size = group_size or max(depth, 1)
-    found = matrix.runtime._empty((2, rows, max(ceil_div(depth, size), 1)), np.dtype(float32))
+    found = temporary(matrix.runtime, (2, rows, max(ceil_div(depth, size), 1)), np.dtype(float32))
     _ranges[found.size // 2, WARP](matrix, found, size)
     lows, highs = found.numpy().astype(np.float64)
     return lows, highs
@@ -48,7 +49,7 @@ def errors(
     values: Array, scales: Array, zeros: Any, decoder: Decoder, matrix: Array
 ) -> tuple[float, float, float]:
     """The largest error, the sum of the errors' squares, and that of the values' squares."""
-    found = matrix.runtime._empty((4, matrix.shape[0]), np.dtype(float32))
+    found = temporary(matrix.runtime, (4, matrix.shape[0]), np.dtype(float32))
     _errors[matrix.shape[0], WARP](values, scales, zeros, matrix, found, decoder)
     worst, noise, signal, unit = found.numpy().astype(np.float64)
     return float(worst.max(initial=0)), float(noise @ unit**2), float(signal @ unit**2)

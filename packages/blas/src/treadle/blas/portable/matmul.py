@@ -10,7 +10,7 @@ from treadle.blas.kernels.operands import Decoder, batch_item, element
 from treadle.blas.provider import Encoding, Matmul, Run
 from treadle.compiler import Const, block_idx, func, local, shared, sync_threads, thread_idx
 from treadle.core import ceil_div
-from treadle.runtime import context
+from treadle.runtime.internal import recording
 
 
 class Tiles(NamedTuple):
@@ -63,7 +63,7 @@ def plan_matmul(problem: Matmul, max_threads: int) -> Run:
     tuned: list[Tiles] = []
 
     def run(*arguments: Any) -> None:
-        if not tuned and context.recording.get() is None:  # trials cannot run in a capture
+        if not tuned and recording.get() is None:  # trials cannot run in a capture
             tuned.append(_tuner(max_threads).choose(*arguments, product)["tiles"])
         best = tuned[0] if tuned else tiles
         with_constants(_tiled[best.blocks(shape), best.threads], product, best)(*arguments)

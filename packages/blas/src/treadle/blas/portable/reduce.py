@@ -14,6 +14,7 @@ from treadle.compiler import Const, block_idx, func, thread_idx, warp
 from treadle.compiler.language import ops
 from treadle.core import ceil_div
 from treadle.runtime import Array
+from treadle.runtime.extend import temporary
 
 _COLUMN_THREADS = 64
 _STEPS = 256  # values that a thread adds in a row, which bounds the rounding error too
@@ -48,7 +49,7 @@ def plan_reduce(values: Operand, is_max: bool, dtype: type[Any]) -> tuple[Operan
     rest, finish = plan_reduce(permuted(contiguous(shape, dtype), (0, 2, 1)), is_max, dtype)
 
     def run(x: Array, out: Array) -> None:
-        partials = x.runtime._empty(shape, np.dtype(dtype))
+        partials = temporary(x.runtime, shape, np.dtype(dtype))
         launch(x, partials, count, chunks, config)
         finish(strided_view(partials, rest), out)
 

@@ -8,7 +8,7 @@ from types import MappingProxyType
 from typing import Any, NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.fragments import Arithmetic
+from treadle.compiler.passes.common.fragments import Arithmetic
 from treadle.compiler.passes.portability import Target
 
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})

@@ -10,8 +10,9 @@ from treadle.compiler.cfamily.declarations import Names, identifier, needing_zer
 from treadle.compiler.cfamily.dialect import Dialect, Entry, Variable
 from treadle.compiler.cfamily.expressions import Expressions, Text
 from treadle.compiler.cfamily.memory import Memory, padded_bytes
-from treadle.compiler.passes import portability, ranges
-from treadle.compiler.passes.lane_indices import split_lane_indices
+from treadle.compiler.passes import portability
+from treadle.compiler.passes.analysis import ranges
+from treadle.compiler.passes.lowering.lane_indices import split_lane_indices
 from treadle.core import UnsupportedError
 
 _MAX_DEPTH = 24  # of an expression; clang refuses more than 256 open brackets

@@ -12,7 +12,7 @@ from treadle.compiler.frontend.operators import floor_divide
 from treadle.compiler.frontend.promotion import as_type, convert, integer
 from treadle.compiler.frontend.values import (
     Array,
-    Refusal,
+    LoweringError,
     Scalar,
     Value,
     describe,
@@ -55,13 +55,13 @@ def size_of(cx: Context, array: Array) -> ir.Expr:
 
 def require_array(value: Value) -> Array:
     if not isinstance(value, Array):
-        raise Refusal(f"expected an array, got {describe(value)}.")
+        raise LoweringError(f"expected an array, got {describe(value)}.")
     return value
 
 
 def require_writable(array: Array) -> None:
     if "constant" in array.spaces:
-        raise Refusal(
+        raise LoweringError(
             f"{array.name} is a read-only constant. Pass an array as an argument to write to it."
         )
 
@@ -91,18 +91,20 @@ def _spelled_out(array: Array, index: Value) -> list[Value]:
     given = sum(item is not None and item is not ... for item in items)
     if given > array.ndim:
         remedy = "" if array.ndim else " The index of its one element is ()."
-        raise Refusal(f"{array.name} is {array.ndim}-D, but {given} indices were given.{remedy}")
+        raise LoweringError(
+            f"{array.name} is {array.ndim}-D, but {given} indices were given.{remedy}"
+        )
     at = next((at for at, item in enumerate(items) if item is ...), len(items))
     items[at : at + 1] = [slice(None)] * (array.ndim - given)
     if any(item is ... for item in items):
-        raise Refusal("an index may hold only one `...`.")
+        raise LoweringError("an index may hold only one `...`.")
     return items
 
 
 def _position(cx: Context, array: Array, axis: int, item: Value, checked: bool) -> ir.Expr:
     extent = array.shape[axis]
     if is_bool(item):
-        raise Refusal(
+        raise LoweringError(
             "an index must be an integer, not a bool. Use `if`, or convert it with int()."
         )
     if isinstance(item, FromEnd):
@@ -132,7 +134,7 @@ def _slice(
     step = 1 if step is None else step
     stride = cx.b.let(integer(cx, step, "a slice's step"), "step")
     if isinstance(stride, ir.Const) and stride.value == 0:
-        raise Refusal("a slice's step cannot be zero.")
+        raise LoweringError("a slice's step cannot be zero.")
     backwards = isinstance(stride, ir.Const) and stride.value < 0
     if not backwards:
         message = "a slice's step must be positive unless it is a constant, but is "
@@ -171,7 +173,7 @@ def element_address(cx: Context, array: Array, index: Value, checked: bool) -> i
     element = subscript(cx, array, index, checked)
     if element.ndim:
         example = ", ".join("ijklmn"[: array.ndim])
-        raise Refusal(
+        raise LoweringError(
             f"this selects {describe(element)}, not one element. Write {array.name}[{example}], "
             "in a loop if there are several."
         )
@@ -201,7 +203,9 @@ def view(cx: Context, array: Array, dtype: Value) -> Array:
     if type.size == array.element.size:
         result = array.with_parts(list(array.parts))
     elif not array.ndim:
-        raise Refusal(f"a 0-D {array.element} array can be viewed only as a type of its own size.")
+        raise LoweringError(
+            f"a 0-D {array.element} array can be viewed only as a type of its own size."
+        )
     else:
         array = array.with_parts([cx.b.let(part) for part in array.parts])
         problem = f"cannot view {array.name} as {type}: "

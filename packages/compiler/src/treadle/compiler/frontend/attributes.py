@@ -11,11 +11,12 @@ from treadle.compiler import ir, language
 from treadle.compiler.frontend import arrays
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.guards import MISSING
 from treadle.compiler.frontend.promotion import typed
 from treadle.compiler.frontend.values import (
     Array,
+    LoweringError,
     Method,
-    Refusal,
     Scalar,
     Tile,
     Value,
@@ -24,7 +25,6 @@ from treadle.compiler.frontend.values import (
     is_number,
 )
 from treadle.compiler.ir import op
-from treadle.compiler.watches import MISSING
 
 # Nobody rebinds what these hold, so launches need not look.
 _FIXED_MODULES = {"math", "numpy", "ml_dtypes", "treadle", "treadle.compiler", "treadle.core"}
@@ -48,7 +48,7 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
         label = f"{owner.__name__}.{name}"
         is_fixed = owner.__name__ in _FIXED_MODULES
         found = (
-            getattr(owner, name, MISSING) if is_fixed else cx.watches.attribute(owner, name, label)
+            getattr(owner, name, MISSING) if is_fixed else cx.guards.attribute(owner, name, label)
         )
         if found is not MISSING:
             return admit(cx, found, label)
@@ -75,13 +75,15 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
         known = table = _table(cx, owner, name)
         if name in table:
             return table[name]
-    raise Refusal(f"{describe(owner)} has no attribute {name!r} in a kernel.{hint(name, known)}")
+    raise LoweringError(
+        f"{describe(owner)} has no attribute {name!r} in a kernel.{hint(name, known)}"
+    )
 
 
 def _class_attribute(cx: Context, owner: type, name: str) -> Value:
     if not hasattr(owner, name):
-        raise Refusal(f"{owner.__name__} has no attribute {name!r}.{hint(name, dir(owner))}")
-    return cx.watches.attribute(owner, name, f"{owner.__name__}.{name}")
+        raise LoweringError(f"{owner.__name__} has no attribute {name!r}.{hint(name, dir(owner))}")
+    return cx.guards.attribute(owner, name, f"{owner.__name__}.{name}")
 
 
 def _table(cx: Context, owner: Value, name: str) -> dict[str, Value]:
@@ -116,7 +118,9 @@ def hint(name: str, known: Iterable[str]) -> str:
 
 def _coordinate(cx: Context, name: str, axis: int) -> Value:
     if cx.block is None:
-        raise Refusal(f"td.{name} is not known in a function that is fused into another operation.")
+        raise LoweringError(
+            f"td.{name} is not known in a function that is fused into another operation."
+        )
     extent = cx.block[axis]
     if name == "block_dim":
         return extent

@@ -14,8 +14,8 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import (
     Lowering,
+    LoweringError,
     Method,
-    Refusal,
     Scalar,
     Value,
     describe,
@@ -48,7 +48,7 @@ def call(cx: Context, callee: Value, args: list[Value], keywords: dict[str, Valu
     elif isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
         return _named_tuple(callee, args, keywords)
     else:
-        raise Refusal(_why_not(callee))
+        raise LoweringError(_why_not(callee))
     try:
         return lower(cx, *owner, *args, **keywords)
     except TypeError:
@@ -68,7 +68,7 @@ def _explain_mismatch(
         signature.bind(*hidden, *args, **keywords)
     except TypeError as error:
         shown = ", ".join(list(signature.parameters)[len(hidden) :])
-        raise Refusal(f"{name}({shown}): {error}.") from None
+        raise LoweringError(f"{name}({shown}): {error}.") from None
 
 
 def _cast(cx: Context, type: ir.Type, value: Value = 0) -> Scalar:
@@ -79,7 +79,7 @@ def _named_tuple(kind: type, args: list[Value], keywords: dict[str, Value]) -> V
     try:
         return kind(*args, **keywords)
     except TypeError as error:
-        raise Refusal(f"{error}.") from None
+        raise LoweringError(f"{error}.") from None
 
 
 def _why_not(callee: Value) -> str:

@@ -1,4 +1,4 @@
-"""Launches inside a kernel, which are recorded for the runtime. See `treadle.compiler.sequels`."""
+"""Launches inside a kernel, which are recorded for the runtime. See `abi.relaunch`."""
 
 from __future__ import annotations
 
@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler import ir, launches, sequels
+from treadle.compiler import ir
+from treadle.compiler.abi import child_launches, relaunch
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import integer
 from treadle.compiler.frontend.values import (
     Array,
+    LoweringError,
     Method,
-    Refusal,
     Scalar,
     Value,
     describe,
@@ -27,9 +28,11 @@ from treadle.core.dtypes import as_dtype
 def configured(cx: Context, kernel: Any, key: Value) -> Method:
     """The value of `kernel[grid, block]`."""
     if cx.block is None:
-        raise Refusal("a function that is fused into another operation cannot launch a kernel.")
+        raise LoweringError(
+            "a function that is fused into another operation cannot launch a kernel."
+        )
     if not isinstance(key, tuple) or not 2 <= len(key) <= 4 or key[2:3] not in ((), (None,)):
-        raise Refusal(
+        raise LoweringError(
             f"write {kernel.name}[grid, block](...) or {kernel.name}[grid, block, None, "
             "shared_bytes](...). A child runs in its parent's stream."
         )
@@ -41,18 +44,18 @@ def configured(cx: Context, kernel: Any, key: Value) -> Method:
 def _extents(cx: Context, shape: Value, what: str) -> list[ir.Expr]:
     given = shape if isinstance(shape, tuple) else (shape,)
     if not 1 <= len(given) <= 3:
-        raise Refusal(f"a {what} has 1 to 3 extents, not {len(given)}.")
+        raise LoweringError(f"a {what} has 1 to 3 extents, not {len(given)}.")
     return [_count(cx, extent, f"a {what}'s extent") for extent in (*given, 1, 1)[:3]]
 
 
 def _count(cx: Context, value: Value, what: str) -> ir.Expr:
-    return launches.checked_count(cx.b, integer(cx, value, what), what)
+    return child_launches.checked_count(cx.b, integer(cx, value, what), what)
 
 
 def _launch(cx: Context, owner: tuple[Any, list[ir.Expr]], /, *args: Value, **named: Value) -> None:
     kernel, shape = owner
     values = list(shape)
-    described: list[sequels.Number | sequels.View | sequels.Fixed] = []
+    described: list[relaunch.Number | relaunch.View | relaunch.Fixed] = []
     for number, parameter in enumerate(kernel._definition.parameters):
         label = f"{kernel.name}'s parameter {parameter.name}"
         if number < len(args):
@@ -61,31 +64,35 @@ def _launch(cx: Context, owner: tuple[Any, list[ir.Expr]], /, *args: Value, **na
             value = named.pop(parameter.name)
             described.append(_argument(cx, value, parameter.is_const, label, values))
         elif parameter.default:
-            described.append(sequels.Fixed(parameter.default[0]))
+            described.append(relaunch.Fixed(parameter.default[0]))
         else:
-            raise Refusal(f"{label} is given no argument.")
+            raise LoweringError(f"{label} is given no argument.")
     if named or len(args) > len(described):
         names = ", ".join(parameter.name for parameter in kernel._definition.parameters)
         extra = f"an unexpected or repeated {next(iter(named))}" if named else len(args)
-        raise Refusal(f"{kernel.name} takes {len(described)} arguments ({names}), but got {extra}.")
-    launches.record(cx.b, len(cx.sites), values)
-    cx.sites.append(sequels.Site(kernel, tuple(described)))
+        raise LoweringError(
+            f"{kernel.name} takes {len(described)} arguments ({names}), but got {extra}."
+        )
+    child_launches.record(cx.b, len(cx.sites), values)
+    cx.sites.append(relaunch.Site(kernel, tuple(described)))
 
 
 def _argument(
     cx: Context, value: Value, is_const: bool, label: str, recorded: list[ir.Expr]
-) -> sequels.Number | sequels.View | sequels.Fixed:
+) -> relaunch.Number | relaunch.View | relaunch.Fixed:
     if is_const and not is_constant(value):
-        raise Refusal(f"{label} is a td.Const, but is given {describe(value)}. Pass a constant.")
+        raise LoweringError(
+            f"{label} is a td.Const, but is given {describe(value)}. Pass a constant."
+        )
     if is_const or value is None or isinstance(value, int | float):
-        return sequels.Fixed(_on_the_host(value, label))
+        return relaunch.Fixed(_on_the_host(value, label))
     if isinstance(value, Scalar):
         recorded.append(cx.b.let(value.expr))
-        return sequels.Number(value.type, value.weak)
+        return relaunch.Number(value.type, value.weak)
     if not isinstance(value, Array):
-        raise Refusal(f"{label} takes an array or a number, not {describe(value)}.")
+        raise LoweringError(f"{label} takes an array or a number, not {describe(value)}.")
     if value.spaces != {"global"}:
-        raise Refusal(
+        raise LoweringError(
             f"{label} is given {value.name}, but a child can see only its parent's array "
             "arguments, and views of them."
         )
@@ -95,7 +102,7 @@ def _argument(
         source = ir.select(op("eq", value.base, other), cx.size(other.arg), source)
     cx.lent.update(buffer.arg for buffer in sources)
     recorded += [cx.b.let(part) for part in (source, value.offset, *value.shape, *value.strides)]
-    return sequels.View(value.element, value.ndim, cx.index)
+    return relaunch.View(value.element, value.ndim, cx.index)
 
 
 def _on_the_host(value: Value, label: str) -> Any:
@@ -107,5 +114,7 @@ def _on_the_host(value: Value, label: str) -> Any:
         number = value.expr.value
         return number if value.weak else np.array(number, as_dtype(value.type.name))[()]
     if isinstance(value, Scalar) or is_kernel(value) or isinstance(value, Method):
-        raise Refusal(f"{label} is a td.Const, which a kernel cannot set to {describe(value)}.")
+        raise LoweringError(
+            f"{label} is a td.Const, which a kernel cannot set to {describe(value)}."
+        )
     return value

@@ -11,7 +11,14 @@ from treadle.compiler import ir, language
 from treadle.compiler.frontend.arrays import dense
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import numpy_scalar
-from treadle.compiler.frontend.values import Array, Refusal, Scalar, Value, is_kernel, tuple_like
+from treadle.compiler.frontend.values import (
+    Array,
+    LoweringError,
+    Scalar,
+    Value,
+    is_kernel,
+    tuple_like,
+)
 from treadle.core.dtypes import as_dtype, dtype_name
 from treadle.core.errors import ArgumentError
 
@@ -53,7 +60,7 @@ def admit(cx: Context, found: Any, name: str) -> Value:
         elif isinstance(found, np.ndarray) and not found.flags.writeable:
             value = constant_array(cx, found, name)
         else:
-            raise Refusal(_why_not(found, name))
+            raise LoweringError(_why_not(found, name))
         cx.constants[id(found)] = found, value
     return cx.constants[id(found)][1]
 
@@ -69,7 +76,7 @@ def _element_type(dtype: Any) -> ir.Type:
     try:
         return ir.type_named(dtype_name(as_dtype(dtype)))
     except ArgumentError as error:
-        raise Refusal(str(error)) from None
+        raise LoweringError(str(error)) from None
 
 
 def _why_not(found: Any, name: str) -> str:

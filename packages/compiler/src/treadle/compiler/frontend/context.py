@@ -6,12 +6,12 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal
 
 from treadle.compiler import ir
+from treadle.compiler.frontend.guards import Guards
 from treadle.compiler.frontend.values import Value
 from treadle.compiler.language import Func
-from treadle.compiler.watches import Watches
 
 if TYPE_CHECKING:
-    from treadle.compiler.sequels import Site
+    from treadle.compiler.abi.relaunch import Site
 
 Field = Literal["value", "shape", "stride", "size", "offset", "alignment"]
 Key = tuple[Any, ...]  # `Context.path`, a node, and what about it
@@ -36,7 +36,7 @@ class Context:
         self.index = ir.I64 if wide else ir.I32
         self.weak_float = weak_float
         self.block = block
-        self.watches = Watches()
+        self.guards = Guards()
         self.params: dict[tuple[ir.Type, int, str, int], ir.Param] = {}
         self.constants: dict[int, tuple[Any, Value]] = {}  # by id, with the object kept alive
         self.dynamic_shared: ir.Buffer | None = None
@@ -46,7 +46,7 @@ class Context:
         self.lent: set[int] = set()  # the arguments that those may view
         self.calls: list[Func] = []
         self.branch_depth = 0
-        self.notes: list[tuple[Key, Value]] | None = None  # for a `Script`
+        self.notes: list[tuple[Key, Value]] | None = None  # for a `DebugInfo`
         self.path: tuple[object, ...] = ()  # the calls and unrolled copies around this place
         self.keeps_position = False  # statements take the caller's line
         self.in_library = False  # so do errors, and no global is watched

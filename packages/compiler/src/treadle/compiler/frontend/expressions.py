@@ -12,6 +12,7 @@ from treadle.compiler.frontend import arrays, calls, operators, sequences, text
 from treadle.compiler.frontend.attributes import attribute, hint
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.guards import MISSING
 from treadle.compiler.frontend.merging import choose, owned
 from treadle.compiler.frontend.promotion import truth
 from treadle.compiler.frontend.syntax import syntax_of
@@ -20,8 +21,8 @@ from treadle.compiler.frontend.values import (
     UNBOUND,
     Array,
     Conflict,
+    LoweringError,
     Maybe,
-    Refusal,
     Scalar,
     Value,
     describe,
@@ -32,7 +33,6 @@ from treadle.compiler.frontend.values import (
     known,
 )
 from treadle.compiler.language import Func
-from treadle.compiler.watches import MISSING
 
 _MAX_TERMS = 16
 
@@ -102,14 +102,14 @@ class Expressions:
             self.b.pos = self.syntax.position(node)
         try:
             value = getattr(self, "lower_" + type(node).__name__, self.unsupported)(node)
-        except Refusal as refusal:
+        except LoweringError as refusal:
             raise self.located(refusal, node) from None
         finally:
             self.b.pos = outer
         self.cx.note(value, node)
         return value
 
-    def located(self, refusal: Refusal, node: ast.expr | ast.stmt) -> Exception:
+    def located(self, refusal: LoweringError, node: ast.expr | ast.stmt) -> Exception:
         if self.cx.in_library:
             return refusal
         return self.syntax.error(str(refusal), node)
@@ -117,7 +117,7 @@ class Expressions:
     def unsupported(self, node: ast.AST) -> None:
         kind = type(node).__name__
         what, instead = _INSTEAD.get(kind, (f"{kind} syntax", "Do this outside the kernel."))
-        raise Refusal(f"kernels do not support {what}. {instead}")
+        raise LoweringError(f"kernels do not support {what}. {instead}")
 
     def condition(self, node: ast.expr) -> ir.Expr:
         """Whether an expression is true. Its operands need no common type."""
@@ -128,7 +128,7 @@ class Expressions:
             return result
         try:
             return truth(self.cx, self.lower(node))
-        except Refusal as refusal:
+        except LoweringError as refusal:
             raise self.located(refusal, node) from None
 
     def _connect(self, is_and: bool, first: ir.Expr, second: ast.expr) -> ir.Expr:
@@ -138,7 +138,9 @@ class Expressions:
     def lower_Constant(self, node: ast.Constant) -> Value:
         if isinstance(node.value, complex | bytes):
             kind = type(node.value).__name__
-            raise Refusal(f"kernels do not support {kind} values. Use real numbers or a tuple.")
+            raise LoweringError(
+                f"kernels do not support {kind} values. Use real numbers or a tuple."
+            )
         return node.value
 
     def lower_Name(self, node: ast.Name) -> Value:
@@ -152,26 +154,28 @@ class Expressions:
             self.b.check(value.is_bound, f"{name} is used before it has a value")
             value = value.value
         if isinstance(value, Conflict):
-            raise Refusal(f"{name} is {value.reason}. Give it one kind of value, or use two names.")
+            raise LoweringError(
+                f"{name} is {value.reason}. Give it one kind of value, or use two names."
+            )
         return value
 
     def unbound(self, name: str) -> Value:
-        raise Refusal(f"{name} is used before it has a value. Assign it earlier.")
+        raise LoweringError(f"{name} is used before it has a value. Assign it earlier.")
 
     def _outer_name(self, name: str) -> Value:
-        fn, watches = self.fn, self.cx.watches
+        fn, guards = self.fn, self.cx.guards
         if fn.__closure__ and name in fn.__code__.co_freevars:
-            found = watches.cell(fn.__closure__[fn.__code__.co_freevars.index(name)], name)
+            found = guards.cell(fn.__closure__[fn.__code__.co_freevars.index(name)], name)
         else:
             scope = fn.__globals__
             found = (
-                scope.get(name, MISSING) if self.cx.in_library else watches.item(scope, name, name)
+                scope.get(name, MISSING) if self.cx.in_library else guards.item(scope, name, name)
             )
             if found is MISSING:
                 found = getattr(builtins, name, MISSING)
         if found is MISSING:
             close = hint(name, [*self.names, *fn.__globals__, *vars(builtins)])
-            raise Refusal(f"{name} is not defined.{close}")
+            raise LoweringError(f"{name} is not defined.{close}")
         return admit(self.cx, found, name)
 
     def lower_Attribute(self, node: ast.Attribute) -> Value:
@@ -199,7 +203,7 @@ class Expressions:
             right = self.lower(link.right)
             try:
                 value = self.binary(link.op, value, right)
-            except Refusal as refusal:
+            except LoweringError as refusal:
                 raise self.located(refusal, link) from None
             if count % _MAX_TERMS == 0:
                 value = owned(self.cx, value, "partial")
@@ -207,10 +211,12 @@ class Expressions:
 
     def binary(self, operator: ast.operator, left: Value, right: Value) -> Value:
         if isinstance(operator, ast.MatMult):
-            raise Refusal("kernels do not support @. Write a loop, or call td.blas.matmul outside.")
+            raise LoweringError(
+                "kernels do not support @. Write a loop, or call td.blas.matmul outside."
+            )
         if isinstance(left, tuple | str) or isinstance(right, tuple | str):
             if isinstance(left, str) and isinstance(operator, ast.Mod):
-                raise Refusal('kernels do not format with %. Use an f-string: f"{x}".')
+                raise LoweringError('kernels do not format with %. Use an f-string: f"{x}".')
             left, right = known(left), known(right)
         return operators.binary(self.cx, _OPERATORS[type(operator)], left, right)
 
@@ -271,7 +277,7 @@ class Expressions:
             from treadle.compiler.frontend.children import configured
 
             return configured(self.cx, owner, index)
-        raise Refusal(f"{describe(owner)} cannot be indexed; only arrays and tuples can.")
+        raise LoweringError(f"{describe(owner)} cannot be indexed; only arrays and tuples can.")
 
     def subscripted(self, node: ast.expr) -> Value:
         """The value of `node`; an array takes the name that it has here, for messages."""
@@ -305,7 +311,7 @@ class Expressions:
         keywords = {}
         for keyword in node.keywords:
             if keyword.arg is None:
-                raise Refusal("kernels do not support **arguments. Name each one.")
+                raise LoweringError("kernels do not support **arguments. Name each one.")
             keywords[keyword.arg] = self.lower(keyword.value)
         if not isinstance(callee, Func):
             return calls.call(self.cx, callee, args, keywords)
@@ -338,7 +344,7 @@ class Expressions:
         cond = self.condition(node)
         if not isinstance(cond, ir.Const):
             message = "a generator's `if` must be known at compile time. Write a `for` loop."
-            raise self.located(Refusal(message), node)
+            raise self.located(LoweringError(message), node)
         return cond.value
 
     def assign(self, target: ast.expr, value: Value, in_place: bool = True) -> None:
@@ -352,7 +358,7 @@ class Expressions:
         value = self.lower(node.value)
         spec = self.lower(node.format_spec) if node.format_spec else ""
         if not isinstance(spec, str):
-            raise Refusal("a format must be known at compile time.")
+            raise LoweringError("a format must be known at compile time.")
         return text.formatted(self.cx, value, spec, quoted=node.conversion == ord("r"))
 
 
@@ -363,10 +369,10 @@ def _has_star(nodes: list[ast.expr]) -> bool:
 def _identical(left: Value, right: Value) -> ir.Expr:
     for value, other in ((left, right), (right, left)):
         if isinstance(value, Conflict):
-            raise Refusal(f"this is {value.reason}. Give it one kind of value.")
+            raise LoweringError(f"this is {value.reason}. Give it one kind of value.")
         is_varying = isinstance(value, (Scalar, tuple, *INCOMPARABLE)) or (
             is_number(value) and not isinstance(value, bool)
         )
         if is_varying and other is not None:
-            raise Refusal(f"`is` cannot compare {describe(value)}. Use ==, or `is None`.")
+            raise LoweringError(f"`is` cannot compare {describe(value)}. Use ==, or `is None`.")
     return ir.const(ir.BOOL, left is right)

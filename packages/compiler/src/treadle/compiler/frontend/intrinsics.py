@@ -24,7 +24,7 @@ from treadle.compiler.frontend.promotion import (
 from treadle.compiler.frontend.values import (
     Array,
     Lowering,
-    Refusal,
+    LoweringError,
     Scalar,
     Tile,
     Value,
@@ -45,7 +45,7 @@ def _allocation(space: Literal["shared", "local"]) -> Lowering:
         extents = [constant_integer(extent, f"the shape of a {space} array") for extent in given]
         count = math.prod(extents)
         if min(extents, default=0) < 0 or count * type.size >= _MAX_BYTES:
-            raise Refusal(
+            raise LoweringError(
                 f"a {space} array cannot have the shape {tuple(extents)}: no extent may be "
                 "negative, and it must be smaller than 1 GiB."
             )
@@ -66,9 +66,11 @@ def _dynamic_shared(cx: Context, dtype: Value) -> Array:
 def _atomic_address(cx: Context, array: Value, index: Value) -> ir.Address:
     arrays.require_writable(arrays.require_array(array))
     if array.element is ir.BOOL:
-        raise Refusal("atomics do not work on bool arrays. Use uint8 or int32.")
+        raise LoweringError("atomics do not work on bool arrays. Use uint8 or int32.")
     if "local" in array.spaces:
-        raise Refusal("no other thread sees a local array. Update it with a plain assignment.")
+        raise LoweringError(
+            "no other thread sees a local array. Update it with a plain assignment."
+        )
     return arrays.element_address(cx, array, index, cx.checked)
 
 
@@ -76,7 +78,7 @@ def _atomic(name: ir.AtomicOp, negated: bool = False) -> Lowering:
     def lower(cx: Context, array: Value, index: Value, value: Value) -> Scalar:
         address, type = _atomic_address(cx, array, index), array.element
         if type.is_float and name in ("and", "or", "xor"):
-            raise Refusal(f"atomic {name} takes integers, not {type}. Use a.view(td.uint32).")
+            raise LoweringError(f"atomic {name} takes integers, not {type}. Use a.view(td.uint32).")
         operand = convert(cx, value, type)
         if negated:
             operand = ir.cast(op("neg", ir.cast(operand, widened(type))), type)
@@ -105,7 +107,7 @@ def _bitcast(cx: Context, value: Value, dtype: Value) -> Scalar:
     elif scalar.weak and type.bits >= 32:
         source = ir.F64 if type.bits == 64 else ir.F32
     if source.bits != type.bits or ir.BOOL in (source, type):
-        raise Refusal(
+        raise LoweringError(
             f"bitcast needs two number types of one size, not {source} and {type}. "
             "Cast the value first; arithmetic on narrow types gives 32 bits."
         )
@@ -122,7 +124,7 @@ def _fma(cx: Context, a: Value, b: Value, c: Value) -> Scalar:
 def _own_bits(cx: Context, value: Value, name: str) -> tuple[ir.Expr, ir.Type]:
     """An integer's bits, with zeros above them, and the type that it had."""
     if is_float(value) or typed(cx, value).type is ir.BOOL:
-        raise Refusal(f"{name} takes an integer, not {describe(value)}. Cast or bitcast it.")
+        raise LoweringError(f"{name} takes an integer, not {describe(value)}. Cast or bitcast it.")
     expr = typed(cx, value).expr
     unsigned = ir.cast(expr, ir.integer_type(expr.type.bits, False))
     return ir.cast(unsigned, ir.U64 if expr.type.bits == 64 else ir.U32), expr.type
@@ -151,13 +153,13 @@ def _bit_reverse(cx: Context, x: Value) -> Scalar:
 def _tile(cx: Context, size: Value) -> Tile:
     lanes = constant_integer(size, "a tile's size")
     if lanes not in (2, 4, 8, 16, 32):
-        raise Refusal(f"a tile has 2, 4, 8, 16 or 32 lanes, not {lanes}.")
+        raise LoweringError(f"a tile has 2, 4, 8, 16 or 32 lanes, not {lanes}.")
     return Tile(lanes)
 
 
 def _sync_grid(cx: Context) -> None:
     if cx.block is None:
-        raise Refusal("a function that is fused into another operation cannot sync the grid.")
+        raise LoweringError("a function that is fused into another operation cannot sync the grid.")
     cx.syncs_grid = True
     cx.b.emit(ir.GridSync(pos=cx.b.pos))
 

@@ -12,14 +12,14 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.merging import Path, join, moves, owned, same, variable_for
 from treadle.compiler.frontend.operators import compare
-from treadle.compiler.frontend.promotion import Kind, convert, lossless
+from treadle.compiler.frontend.promotion import Promotion, convert, lossless
 from treadle.compiler.frontend.statements import Statements
 from treadle.compiler.frontend.values import (
     UNBOUND,
     Array,
+    LoweringError,
     Maybe,
     Range,
-    Refusal,
     Scalar,
     Value,
     describe,
@@ -93,8 +93,10 @@ class Function(Statements):
             elif isinstance(values, Array) and values.ndim:
                 counter = self._rows(owned(self.cx, values, "rows"))
             elif not isinstance(values, tuple):
-                raise Refusal(f"cannot loop over {describe(values)}. Write `for i in range(n):`.")
-        except Refusal as refusal:
+                raise LoweringError(
+                    f"cannot loop over {describe(values)}. Write `for i in range(n):`."
+                )
+        except LoweringError as refusal:
             raise self.located(refusal, node.iter) from None
         if isinstance(values, tuple):
             self._unrolled(node, owned(self.cx, values, "item"))
@@ -121,7 +123,7 @@ class Function(Statements):
             self._check_headroom(kind, end, pace)
         return _Counter(var, end, pace, lambda: kind.result(var))
 
-    def _check_signs(self, kind: Kind, bounds: list[Value]) -> None:
+    def _check_signs(self, kind: Promotion, bounds: list[Value]) -> None:
         """A negative bound would turn into a huge one."""
         for bound in bounds:
             remedy = f" is negative, but another is {kind.type}. Convert that one with td.int64()"
@@ -131,7 +133,7 @@ class Function(Statements):
                     self.cx, compare(self.cx, "ge", bound, 0), "the range bound ", bound, remedy
                 )
 
-    def _check_headroom(self, kind: Kind, end: ir.Expr, pace: ir.Expr) -> None:
+    def _check_headroom(self, kind: Promotion, end: ir.Expr, pace: ir.Expr) -> None:
         """The last step goes past the end, and must not wrap."""
         type = kind.type
         below = op("le", end, op("add", op("sub", type.max, pace), 1))
@@ -164,7 +166,9 @@ class Function(Statements):
             for items, length in lengths:  # forget what this round added
                 del items[length:]
         else:
-            raise Refusal("the types of this loop's variables keep changing. Cast them before it.")
+            raise LoweringError(
+                "the types of this loop's variables keep changing. Cast them before it."
+            )
         for name, value in carried.items():
             self.b.emit(*moves(cx, value, entering[name]))
             body += moves(cx, value, ending[name])

@@ -17,7 +17,14 @@ from treadle.compiler.frontend.merging import join, moves
 from treadle.compiler.frontend.parameters import defaults
 from treadle.compiler.frontend.promotion import typed, widened
 from treadle.compiler.frontend.syntax import syntax_of
-from treadle.compiler.frontend.values import Array, Refusal, Scalar, Value, describe, is_constant
+from treadle.compiler.frontend.values import (
+    Array,
+    LoweringError,
+    Scalar,
+    Value,
+    describe,
+    is_constant,
+)
 from treadle.compiler.language import Func
 from treadle.compiler.source import Arg, ArrayArg, ConstArg, Lowered, Parameter, Signature
 from treadle.core.errors import ArgumentError, CompileError
@@ -42,14 +49,14 @@ def lower_kernel(
         weak_float=weak_float,
         block=signature.block,
     )
-    cx.watches.attribute(func.fn, "__code__", name)
+    cx.guards.attribute(func.fn, "__code__", name)
     cx.notes = [] if signature.debug else None
     function, buffers = Function(cx, func, None), cx.buffers
     annotations = {declared.arg: declared.annotation for declared in syntax.tree.args.args}
     for number, (parameter, arg) in enumerate(zip(parameters, args, strict=True)):
         try:
             value = _argument(cx, parameter.name, number, arg)
-        except Refusal as refusal:
+        except LoweringError as refusal:
             raise ArgumentError(f"kernel {name}: {refusal}") from None
         if isinstance(value, Array) and isinstance(arg, ArrayArg):
             assert isinstance(value.base, ir.Buffer)
@@ -72,18 +79,18 @@ def lower_kernel(
         signature.wide,
     )
     if cx.sites:
-        from treadle.compiler.launches import with_children
+        from treadle.compiler.abi.child_launches import with_children
 
         kernel = with_children(kernel, cx.sites, cx.lent)
     if cx.syncs_grid:
-        from treadle.compiler.passes.grid_sync import make_resumable
+        from treadle.compiler.passes.common.grid_sync import make_resumable
 
         kernel = make_resumable(kernel)
     if cx.notes is not None:
-        from treadle.compiler.frontend.scripts import Script, with_script
+        from treadle.compiler.frontend.debug_info import DebugInfo, with_script
 
-        kernel = with_script(kernel, Script(func, cx, prologue, arguments, dict(cx.notes)))
-    return Lowered(kernel, cx.watches.checker())
+        kernel = with_script(kernel, DebugInfo(func, cx, prologue, arguments, dict(cx.notes)))
+    return Lowered(kernel, cx.guards.checker())
 
 
 def _with_known_fields(body: ir.Body, params: Sequence[ir.Param], args: Sequence[Arg]) -> ir.Body:
@@ -120,7 +127,7 @@ def lower_call(
     with b.collect() as statements:
         result = _with_tidy_errors(func, call)
     b.emit(*cx.filled(statements))
-    return result, cx.watches.checker()
+    return result, cx.guards.checker()
 
 
 def _with_tidy_errors(func: Func, lower: Callable[[], Any]) -> Any:
@@ -130,7 +137,7 @@ def _with_tidy_errors(func: Func, lower: Callable[[], Any]) -> Any:
         return lower()
     except CompileError as error:
         raise error.with_traceback(None) from None
-    except Refusal as refusal:
+    except LoweringError as refusal:
         raise syntax.error(str(refusal), syntax.tree) from None
     except RecursionError:
         message = "this is nested too deeply to compile. Split long expressions, or use a loop."
@@ -175,18 +182,18 @@ def inline(
     """Lower a call of `func` in place. The lines of a library function stay out of messages."""
     name = func.fn.__name__
     if cx.calls.count(func) >= _MAX_RECURSION:
-        raise Refusal(f"{name} calls itself, and kernels have no stack. Write it as a loop.")
+        raise LoweringError(f"{name} calls itself, and kernels have no stack. Write it as a loop.")
     exit, outer = ir.Label(), (cx.keeps_position, cx.in_library)
     function = Function(cx, func, exit)
     if not is_library:
-        cx.watches.attribute(func.fn, "__code__", name)
+        cx.guards.attribute(func.fn, "__code__", name)
     for parameter, value in bound(cx, func, args, keywords).items():
         if parameter not in function.syntax.const_names:
             function.bind(parameter, value)
         elif is_constant(value):
             function.names[parameter] = value
         else:
-            raise Refusal(
+            raise LoweringError(
                 f"{name}'s parameter {parameter} is a td.Const, but is given {describe(value)}. "
                 "Pass a constant, or remove the annotation."
             )
@@ -238,13 +245,15 @@ def bound(
     if is_plain and len(args) == len(names):
         return dict(zip(names, args, strict=True))
     if declared.kwarg:
-        raise Refusal(f"{func.fn.__name__} takes **{declared.kwarg.arg}. Name each parameter.")
+        raise LoweringError(
+            f"{func.fn.__name__} takes **{declared.kwarg.arg}. Name each parameter."
+        )
     signature = inspect.signature(func.fn, follow_wrapped=False)
     try:
         given = dict(signature.bind(*args, **keywords).arguments)
     except TypeError as error:
         listed = ", ".join(signature.parameters)
-        raise Refusal(f"{func.fn.__name__}({listed}): {error}.") from None
+        raise LoweringError(f"{func.fn.__name__}({listed}): {error}.") from None
     if declared.vararg:
         given.setdefault(declared.vararg.arg, ())
     missing = {n: admit(cx, value, n) for n, value in defaults(func.fn).items() if n not in given}

@@ -11,7 +11,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.operators import apply, binary, fold
 from treadle.compiler.frontend.promotion import common, convert, floating, integer
 from treadle.compiler.frontend.sequences import items
-from treadle.compiler.frontend.values import Lowering, Refusal, Scalar, Value, from_expr
+from treadle.compiler.frontend.values import Lowering, LoweringError, Scalar, Value, from_expr
 from treadle.compiler.ir import op
 
 
@@ -84,7 +84,7 @@ def _hypot(cx: Context, *coordinates: Value) -> Value:
 def _dist(cx: Context, p: Value, q: Value) -> Value:
     p, q = items(cx, p), items(cx, q)
     if len(p) != len(q):
-        raise Refusal(f"dist's points have {len(p)} and {len(q)} coordinates.")
+        raise LoweringError(f"dist's points have {len(p)} and {len(q)} coordinates.")
     kind = floating(cx, p + q)
     return _hypot(cx, *[apply(cx, "sub", kind, a, b) for a, b in zip(p, q, strict=True)])
 
@@ -126,7 +126,9 @@ def _on_integers(name: str, identity: int | None = None) -> Lowering:
 
 def _only_constants(name: str) -> Lowering:
     def lower(cx: Context, *args: Value, **keywords: Value) -> Value:
-        raise Refusal(f"math.{name} takes only valid constants in a kernel. Write a loop for it.")
+        raise LoweringError(
+            f"math.{name} takes only valid constants in a kernel. Write a loop for it."
+        )
 
     return lower
 

@@ -15,7 +15,7 @@ from treadle.compiler.frontend.promotion import as_type, convert
 from treadle.compiler.frontend.values import (
     Array,
     Fragment,
-    Refusal,
+    LoweringError,
     Scalar,
     Value,
     constant_integer,
@@ -32,31 +32,39 @@ _SUMS = {factor: total for factor, total in fragments.SUMS.items() if factor is 
 
 def _fragment(value: Value, role: str) -> Fragment:
     if not isinstance(value, Fragment):
-        raise Refusal(f"expected a fragment from td.matrix.load or fill, got {describe(value)}.")
+        raise LoweringError(
+            f"expected a fragment from td.matrix.load or fill, got {describe(value)}."
+        )
     if role != value.type.role:
-        raise Refusal(f'expected a fragment whose role is "{role}", not "{value.type.role}".')
+        raise LoweringError(f'expected a fragment whose role is "{role}", not "{value.type.role}".')
     return value
 
 
 def _new_type(cx: Context, role: Value, shape: Value, element: ir.Type) -> ir.FragmentType:
     if cx.block is None or math.prod(cx.block) % ir.WARP_SIZE:
-        raise Refusal("matrix fragments need whole warps: a block of a multiple of 32 threads.")
+        raise LoweringError(
+            "matrix fragments need whole warps: a block of a multiple of 32 threads."
+        )
     if not isinstance(role, str) or role not in _ROLES:
-        raise Refusal(f'a fragment\'s role is "a", "b" or "accumulator", not {describe(role)}.')
+        raise LoweringError(
+            f'a fragment\'s role is "a", "b" or "accumulator", not {describe(role)}.'
+        )
     given = shape if isinstance(shape, tuple) else (shape,)
     extents = tuple(constant_integer(extent, "a fragment's shape") for extent in given)
     if len(extents) != 2 or not {*extents} <= {*_EXTENTS}:
-        raise Refusal(f"a fragment has two extents, each 8, 16 or 32, not {extents}.")
+        raise LoweringError(f"a fragment has two extents, each 8, 16 or 32, not {extents}.")
     allowed = [*dict.fromkeys(_SUMS.values() if role == "accumulator" else _SUMS)]
     if element not in allowed:
         names = ", ".join(each.name for each in allowed)
-        raise Refusal(f'a fragment whose role is "{role}" holds one of {names}, not {element}.')
+        raise LoweringError(
+            f'a fragment whose role is "{role}" holds one of {names}, not {element}.'
+        )
     return ir.fragment_type(element, role, *extents)
 
 
 def _matrix(value: Value) -> Array:
     if not isinstance(value, Array) or value.ndim != 2:
-        raise Refusal(f"expected a 2-D array, such as a[i:, j:], got {describe(value)}.")
+        raise LoweringError(f"expected a 2-D array, such as a[i:, j:], got {describe(value)}.")
     return value
 
 
@@ -121,9 +129,9 @@ def _mma(cx: Context, a: Value, b: Value, c: Value) -> Fragment:
     (m, k), (depth, n), shape = ((each.type.rows, each.type.columns) for each in operands)
     left, right, total = (each.type.element for each in operands)
     if k != depth or shape != (m, n):
-        raise Refusal(f"mma cannot add a product of {(m, k)} and {(depth, n)} to {shape}.")
+        raise LoweringError(f"mma cannot add a product of {(m, k)} and {(depth, n)} to {shape}.")
     if left is not right or _SUMS[left] is not total:
-        raise Refusal(
+        raise LoweringError(
             f"mma cannot add a product of {left} and {right} to {total}. The factors have "
             "one dtype; floats are added to float32, and integers to int32."
         )

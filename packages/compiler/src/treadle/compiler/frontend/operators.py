@@ -9,7 +9,7 @@ from typing import Any
 from treadle.compiler import ir
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import (
-    Kind,
+    Promotion,
     common,
     convert,
     floating,
@@ -19,7 +19,7 @@ from treadle.compiler.frontend.promotion import (
 )
 from treadle.compiler.frontend.values import (
     INCOMPARABLE,
-    Refusal,
+    LoweringError,
     Scalar,
     Value,
     describe,
@@ -44,7 +44,7 @@ def fold(function: Callable[..., Any], *args: Value) -> Value:
     return None if isinstance(result, complex) else result
 
 
-def apply(cx: Context, name: str, kind: Kind, *values: Value) -> Scalar:
+def apply(cx: Context, name: str, kind: Promotion, *values: Value) -> Scalar:
     return kind.result(op(name, *[convert(cx, value, kind.type) for value in values]))
 
 
@@ -58,7 +58,7 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     if name == "truediv":
         return apply(cx, "div", floating(cx, (left, right)), left, right)
     if name in _BITWISE and is_bool(left) and is_bool(right):
-        return from_expr(apply(cx, _BITWISE[name], Kind(ir.BOOL), left, right).expr)
+        return from_expr(apply(cx, _BITWISE[name], Promotion(ir.BOOL), left, right).expr)
     kind = common(cx, (left, right))
     if name in ("add", "sub", "mul"):
         return apply(cx, name, kind, left, right)
@@ -70,7 +70,7 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
             return kind.result(cx.library(f"float_{name}", Scalar(a), Scalar(b)).expr)
         return kind.result(floor_divide(cx, a, b, remainder=name == "mod"))
     if kind.type.is_float:
-        raise Refusal(
+        raise LoweringError(
             "bit operations take integers, not floats. Use int(x), or td.bitcast(x, td.uint32)."
         )
     if name in _BITWISE:
@@ -97,9 +97,9 @@ def floor_divide(cx: Context, a: ir.Expr, b: ir.Expr, remainder: bool = False) -
     return ir.select(overshot, op("sub", quotient, 1), quotient)
 
 
-def _shift(cx: Context, name: str, kind: Kind, left: Value, right: Value) -> Scalar:
+def _shift(cx: Context, name: str, kind: Promotion, left: Value, right: Value) -> Scalar:
     if isinstance(left, Scalar) and not left.weak:
-        kind = Kind(widened(left.type))  # as in C, the count does not widen it
+        kind = Promotion(widened(left.type))  # as in C, the count does not widen it
     type = kind.type
     value = convert(cx, left, type)
     count = cx.b.let(convert(cx, right, common(cx, [right]).type))
@@ -110,7 +110,7 @@ def _shift(cx: Context, name: str, kind: Kind, left: Value, right: Value) -> Sca
     return kind.result(ir.select(fits, op(name, value, ir.cast(count, type)), ir.const(type, 0)))
 
 
-def _power(cx: Context, kind: Kind, base: Value, exponent: Value) -> Value:
+def _power(cx: Context, kind: Promotion, base: Value, exponent: Value) -> Value:
     fixed = known(exponent)
     is_fixed = not isinstance(fixed, Scalar)
     if is_fixed and fixed < 0:
@@ -147,7 +147,7 @@ def unary(cx: Context, name: str, value: Value) -> Value:
     kind = common(cx, [value]) if not isinstance(value, int | float) else None
     if name == "invert":
         if is_float(value):
-            raise Refusal("~ takes an integer, not a float. Use `not x` or int(x).")
+            raise LoweringError("~ takes an integer, not a float. Use `not x` or int(x).")
         if is_bool(value):  # as in NumPy; Python has deprecated its own meaning
             return from_expr(op("not", convert(cx, value, ir.BOOL)))
     if kind is None:
@@ -184,7 +184,9 @@ def _objects_equal(cx: Context, left: Value, right: Value) -> ir.Expr:
     if left is not None and right is not None:
         for value in (left, right):
             if isinstance(value, INCOMPARABLE):
-                raise Refusal(f"{describe(value)} cannot be compared. Compare single numbers.")
+                raise LoweringError(
+                    f"{describe(value)} cannot be compared. Compare single numbers."
+                )
     if isinstance(left, ir.Type) != isinstance(right, ir.Type):
         left, right = _dtype_name(left), _dtype_name(right)
     return ir.const(ir.BOOL, left == right)

@@ -13,8 +13,8 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     SMALL,
     Array,
+    LoweringError,
     Method,
-    Refusal,
     Scalar,
     Span,
     Value,
@@ -30,7 +30,7 @@ from treadle.core.dtypes import scalar_type
 _RANKS = (ir.I32, ir.U32, ir.I64, ir.U64)  # as in C, the later of two wins
 
 
-class Kind(NamedTuple):
+class Promotion(NamedTuple):
     """How a Scalar promotes."""
 
     type: ir.Type
@@ -58,10 +58,10 @@ def require_number(value: Value) -> None:
             remedy = f" Write {value}.x."
         elif callable(value) or isinstance(value, Method):
             remedy = " Call it, with ()."
-        raise Refusal(f"expected a number, got {describe(value)}.{remedy}")
+        raise LoweringError(f"expected a number, got {describe(value)}.{remedy}")
 
 
-def common(cx: Context, values: Sequence[Value]) -> Kind:
+def common(cx: Context, values: Sequence[Value]) -> Promotion:
     """The kind that arithmetic on `values` happens in."""
     strong: set[ir.Type] = set()
     weak: set[ir.Type] = set()
@@ -78,19 +78,19 @@ def common(cx: Context, values: Sequence[Value]) -> Kind:
             require_number(value)
             low, high = min(low, value), max(high, value)
     if ir.F64 in strong:
-        return Kind(ir.F64)
+        return Promotion(ir.F64)
     if ir.F32 in strong or ir.F32 in weak or ir.F64 in weak:
         if max(-low, high) >= 2**128:
-            return Kind(ir.F64)
-        return Kind(ir.F32) if ir.F32 in strong else Kind(cx.weak_float, True)
+            return Promotion(ir.F64)
+        return Promotion(ir.F32) if ir.F32 in strong else Promotion(cx.weak_float, True)
     type = max(strong or {cx.index, *weak}, key=_RANKS.index)
     if low < ir.I64.min or high > ir.U64.max:
         culprit = low if low < ir.I64.min else high
         shown = culprit if culprit.bit_length() < 256 else f"of {culprit.bit_length()} bits"
-        raise Refusal(f"the integer {shown} does not fit in 64 bits. Write it as a float.")
+        raise LoweringError(f"the integer {shown} does not fit in 64 bits. Write it as a float.")
     if type is not ir.U64 and not type.min <= low <= high <= type.max:
         type = ir.I64 if high <= ir.I64.max else ir.U64
-    return Kind(type) if strong else Kind(type, True, _rounded_span(low, high))
+    return Promotion(type) if strong else Promotion(type, True, _rounded_span(low, high))
 
 
 def _fits_float32(value: float) -> bool:
@@ -103,30 +103,30 @@ def _rounded_span(low: int, high: int) -> Span:
     return lowest, next(type.max for type in _RANKS if high <= type.max)
 
 
-def lossless(cx: Context, values: Sequence[Value]) -> Kind:
+def lossless(cx: Context, values: Sequence[Value]) -> Promotion:
     """As `common`, but a wide kernel's weak integers are not cut to 32 bits."""
     kind = common(cx, values)
     if kind.type in (ir.I32, ir.U32) and any(
         isinstance(v, Scalar) and v.type is ir.I64 for v in values
     ):
-        return Kind(ir.I64)
+        return Promotion(ir.I64)
     return kind
 
 
-def floating(cx: Context, values: Sequence[Value]) -> Kind:
+def floating(cx: Context, values: Sequence[Value]) -> Promotion:
     """As `common`, with integers as weak floats."""
     return common(cx, [*values, 0.0])
 
 
-def shared_kind(cx: Context, values: Sequence[Value]) -> Kind:
+def shared_kind(cx: Context, values: Sequence[Value]) -> Promotion:
     """The kind of a variable that may hold any of `values`. Unlike arithmetic, it may be narrow."""
     if all(map(is_bool, values)):
-        return Kind(ir.BOOL)
+        return Promotion(ir.BOOL)
     types = {value.type for value in values if isinstance(value, Scalar)}
     if len(types) == 1 and (type := types.pop()).is_narrow:
         literals = [value for value in values if not isinstance(value, Scalar)]
         if all(_holds_exactly(type, literal) for literal in literals):
-            return Kind(type)
+            return Promotion(type)
     return common(cx, values)
 
 
@@ -190,7 +190,7 @@ def integer(cx: Context, value: Value, what: str) -> ir.Expr:
         remedy = " Divide with //, or convert it with int()." if is_number(value) else ""
         if isinstance(value, Coordinates):
             remedy = f" Write {value}.x."
-        raise Refusal(f"{what} must be an integer, not {describe(value)}.{remedy}")
+        raise LoweringError(f"{what} must be an integer, not {describe(value)}.{remedy}")
     return convert(cx, value, common(cx, [value]).type)
 
 
@@ -198,7 +198,9 @@ def truth(cx: Context, value: Value) -> ir.Expr:
     if isinstance(value, Scalar):
         return value.expr if value.type is ir.BOOL else ir.op("ne", computable(cx, value), 0)
     if isinstance(value, Array):
-        raise Refusal("an array is neither true nor false. Test a.size, a[i] or `a is not None`.")
+        raise LoweringError(
+            "an array is neither true nor false. Test a.size, a[i] or `a is not None`."
+        )
     if not (value is None or callable(value) or isinstance(value, tuple | str | range | ir.Type)):
         require_number(value)
     return ir.TRUE if value else ir.FALSE
@@ -213,4 +215,4 @@ def as_type(cx: Context, value: Value) -> ir.Type:
     for python, type in ((bool, ir.BOOL), (int, cx.index), (float, cx.weak_float)):
         if value is python:
             return type
-    raise Refusal(f"expected a dtype, such as td.float32 or a.dtype, got {describe(value)}.")
+    raise LoweringError(f"expected a dtype, such as td.float32 or a.dtype, got {describe(value)}.")

@@ -28,8 +28,8 @@ from treadle.compiler.frontend.sequences import items
 from treadle.compiler.frontend.values import (
     Array,
     Lowering,
+    LoweringError,
     Range,
-    Refusal,
     Scalar,
     Value,
     constant_integer,
@@ -46,7 +46,7 @@ def _extreme(name: str) -> Lowering:
     def lower(cx: Context, *values: Value) -> Value:
         values = items(cx, values[0]) if len(values) == 1 else values
         if not values:
-            raise Refusal(f"{name} needs at least one number.")
+            raise LoweringError(f"{name} needs at least one number.")
         if all(isinstance(value, int | float) for value in values):
             numbers = [value for value in values if value == value] or [math.nan]
             result = min(numbers) if name == "min" else max(numbers)
@@ -62,7 +62,7 @@ def _len(cx: Context, value: Value) -> Value:
     if isinstance(value, Array) and value.ndim:
         return from_expr(value.shape[0])
     if not isinstance(value, tuple | str | range):
-        raise Refusal(f"{describe(value)} has no len().")
+        raise LoweringError(f"{describe(value)} has no len().")
     return len(value)
 
 
@@ -88,7 +88,7 @@ def _round(cx: Context, number: Value, ndigits: Value = None) -> Value:
     if not is_float(number):
         return cx.library("round_integer", number, 10**-digits)
     if abs(digits) > 22:
-        raise Refusal("round's ndigits must be from -22 to 22.")
+        raise LoweringError("round's ndigits must be from -22 to 22.")
     kind = common(cx, [number])
     value = Scalar(convert(cx, number, kind.type))
     return kind.result(cx.library("round_float", value, digits).expr)
@@ -114,7 +114,7 @@ def _range(cx: Context, first: Value, stop: Value = None, step: Value = 1, /) ->
     for bound in bounds:
         integer(cx, bound, "a range's bound")
     if known(step) == 0:
-        raise Refusal("the step of a range cannot be zero.")
+        raise LoweringError("the step of a range cannot be zero.")
     if any(isinstance(known(bound), Scalar) for bound in bounds):
         return Range(*owned(cx, bounds, "bound"))
     return range(*map(known, bounds))
@@ -127,7 +127,9 @@ def _reversed(cx: Context, values: Value) -> Value:
         return items(cx, values)[::-1]
     start, stop, step = values.bounds
     if known(step) != 1:
-        raise Refusal("reversed needs a range in steps of 1. Write the range with a negative step.")
+        raise LoweringError(
+            "reversed needs a range in steps of 1. Write the range with a negative step."
+        )
     kind = lossless(cx, (start, stop, -1))
     start, stop = (kind.result(convert(cx, bound, kind.type)) for bound in (start, stop))
     return Range(binary(cx, "sub", stop, 1), binary(cx, "sub", start, 1), -1)
@@ -140,7 +142,9 @@ def _enumerate(cx: Context, values: Value, start: Value = 0) -> Value:
 def _zip(cx: Context, *sequences: Value, strict: Value = False) -> Value:
     columns = [items(cx, sequence) for sequence in sequences]
     if strict and len(set(map(len, columns))) > 1:
-        raise Refusal(f"zip's arguments have the lengths {[len(column) for column in columns]}.")
+        raise LoweringError(
+            f"zip's arguments have the lengths {[len(column) for column in columns]}."
+        )
     return tuple(zip(*columns, strict=False))
 
 
@@ -166,7 +170,7 @@ def _limits(info: Callable[[Any], Any], kinds: tuple[str, ...]) -> Lowering:
     def lower(cx: Context, dtype: Value) -> Value:
         type = as_type(cx, dtype)
         if type.kind not in kinds:
-            raise Refusal(f"{info.__name__} does not describe {type}.")
+            raise LoweringError(f"{info.__name__} does not describe {type}.")
         if type in (ir.BF16, ir.F8E4M3, ir.F8E5M2):
             return __import__("ml_dtypes").finfo(scalar_type(type.name))
         return info(scalar_type(type.name))

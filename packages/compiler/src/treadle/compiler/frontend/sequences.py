@@ -11,7 +11,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert, integer, shared_kind
 from treadle.compiler.frontend.values import (
     Array,
-    Refusal,
+    LoweringError,
     Scalar,
     Value,
     constant_integer,
@@ -33,12 +33,12 @@ def items(cx: Context, value: Value) -> tuple[Value, ...]:
         indices = items(cx, range(int(value.shape[0].value)))
         return tuple(arrays.read(cx, value, index) for index in indices)
     if not isinstance(value, range):
-        raise Refusal(
+        raise LoweringError(
             f"expected a tuple or a range of constants, got {describe(value)}. "
             "Write a loop: `for i in range(n):`."
         )
     if value[_MAX_ITEMS:]:
-        raise Refusal(
+        raise LoweringError(
             f"a tuple holds at most {_MAX_ITEMS} items. Write a `for` loop over the range."
         )
     return tuple(value)
@@ -53,20 +53,20 @@ def item(cx: Context, values: tuple[Value, ...], index: Value) -> Value:
         parts = [_plain(part) for part in (index.start, index.stop, index.step)]
         parts = [p if p is None else constant_integer(p, "a tuple's slice") for p in parts]
         if parts[2] == 0:
-            raise Refusal("a slice's step cannot be zero.")
+            raise LoweringError("a slice's step cannot be zero.")
         return values[slice(*parts)]
     index = _plain(index)
     if not isinstance(index, int):
         return _run_time_item(cx, values, index)
     if not -len(values) <= index < len(values):
-        raise Refusal(f"index {index} is out of range for {describe(values)}.")
+        raise LoweringError(f"index {index} is out of range for {describe(values)}.")
     return values[index]
 
 
 def _run_time_item(cx: Context, values: tuple[Value, ...], index: Value) -> Value:
     position = cx.b.let(integer(cx, index, "an index"), "index")
     if not values:
-        raise Refusal("an empty tuple has no items.")
+        raise LoweringError("an empty tuple has no items.")
     if cx.checked:
         inside = ir.op("in_range", position, len(values))
         text.check(
@@ -80,7 +80,7 @@ def _selected(cx: Context, values: tuple[Value, ...], position: ir.Expr) -> Valu
         columns = zip(*values, strict=True)
         return tuple_like_all(values, [_selected(cx, column, position) for column in columns])
     if not all(map(is_number, values)):
-        raise Refusal(
+        raise LoweringError(
             "a tuple that is indexed at run time must hold numbers, or equally long tuples of "
             "them. Use a constant index, or choose with `a if condition else b`."
         )

@@ -17,8 +17,8 @@ from treadle.compiler.frontend.merging import Path, meet, owned
 from treadle.compiler.frontend.promotion import convert, typed
 from treadle.compiler.frontend.values import (
     Array,
+    LoweringError,
     Method,
-    Refusal,
     Scalar,
     Value,
     describe,
@@ -72,9 +72,9 @@ class Statements(Expressions):
     def lower_Expr(self, node: ast.Expr) -> None:
         value = self.lower(node.value)
         if (callable(value) or isinstance(value, Method)) and not isinstance(node.value, ast.Call):
-            raise Refusal(f"{describe(value)} is named but not called. Add ().")
+            raise LoweringError(f"{describe(value)} is named but not called. Add ().")
         if isinstance(node.value, ast.Compare | ast.BinOp) or self._only_computes(node.value):
-            raise Refusal(
+            raise LoweringError(
                 "this result is not used. Assign it with = or +=, or test it with assert."
             )
 
@@ -150,7 +150,7 @@ class Statements(Expressions):
         is_dead = is_array and name not in self.syntax.liveness.after[node]
         if is_dead or only_feeds_itself(name, self.syntax.body):
             remedy = "Write" if is_array else "Pass an array, and write"
-            raise Refusal(
+            raise LoweringError(
                 f"assigning to the parameter {name} changes nothing outside the kernel. "
                 f"{remedy} to an element, as in {name}[i] = value, or use td.atomic.add."
             )
@@ -165,8 +165,10 @@ class Statements(Expressions):
                 for part, item in self._unpacked(target.elts, value):
                     self.assign(part, item, in_place)
             else:
-                raise Refusal("attributes cannot be assigned. Use a variable or an array element.")
-        except Refusal as refusal:
+                raise LoweringError(
+                    "attributes cannot be assigned. Use a variable or an array element."
+                )
+        except LoweringError as refusal:
             raise self.located(refusal, target) from None
 
     def bind(self, name: str, value: Value, in_place: bool = True) -> None:
@@ -191,15 +193,19 @@ class Statements(Expressions):
     def _stored_to(self, target: ast.Subscript) -> Array:
         array = self.subscripted(target.value)
         if isinstance(array, tuple):
-            raise Refusal("a tuple cannot be changed. Build a new one, or use td.local(n, dtype).")
+            raise LoweringError(
+                "a tuple cannot be changed. Build a new one, or use td.local(n, dtype)."
+            )
         if not isinstance(array, Array):
-            raise Refusal(f"{describe(array)} has no elements to assign; only an array has.")
+            raise LoweringError(f"{describe(array)} has no elements to assign; only an array has.")
         arrays.require_writable(array)
         return array
 
     def _unpacked(self, targets: list[ast.expr], value: Value) -> list[tuple[ast.expr, Value]]:
         if not isinstance(value, tuple | range | Array):
-            raise Refusal(f"{describe(value)} cannot be unpacked into {len(targets)} targets.")
+            raise LoweringError(
+                f"{describe(value)} cannot be unpacked into {len(targets)} targets."
+            )
         values = list(owned(self.cx, sequences.items(self.cx, value), "item"))
         targets = list(targets)
         for at, target in enumerate(targets):
@@ -207,7 +213,9 @@ class Statements(Expressions):
                 end = at + len(values) - len(targets) + 1
                 targets[at], values[at:end] = target.value, [tuple(values[at:end])]
         if len(values) != len(targets):
-            raise Refusal(f"{len(values)} values cannot be unpacked into {len(targets)} targets.")
+            raise LoweringError(
+                f"{len(values)} values cannot be unpacked into {len(targets)} targets."
+            )
         return list(zip(targets, values, strict=True))
 
     def lower_If(self, node: ast.If) -> None:
@@ -219,7 +227,7 @@ class Statements(Expressions):
         before, paths, sides = self.names, [], []
         self.cx.branch_depth += 1
         if self.cx.branch_depth > _MAX_BRANCH_DEPTH:
-            raise Refusal(
+            raise LoweringError(
                 f"branches nest more than {_MAX_BRANCH_DEPTH} deep, counting each elif. "
                 "Look the value up in a tuple or an array, or split the cases into groups."
             )
@@ -259,5 +267,5 @@ class Statements(Expressions):
         elif value is None:
             self.b.emit(ir.Return(pos=self.b.pos))
         else:
-            raise Refusal("a kernel cannot return a value. Write it to an array argument.")
+            raise LoweringError("a kernel cannot return a value. Write it to an array argument.")
         self.is_reachable = False

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from treadle.compiler import ir
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import computable
-from treadle.compiler.frontend.values import Refusal, Scalar, Text, Value, describe
+from treadle.compiler.frontend.values import LoweringError, Scalar, Text, Value, describe
 
 BREAKPOINT = "breakpoint() was passed over: only the device sim stops there.\n"
 
@@ -26,7 +26,7 @@ def formatted(cx: Context, value: Value, spec: str = "", quoted: bool = False) -
         items = [formatted(cx, item, quoted=True) for item in value]
         return joined(cx, ["(", joined(cx, items, ", "), ",)" if len(items) == 1 else ")"])
     if not (value is None or isinstance(value, str | int | float | range | ir.Type)):
-        raise Refusal(f"{describe(value)} cannot be printed. Print its numbers one by one.")
+        raise LoweringError(f"{describe(value)} cannot be printed. Print its numbers one by one.")
     shown = _format(repr(value) if quoted and isinstance(value, str) else value, spec, value)
     return Text(shown.replace("{", "{{").replace("}", "}}"))
 
@@ -37,7 +37,7 @@ def _format(sample: object, spec: str, value: Value) -> str:
             return format(sample, spec)
     except (ValueError, TypeError):
         pass
-    raise Refusal(f"the format {spec!r} does not suit {describe(value)}.")
+    raise LoweringError(f"the format {spec!r} does not suit {describe(value)}.")
 
 
 def joined(cx: Context, values: Iterable[Value], separator: str = "") -> Text:
@@ -50,7 +50,7 @@ def check(cx: Context, cond: ir.Expr, *parts: Value) -> None:
     """Fail the launch unless `cond` holds."""
     message = joined(cx, parts)
     if len(message.values) > ir.MAX_CHECK_VALUES:
-        raise Refusal(f"a message can show at most {ir.MAX_CHECK_VALUES} run-time numbers.")
+        raise LoweringError(f"a message can show at most {ir.MAX_CHECK_VALUES} run-time numbers.")
     cx.b.check(cond, message.template, message.values)
 
 
@@ -62,6 +62,6 @@ def print_(
     cx: Context, *values: Value, sep: Value = " ", end: Value = "\n", flush: Value = 0
 ) -> None:
     if not (isinstance(sep, str) and isinstance(end, str)):
-        raise Refusal("print's sep and end must be constant strings.")
+        raise LoweringError("print's sep and end must be constant strings.")
     message = joined(cx, [joined(cx, values, sep), end])
     cx.b.print(message.template, message.values)

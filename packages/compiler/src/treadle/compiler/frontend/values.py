@@ -18,7 +18,7 @@ Span = tuple[int, int]
 SMALL: Span = (0, ir.I32.max)  # fits every integer type that arithmetic happens in
 
 
-class Refusal(Exception):
+class LoweringError(Exception):
     """A fault in the kernel. The innermost expression or statement makes it a CompileError."""
 
 
@@ -244,7 +244,7 @@ def describe(value: Value) -> str:
 def constant_integer(value: Value, what: str) -> int:
     number = known(value)
     if not isinstance(number, int):
-        raise Refusal(
+        raise LoweringError(
             f"{what} must be an integer known at compile time, not {describe(value)}. "
             "Use a literal, a global or a td.Const parameter."
         )

@@ -10,8 +10,8 @@ from treadle.compiler.frontend.merging import owned
 from treadle.compiler.frontend.promotion import common, convert, integer, truth, typed
 from treadle.compiler.frontend.values import (
     Lowering,
+    LoweringError,
     Method,
-    Refusal,
     Scalar,
     Tile,
     Value,
@@ -107,9 +107,9 @@ def _scan(
     cx: Context, tile: Tile, value: Value, op: Value = "sum", exclusive: Value = False
 ) -> Value:
     if not isinstance(op, str) or op not in ("sum", "min", "max"):
-        raise Refusal(f'scan\'s op must be "sum", "min" or "max", not {describe(op)}.')
+        raise LoweringError(f'scan\'s op must be "sum", "min" or "max", not {describe(op)}.')
     if not isinstance(exclusive, bool):
-        raise Refusal(f"scan's exclusive must be True or False, not {describe(exclusive)}.")
+        raise LoweringError(f"scan's exclusive must be True or False, not {describe(exclusive)}.")
     kind = common(cx, [value])
     type = kind.type
     low, high = (-math.inf, math.inf) if type.is_float else (type.min, type.max)

@@ -28,8 +28,8 @@ from treadle.compiler.instrument.accesses import (
 from treadle.compiler.instrument.intervals import contested_reads
 from treadle.compiler.instrument.shuffles import follow_shuffles
 from treadle.compiler.ir import op
+from treadle.compiler.passes.lowering.warps import thread_number
 from treadle.compiler.passes.pipeline import prepare
-from treadle.compiler.passes.warps import thread_number
 
 PLANES = ("written", "read", "also_read")
 _RACE = "sanitizer found race {} {} {}"

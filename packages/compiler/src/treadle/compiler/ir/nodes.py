@@ -16,8 +16,8 @@ from treadle.compiler.ir.types import I32, REF, Type
 if TYPE_CHECKING:
     from collections.abc import Sequence
 
-    from treadle.compiler.frontend.scripts import Script
-    from treadle.compiler.sequels import Sequel
+    from treadle.compiler.abi.relaunch import Relaunch
+    from treadle.compiler.frontend.debug_info import DebugInfo
 
 WARP_SIZE = 32
 WIDE = 2**30  # from this many elements or threads on, a kernel is `wide`
@@ -352,8 +352,8 @@ class Kernel:
     messages: Sequence[Message] = ()
     strict: bool = False
     wide: bool = True
-    sequel: Sequel | None = None  # for the runtime alone
-    script: Script | None = None  # for a backend that runs the source itself
+    relaunch: Relaunch | None = None  # for the runtime alone
+    script: DebugInfo | None = None  # for a backend that runs the source itself
 
     @property
     def threads(self) -> int:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-Kind = Literal["bool", "int", "uint", "float", "ref", "fragment"]
+TypeKind = Literal["bool", "int", "uint", "float", "ref", "fragment"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -13,7 +13,7 @@ class Type:
     """A scalar type. `name` is NumPy's or ml_dtypes' name for it."""
 
     name: str
-    kind: Kind
+    kind: TypeKind
     bits: int
 
     @property

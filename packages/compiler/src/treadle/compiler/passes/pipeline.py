@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import replace
 
 from treadle.compiler import ir
-from treadle.compiler.passes.breaks import flatten_breaks
-from treadle.compiler.passes.fragments import lower_fragments
-from treadle.compiler.passes.refs import resolve_buffers
-from treadle.compiler.passes.simplify import simplify
+from treadle.compiler.passes.common.breaks import flatten_breaks
+from treadle.compiler.passes.common.fragments import lower_fragments
+from treadle.compiler.passes.common.refs import resolve_buffers
+from treadle.compiler.passes.common.simplify import simplify
 
 
 def prepare(kernel: ir.Kernel, keep_fragments: bool = False) -> ir.Kernel:

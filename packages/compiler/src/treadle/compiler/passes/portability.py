@@ -6,20 +6,21 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from treadle.compiler import ir, status
-from treadle.compiler.passes import records, warps
-from treadle.compiler.passes.atomics import lower_atomics
-from treadle.compiler.passes.checks import lower_checks
-from treadle.compiler.passes.convergence import converge
-from treadle.compiler.passes.expand_ops import expand_ops
-from treadle.compiler.passes.fragments import Arithmetic, lower_fragments
-from treadle.compiler.passes.interior import find_interior
-from treadle.compiler.passes.narrow_floats import lower_narrow_floats
-from treadle.compiler.passes.ranges import drop_proven_checks
-from treadle.compiler.passes.regions import seal_regions
-from treadle.compiler.passes.simplify import simplify
-from treadle.compiler.passes.strict import shield
-from treadle.compiler.passes.unroll import unroll
+from treadle.compiler import ir
+from treadle.compiler.abi import status
+from treadle.compiler.passes.analysis.ranges import drop_proven_checks
+from treadle.compiler.passes.common.fragments import Arithmetic, lower_fragments
+from treadle.compiler.passes.common.interior import find_interior
+from treadle.compiler.passes.common.simplify import simplify
+from treadle.compiler.passes.common.unroll import unroll
+from treadle.compiler.passes.lowering import records, warps
+from treadle.compiler.passes.lowering.atomics import lower_atomics
+from treadle.compiler.passes.lowering.checks import lower_checks
+from treadle.compiler.passes.lowering.convergence import converge
+from treadle.compiler.passes.lowering.expand_ops import expand_ops
+from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
+from treadle.compiler.passes.lowering.regions import seal_regions
+from treadle.compiler.passes.lowering.strict import shield
 
 __all__ = ["Target", "lower"]
 
@@ -65,7 +66,7 @@ def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
 
     The result is flat, and has no Check, Print or Prefetch. `lower_atomics` may append params.
     """
-    marks = status.marks(kernel)
+    poison_words = status.poison_words(kernel)
     kernel = lower_fragments(kernel, target.matrix_unit)
     lowers_warps = target.warps != "native" and ir.holds(kernel.body, ir.Warp)
     lenient = target.lenient_barriers and target.native_votes and not lowers_warps
@@ -79,7 +80,7 @@ def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     lower_warp = through(kernel) if lowers_warps else None
 
     def with_plain_control(kernel: ir.Kernel) -> ir.Kernel:
-        kernel = lower_checks(kernel, marks, lenient, target.vectorizes_regions)
+        kernel = lower_checks(kernel, poison_words, lenient, target.vectorizes_regions)
         kernel = simplify(records.lower_prints(kernel))
         return kernel if lenient else converge(kernel, lower_warp)
 
@@ -96,13 +97,13 @@ def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     kernel = simplify(expand_ops(kernel, target.missing))
     if target.vectorizes_regions:
         kernel = seal_regions(kernel)
-    return records.skip_if_failed(kernel, marks, interior.test if interior else None)
+    return records.skip_if_failed(kernel, poison_words, interior.test if interior else None)
 
 
 def _expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     calls = (e for e in ir.expressions(kernel.body) if isinstance(e, ir.Op) and e.op in ir.MATH)
     if not any(target.missing_math(call.op, call.type) for call in calls):
         return kernel
-    from treadle.compiler.passes.expand_math import expand_math  # slow to import
+    from treadle.compiler.passes.lowering.expand_math import expand_math  # slow to import
 
     return expand_math(kernel, target.missing_math)

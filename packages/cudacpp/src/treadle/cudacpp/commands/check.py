@@ -13,7 +13,7 @@ from treadle.core import ArgumentError, CompileError, TreadleError
 from treadle.cudacpp import CudaModule
 from treadle.cudacpp.commands import inputs
 from treadle.cudacpp.source import CudaSource
-from treadle.runtime.hookspecs import backend_named
+from treadle.runtime.internal import backend_named, compile_kernel, source_of
 
 
 class Verdict(NamedTuple):
@@ -80,10 +80,11 @@ def _compile(module: CudaModule, name: str, options: argparse.Namespace) -> str 
     """With the device at hand, its own compiler and limits have their say too."""
     try:
         kernel = module.kernel(name)
-        assert isinstance(kernel._definition, CudaSource)
-        examples = kernel._definition.example_arguments()
+        source = source_of(kernel)
+        assert isinstance(source, CudaSource)
+        examples = source.example_arguments()
         if device := _device(options.target):
-            kernel._compile(*examples, block=options.block, device=device)
+            compile_kernel(kernel, *examples, block=options.block, device=device)
         else:
             kernel.source(*examples, target=options.target, block=options.block)
     except CompileError as error:

@@ -6,6 +6,7 @@ import argparse
 
 from treadle.cudacpp.commands import inputs
 from treadle.cudacpp.source import CudaSource
+from treadle.runtime.internal import source_of
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -18,6 +19,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def run(arguments: argparse.Namespace) -> None:
     kernel, _ = inputs.load_kernel(arguments)
     values = [argument.value for argument in inputs.read_arguments(arguments.args)]
-    if not values and isinstance(kernel._definition, CudaSource):
-        values = kernel._definition.example_arguments()
+    if not values and isinstance(source := source_of(kernel), CudaSource):
+        values = source.example_arguments()
     print(kernel.source(*values, target=arguments.target, block=arguments.block).rstrip())

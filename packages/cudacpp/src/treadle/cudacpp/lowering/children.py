@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from treadle.compiler import ir, launches, sequels
+from treadle.compiler import ir
+from treadle.compiler.abi import child_launches, relaunch
 from treadle.compiler.ir import op
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.arguments import element_types
@@ -20,8 +21,8 @@ def launch(cx: Context, kernel: Node, arguments: list[Place]) -> None:
         raise cx.error(f"'{kernel.name}' is a kernel. Launch it with <<<grid, block>>>")
     names = ["a grid's extent"] * 3 + ["a block's extent"] * 3 + ["the size of shared memory"]
     shape = zip(cx.launch_shapes.pop(), names, strict=True)
-    values = [launches.checked_count(cx.b, count, name) for count, name in shape]
-    described: list[sequels.Number | sequels.View] = []
+    values = [child_launches.checked_count(cx.b, count, name) for count, name in shape]
+    described: list[relaunch.Number | relaunch.View] = []
     for place in arguments:
         if not isinstance(place.type, t.Scalar | t.PointerType):
             raise cx.error(f"a child takes numbers and pointers, not a {place.type.name}")
@@ -30,12 +31,12 @@ def launch(cx: Context, kernel: Node, arguments: list[Place]) -> None:
             assert isinstance(place.type, t.PointerType)
             element = (*element_types(place.type), ir.U8)[0]
             values += _view(cx, value, element.size)
-            described.append(sequels.View(element, 1, cx.facts.size_type))
+            described.append(relaunch.View(element, 1, cx.facts.size_type))
         else:
             values.append(value)
-            described.append(sequels.Number(value.type, weak=False))
-    launches.record(cx.b, len(cx.sites), values)
-    cx.sites.append(sequels.Site(_name_of(cx, kernel), tuple(described)))
+            described.append(relaunch.Number(value.type, weak=False))
+    child_launches.record(cx.b, len(cx.sites), values)
+    cx.sites.append(relaunch.Site(_name_of(cx, kernel), tuple(described)))
 
 
 def _name_of(cx: Context, kernel: Node) -> str:
@@ -54,7 +55,7 @@ def _view(cx: Context, pointer: Pointer, size: int) -> list[ir.Expr]:
     if base.space not in ("any", "null") and base not in numbers:
         raise cx.error(_ONLY_GLOBAL)
     is_null = is_known = cx.let(op("eq", base.ref, NOWHERE.ref))
-    source = ir.const(type, sequels.NO_SOURCE)
+    source = ir.const(type, relaunch.NO_SOURCE)
     for each in pointers.candidates(cx, base):
         if each in numbers:
             cx.lent.add(numbers[each])

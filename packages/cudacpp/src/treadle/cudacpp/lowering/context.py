@@ -13,11 +13,11 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from treadle.compiler import ir
-from treadle.compiler.sequels import Site
+from treadle.compiler.abi.relaunch import Site
 from treadle.core import CompileError
 from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.parsing.error_reach import Soundness
 from treadle.cudacpp.parsing.nodes import Node
-from treadle.cudacpp.parsing.soundness import Soundness
 from treadle.cudacpp.parsing.unit import Unit
 from treadle.cudacpp.program import ArraySlot, Variable
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 from treadle import compiler as tc
-from treadle.compiler.sequels import MAX_DEPTH, MAX_PENDING
+from treadle.compiler.abi.relaunch import MAX_DEPTH, MAX_PENDING
 from treadle.core import ArgumentError, KernelError, UnsupportedError, ceil_div
 from treadle.runtime import asarray, capture, kernel, zeros
 from treadle.testing.backend import Backend, assert_same

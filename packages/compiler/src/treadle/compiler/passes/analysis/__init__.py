@@ -1,0 +1,1 @@
+"""Facts about a kernel. Nothing in here depends on a target."""

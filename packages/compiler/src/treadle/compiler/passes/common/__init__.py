@@ -1,0 +1,1 @@
+"""Rewrites that make sense for every target."""

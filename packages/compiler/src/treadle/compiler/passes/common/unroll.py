@@ -1,0 +1,117 @@
+"""Unrolls loops of constant length, so that small local arrays can live in registers."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from treadle.compiler import ir
+from treadle.compiler.passes.common.breaks import breaks_to
+from treadle.compiler.passes.common.simplify import Known, Propagator, remove_dead_code, simplify
+
+# Limits on the operations that one loop may grow to.
+_PLAIN_LIMIT = 320
+_LOCAL_ARRAY_LIMIT = 8000
+_MAX_TRIPS = 64
+_MAX_PROMOTED_ELEMENTS = 128
+
+
+def unroll(kernel: ir.Kernel, shared_sweeps: bool = True) -> ir.Kernel:
+    """Unroll a prepared kernel's short loops, and make variables of constant-indexed locals.
+
+    Without `shared_sweeps`, a loop that goes through shared memory between two barriers stays.
+    """
+    unroller = _Unroller()
+    unroller.shared_sweeps = shared_sweeps
+    body = remove_dead_code(unroller.body(kernel.body, Known()))
+    promoted = _promote_locals(body)
+    kernel = replace(kernel, body=promoted)
+    return kernel if promoted is body else simplify(kernel)
+
+
+def size(body: ir.Body) -> int:
+    """A measure of the code that `body` makes: its operations and effects."""
+    effects = sum(not isinstance(stmt, ir.Assign) for stmt in ir.walk(body))
+    return effects + sum(isinstance(expr, ir.Op) for expr in ir.expressions(body))
+
+
+class _Unroller(Propagator):
+    shared_sweeps = True
+
+    def labelled(self, stmt: ir.Loop | ir.Scope, known: Known) -> ir.Body:
+        trial = known.copy()
+        unrolled = self.unrolled(stmt, trial) if isinstance(stmt, ir.Loop) else None
+        if unrolled is None:
+            return super().labelled(stmt, known)
+        known.values = trial.values
+        return unrolled
+
+    def unrolled(self, loop: ir.Loop, known: Known) -> ir.Body | None:
+        out: list[ir.Stmt] = []
+        room = _LOCAL_ARRAY_LIMIT if _steps_through_local(loop) else _PLAIN_LIMIT
+        if room == _PLAIN_LIMIT and not self.shared_sweeps and _sweeps_shared(loop):
+            return None
+        for _ in range(_MAX_TRIPS + 1):
+            for stmt in loop.body:
+                for new in self.statement(stmt, known):
+                    if isinstance(new, ir.Break):
+                        return tuple(out)
+                    room -= size((new,))
+                    if room < 0 or breaks_to(loop.label, new):
+                        return None
+                    out.append(new)
+        return None
+
+
+def _sweeps_shared(loop: ir.Loop) -> bool:
+    loads = [stmt for stmt in ir.walk(loop.body) if isinstance(stmt, ir.Load)]
+    meets = ir.holds(loop.body, ir.Barrier, ir.Warp)
+    return not meets and any(load.address.buffer.space == "shared" for load in loads)
+
+
+def _steps_through_local(loop: ir.Loop) -> bool:
+    """Whether a value that the loop carries round decides an index of a small local array."""
+    wanted: set[ir.Expr] = set()
+    for stmt in ir.walk(loop.body):
+        address = ir.address_of(stmt)
+        if address and _is_small_local(address.buffer):
+            wanted.update(ir.subexpressions(address.index))
+    for stmt in reversed(list(ir.walk(loop.body))):
+        if isinstance(stmt, ir.Assign) and stmt.var in wanted:
+            wanted.update(ir.reads(stmt))
+    return any(
+        isinstance(stmt, ir.Assign) and stmt.var in wanted and stmt.var in ir.reads(stmt)
+        for stmt in loop.body
+    )
+
+
+def _is_small_local(buffer: ir.Buffer) -> bool:
+    return buffer.space == "local" and buffer.count <= _MAX_PROMOTED_ELEMENTS
+
+
+def _promote_locals(body: ir.Body) -> ir.Body:
+    types: dict[ir.Buffer, ir.Type | None] = {}  # None: it stays in memory
+    for stmt in ir.walk(body):
+        address = ir.address_of(stmt)
+        if address and address.buffer.space == "local":
+            type = None
+            if isinstance(stmt, ir.Load | ir.Store) and isinstance(address.index, ir.Const):
+                type = stmt.var.type if isinstance(stmt, ir.Load) else stmt.value.type
+            types[address.buffer] = type if types.get(address.buffer, type) is type else None
+    if not any(types.values()):
+        return body
+    elements: dict[tuple[ir.Buffer, int], ir.Var] = {}
+
+    def promote(stmt: ir.Stmt) -> ir.Body:
+        if not isinstance(stmt, ir.Load | ir.Store):
+            return (stmt,)
+        address = stmt.address
+        if not (type := types.get(address.buffer)):
+            return (stmt,)
+        assert isinstance(address.index, ir.Const)
+        byte = int(address.index.value) * address.scale + address.offset
+        element = elements.setdefault((address.buffer, byte), ir.Var(address.buffer.name, type))
+        if isinstance(stmt, ir.Load):
+            return (ir.Assign(stmt.var, element, pos=stmt.pos),)
+        return (ir.Assign(element, stmt.value, pos=stmt.pos),)
+
+    return ir.rewrite(body, promote)

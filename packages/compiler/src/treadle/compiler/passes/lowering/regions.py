@@ -1,0 +1,55 @@
+"""Barriers that make plain to a compiler where each stretch of per-thread code ends.
+
+PoCL copies the code that follows a conditional barrier once for each way into it. Divergent paths
+that would have met there then end apart, and every thread takes the path of the first. A barrier
+at the end of each branch has them meet before that.
+"""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from treadle.compiler import ir
+from treadle.compiler.passes.analysis.loop_exits import exit_tests
+from treadle.compiler.passes.analysis.uniformity import breaks_uniformly, uniform_variables
+from treadle.compiler.passes.common.breaks import without_returns
+
+
+def seal_regions(kernel: ir.Kernel) -> ir.Kernel:
+    """End a converged kernel, and each branch that holds a Barrier or Return, with a barrier."""
+    meets = [ir.holds((stmt,), ir.Barrier) for stmt in kernel.body]
+    if not any(meets):  # a first barrier keeps the code before it out of the threads' loop
+        return replace(kernel, body=(ir.Barrier(), *_sealed(without_returns(kernel.body))))
+    end = len(meets) - meets[::-1].index(True)
+    head = ir.rewrite(kernel.body[:end], _seal_branches)
+    return replace(kernel, body=_sealed(head + without_returns(kernel.body[end:])))
+
+
+def is_plain(body: ir.Body) -> bool:
+    """Whether all threads go through each loop together, and no barrier that matters is skipped."""
+    uniform = uniform_variables(body)
+
+    def plain(stmt: ir.Stmt) -> bool:
+        if isinstance(stmt, ir.Loop):
+            one_exit = len([*exit_tests(stmt.body)]) == 1 and not ir.holds(stmt.body, ir.Return)
+            return one_exit and breaks_uniformly(stmt.body, uniform) and all(map(plain, stmt.body))
+        for inner in ir.bodies(stmt):
+            seal = 2 if inner and isinstance(inner[-1], ir.Return) else 0
+            if ir.holds(inner, ir.Loop) or ir.holds(inner[: len(inner) - seal], ir.Barrier):
+                return False
+        return True
+
+    return all(map(plain, body))
+
+
+def _seal_branches(stmt: ir.Stmt) -> ir.Body:
+    if not isinstance(stmt, ir.If):
+        return (stmt,)
+    return (ir.map_bodies(stmt, lambda b: _sealed(b) if ir.holds(b, ir.Barrier, ir.Return) else b),)
+
+
+def _sealed(body: ir.Body) -> ir.Body:
+    end = len(body) - (bool(body) and isinstance(body[-1], ir.Break | ir.Return))
+    if end and isinstance(body[end - 1], ir.Barrier):
+        return body
+    return (*body[:end], ir.Barrier(), *body[end:])

@@ -1,0 +1,1 @@
+"""`Array`, and all that makes, fills, copies and shares one."""

@@ -1,0 +1,1 @@
+"""Runtimes, with their streams, memory, programs and failures."""

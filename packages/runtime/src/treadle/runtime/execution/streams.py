@@ -1,0 +1,281 @@
+"""Streams: queues of work in order, and the ordering of arrays between them."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from threading import get_ident
+from typing import TYPE_CHECKING, Any, NoReturn
+
+from treadle.core import ArgumentError, Device
+from treadle.runtime.execution import context, failures, tracing
+from treadle.runtime.execution.events import CAPTURED, Event, check_event, new_event
+
+if TYPE_CHECKING:
+    from treadle.runtime.execution.memory import Allocation
+    from treadle.runtime.execution.runtime import Runtime
+    from treadle.runtime.execution.scheduler import BoundLaunch, Step
+
+MAX_PENDING = 1024  # then the host waits, so that a loop of launches takes bounded memory
+_RETIRE_EVERY = 32
+
+# Streams with unretired work. This keeps them, their runtimes and all that the work uses alive.
+busy: dict[Stream, None] = {}
+
+_ids = itertools.count(1)
+_orders = itertools.count(1)
+
+
+class Stream:
+    """A queue of work that runs in order, beside the caller and other streams."""
+
+    def __init__(self, device: Device | Runtime | str | None = None) -> None:
+        from treadle.runtime.execution.runtime import runtime_for
+
+        self.runtime = runtime_for(device)
+        self.device = self.runtime.device
+        self.id = next(_ids)
+        self._pending: deque[Event] = deque()
+        self._configurations: dict[Any, Any] = {}  # see `Kernel.__getitem__`
+        self._retired = 0
+        self._next_check = _RETIRE_EVERY  # the length of `_pending` at which to `_keep_up`
+        with self.runtime._lock:
+            self.runtime._check_open()
+            self._queue = self.runtime._scheduler.create_stream_queue()
+
+    def record(self) -> Event:
+        """A timed event after all that has been submitted. It answers for all of that work."""
+        if context.recording.get() is not None:
+            return new_event(self, CAPTURED)
+        event = self._point(True)
+        event._covers_stream = True
+        return event
+
+    def wait(self, event: Event) -> None:
+        """Holds this stream's later work back until `event` is done. The host does not wait."""
+        check_event(event, self.runtime, "stream.wait")
+        if context.recording.get() is None:
+            event._refuse_captured()
+            if len(self._pending) >= self._next_check:
+                self._keep_up()
+            with self.runtime._lock:
+                self.runtime._check_open()
+                self._follow(event)
+        elif event._position != CAPTURED:  # a graph keeps the order in which it was captured
+            event._finish()
+
+    def synchronize(self) -> None:
+        """Waits for all submitted work, and raises its first failure that nobody has seen."""
+        context.refuse_in_capture("synchronize")
+        self._drain()
+        if failures.unseen:
+            failures.raise_first(self._unseen(next(_orders)))
+
+    def __enter__(self) -> Stream:
+        context.enter(self)
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        context.leave()
+
+    def __repr__(self) -> str:
+        return f"<Stream {self.id} on {self.device}>"
+
+    def __reduce__(self) -> NoReturn:
+        raise ArgumentError("A Stream cannot be copied or pickled. Make another with td.Stream().")
+
+    def __del__(self) -> None:
+        if hasattr(self, "_queue") and not self._pending:
+            self._queue.close()
+
+    def _point(self, timed: bool) -> Event:
+        if len(self._pending) >= self._next_check:
+            self._keep_up()
+        return self._submit(lambda: self._queue.record(timed), (), (), ())
+
+    def _run(self, run: BoundLaunch) -> Event:
+        """Submits a launch, or adds it to the graph that is being captured. Nothing prints."""
+        recording = context.recording.get()
+        if recording is not None:
+            return recording.add(self, run)
+        return self._launch(run)
+
+    def _launch(self, run: BoundLaunch) -> Event:
+        binary = run.binary
+        details = {"grid": run.grid, "block": binary.block} if tracing.observers else {}
+        label = (binary.kind, binary.name, details)
+        return self._submit_step(lambda: self._queue.launch(run), run.step(), label)
+
+    def _submit_step(
+        self, action: Callable[[], int | None], step: Step, label: tuple[str, str, Any]
+    ) -> Event:
+        """Submits one step, or a stand-in that inherits the failures of what it reads."""
+        _, reads, writes, overwrites = step
+        if len(self._pending) >= self._next_check:
+            self._keep_up()
+        with self.runtime._lock:
+            if self.runtime._scheduler.needs_reset:
+                self.runtime._reset()
+            inherited = [f for read in reads if read.failures for f in failures.poisoning(read)]
+            if inherited:
+                event = self._submit(lambda: self._queue.record(False), (step,), reads, writes)
+                event._skipped = frozenset([0])
+                for failure in inherited:
+                    failure.touch(event)
+                    for allocation in writes:
+                        failure.poison(allocation)
+                return event
+            event = self._submit(action, (step,), reads, writes, label)
+            if overwrites and writes[0].failures:
+                failures.note_cleared(event, 0, failures.poisoning(writes[0]))
+                writes[0].failures = ()
+            return event
+
+    def _submit(
+        self,
+        action: Callable[[], int | None],
+        steps: Sequence[Step],
+        reads: Iterable[Allocation],
+        writes: Iterable[Allocation],
+        label: tuple[str, str, Any] | None = None,
+    ) -> Event:
+        """Does `action` after the other streams' work on these allocations.
+
+        Raises Declined if the action returns None, to say that it submitted nothing.
+        """
+        runtime = self.runtime
+        with runtime._lock:
+            runtime._check_open()
+            try:
+                for allocation in writes:
+                    if allocation.stream is not self:
+                        self._order_write(allocation)
+                for allocation in reads:
+                    if allocation.stream is not self:
+                        self._order_read(allocation)
+                if label and tracing.observers:
+                    event = self._observed(action, steps, reads, writes, label)
+                else:
+                    position = action()
+                    event = self._admit(position, steps, reads, writes) if position else None
+            except BaseException as error:
+                runtime._abort(error)
+                raise
+        if event is None:
+            raise Declined
+        return event
+
+    def _observed(
+        self,
+        action: Callable[[], int | None],
+        steps: Sequence[Step],
+        reads: Iterable[Allocation],
+        writes: Iterable[Allocation],
+        label: tuple[str, str, Any],
+    ) -> Event | None:
+        kind, name, details = label
+        with tracing.spans(kind, name):
+            start = self._admit(self._queue.record(True), (), (), ())
+            position = action()
+            if position is None:
+                return None
+            event = self._admit(position, steps, reads, writes)
+            end = self._admit(self._queue.record(True), (), (), ())
+        for observer in tuple(tracing.observers):
+            observer.work(kind, name, self, start, end, details)
+        return event
+
+    def _admit(
+        self,
+        position: int,
+        steps: Sequence[Step],
+        reads: Iterable[Allocation],
+        writes: Iterable[Allocation],
+    ) -> Event:
+        """Keeps track of what the queue has just accepted."""
+        event = object.__new__(Event)
+        event._stream = self
+        event._order = next(_orders)
+        if position < 0:
+            event._stamp = -position
+            return event
+        event._position = position
+        event._steps = steps
+        event._thread = get_ident()
+        for allocation in reads:
+            allocation.use = event
+        for allocation in writes:
+            allocation.use = allocation.write = event
+        busy[self] = None
+        self._pending.append(event)
+        return event
+
+    def _keep_up(self) -> None:
+        """Retires finished work, and waits if the host is too far ahead. Call it unlocked."""
+        self._progress()
+        if len(self._pending) >= MAX_PENDING:
+            self._wait_until(self._retired + _RETIRE_EVERY)
+        self._next_check = len(self._pending) + _RETIRE_EVERY
+
+    def _order_write(self, allocation: Allocation) -> None:
+        for use in allocation.unfinished_uses():
+            self._follow(use)
+        allocation.readers = None
+        allocation.stream = None if failures.poisoning(allocation) else self
+
+    def _order_read(self, allocation: Allocation) -> None:
+        if allocation.write is not None:
+            self._follow(allocation.write)
+        uses = allocation.unfinished_uses()
+        others = {e._stream: e for e in reversed(uses) if e._stream is not self}
+        allocation.readers = others or None
+        allocation.stream = None if others or failures.poisoning(allocation) else self
+
+    def _follow(self, event: Event) -> None:
+        other = event._stream
+        if other is not self and event._position > other._retired:
+            position = self._queue.wait_for(other._queue, event._position)
+            self._admit(position, (), (), ())._keeps = other
+
+    def _progress(self) -> None:
+        """Deals with new failures, and retires the work that has finished."""
+        with self.runtime._lock:
+            runtime, queue, pending = self.runtime, self._queue, self._pending
+            if runtime._lost:
+                runtime._check_open()
+            reached = queue.reached()
+            device_failures = runtime._scheduler.poll_failures()
+            if device_failures:
+                runtime._recover(device_failures)
+            while pending and pending[0]._position <= reached:
+                event = pending.popleft()
+                event._stamp = queue.retire(event._position)
+                event._steps, event._keeps = (), None
+            self._retired = max(reached, self._retired)
+            if not pending:
+                self._next_check = _RETIRE_EVERY
+                busy.pop(self, None)
+
+    def _wait_until(self, position: int) -> None:
+        try:
+            while self._retired < position:
+                if self.runtime._lost:
+                    self.runtime._check_open()
+                self._queue.wait(position, self.runtime._lock)
+                self._progress()
+        except KeyboardInterrupt as interrupt:
+            self.runtime._abort(interrupt)
+            raise
+
+    def _drain(self) -> None:
+        with self.runtime._lock:
+            position = self._pending[-1]._position if self._pending else 0
+        self._wait_until(position)
+
+    def _unseen(self, order: int) -> list[failures.Failure]:
+        return [f for f in tuple(failures.unseen) if f.streams.get(self, order + 1) <= order]
+
+
+class Declined(Exception):
+    """The queue has no way of its own to do what was asked."""

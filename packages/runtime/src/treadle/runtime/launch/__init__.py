@@ -1,0 +1,1 @@
+"""From `kernel[grid, block](*args)`, or a graph's replay, to a stream."""

@@ -1,0 +1,363 @@
+"""Kernels, and the way from `kernel[grid, block](*args)` to a stream."""
+
+from __future__ import annotations
+
+import functools
+import operator
+import sys
+import warnings
+from collections import Counter
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from contextlib import suppress
+from typing import Any, overload
+from weakref import WeakValueDictionary
+
+from treadle import core
+from treadle.compiler.ir import WIDE
+from treadle.compiler.source import KernelSource, Lowered, Signature
+from treadle.core import ArgumentError, CompileError, Device, Dim3, DomainError, LaunchError
+from treadle.runtime import limits
+from treadle.runtime.arrays import transfers
+from treadle.runtime.arrays.array import Array
+from treadle.runtime.driver import CodeGenerator
+from treadle.runtime.execution import context, programs
+from treadle.runtime.execution.events import Event, check_event
+from treadle.runtime.execution.packets import SHAPE
+from treadle.runtime.execution.programs import Program, Specialization
+from treadle.runtime.execution.runtime import current_stream, defaults
+from treadle.runtime.execution.streams import Stream
+from treadle.runtime.formats import torch_interop
+from treadle.runtime.formats.layout import ArrayClass
+from treadle.runtime.hookspecs import backend_named
+from treadle.runtime.launch import printing
+from treadle.runtime.launch.arguments import Arguments, bind
+from treadle.runtime.launch.launcher import Launcher, launcher_for, misses
+
+_KEPT_CONFIGURATIONS = 512
+_KEPT_LAUNCHERS = 24
+_RECOMPILES_TO_WARN = 3
+
+
+class Kernel:
+    """A function that a grid of threads runs: `kernel[grid, block](*args)`.
+
+    `@td.kernel` and `CudaModule.kernel` make one.
+    """
+
+    def __init__(self, definition: KernelSource) -> None:
+        if not hasattr(definition, "lower") or not hasattr(definition, "parameters"):
+            raise ArgumentError(f"{definition!r} is no KernelSource. Decorate it with @td.kernel.")
+        self._definition = definition
+        self._configurations: dict[Any, Configuration] = {}
+        self._launchers: dict[tuple[Dim3, bool], list[Launcher]] = {}
+        self._specializations: dict[Hashable, Specialization] = {}
+        self._programs: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()
+        self._recompiles: Counter[Hashable] = Counter()
+
+    @property
+    def name(self) -> str:
+        return self._definition.name
+
+    def __getitem__(self, key: Any) -> Configuration:
+        """Takes `grid, block`, and then optionally `stream` and `shared_bytes`."""
+        try:
+            configuration = self._configurations.get(key) or key[2]._configurations[self, key]
+            # 4.0 and True are no extents, though they equal some that are.
+            grid, block = configuration.given
+            same = (key[0] is grid or type(key[0]) is int) and (
+                key[1] is block or type(key[1]) is int
+            )
+            if (same and len(key) < 4) or _is_plain(key):
+                return configuration
+        except (AttributeError, LookupError, TypeError):
+            pass
+        if type(key) is not tuple or not 2 <= len(key) <= 4:
+            raise LaunchError(
+                f"{self.name}[{key!r}] is no launch. Write {self.name}[grid, block](...), or "
+                f"{self.name}[grid, block, stream, shared_bytes](...)."
+            )
+        configuration = Configuration(self, *key)
+        # A stream keeps those that name it, so that a kernel keeps no runtime alive.
+        stream = configuration.stream
+        kept = self._configurations if stream is None else stream._configurations
+        if len(kept) >= _KEPT_CONFIGURATIONS:
+            kept.clear()
+        with suppress(TypeError):  # a list is a shape too
+            kept[key if stream is None else (self, key)] = configuration
+        return configuration
+
+    def __call__(self, /, *args: Any, **named: Any) -> Event:
+        raise LaunchError(f"A launch needs a grid and a block: {self.name}[grid, block](...).")
+
+    def launch(
+        self,
+        *args: Any,
+        grid: Any,
+        block: Any,
+        stream: Stream | None = None,
+        shared_bytes: int = 0,
+        after: Iterable[Event] | Event = (),
+        **named: Any,
+    ) -> Event:
+        """Launches once the events in `after` are done."""
+        configuration = self[grid, block, stream, shared_bytes]
+        events = tuple(after) if isinstance(after, Iterable) else (after,)
+        if not events:
+            return configuration(*args, **named)
+        return self._launch(configuration, configuration._converted(args, named), events)
+
+    def source(self, *args: Any, target: Any = None, block: Any = 256, **named: Any) -> str:
+        """The code that a backend generates for these arguments. It needs no such device.
+
+        `target` is a backend, as in "cuda", or that and an architecture, as in "cuda:sm_90".
+        """
+        target = core.device() if target is None else target
+        if not isinstance(target, Device | str):
+            raise ArgumentError(f"target is {target!r}, but must be a name such as 'cuda'.")
+        name = target.backend if isinstance(target, Device) else target.lower()
+        backend, _, architecture = name.partition(":")
+        generator = backend_named(backend).generator(architecture or None)
+        arguments = Arguments(self._definition, self._converted(args, named))
+        arguments.assume_staged()
+        with programs.compiling:
+            lowered = _lower(self._definition, _signature(arguments, self[1, block]), generator)
+            kernel = programs.prepared(lowered.kernel, generator.takes_fragments)
+            return programs.generate(kernel, generator, ())[2].text
+
+    def _compile(
+        self, *args: Any, block: Any, grid: Any = 1, device: Any = None, **named: Any
+    ) -> Program:
+        """Compiles the kernel as a launch would, and runs nothing."""
+        stream = None if device is None else current_stream(device)
+        arguments = Arguments(self._definition, self._converted(args, named))
+        return self._prepare(self[grid, block], arguments, arguments.stream(stream)).program
+
+    def __repr__(self) -> str:
+        return f"<Kernel {self.name}>"
+
+    def __reduce__(self) -> str:
+        return getattr(self, "__qualname__", self.name)
+
+    def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        source = self._definition
+        if named or len(args) != len(source.parameters):
+            args = bind(source, args, named)
+        return source.convert(args) if source.convert else args
+
+    def _launch(
+        self, configuration: Configuration, args: tuple[Any, ...], after: tuple[Event, ...] = ()
+    ) -> Event:
+        """The way that handles everything. It leaves a launcher for the next launch of its kind."""
+        try:
+            return self._check_and_submit(configuration, args, after)
+        except Exception:
+            _drain_after_refusal((*args, configuration.stream))
+            raise
+
+    def _check_and_submit(
+        self, configuration: Configuration, args: tuple[Any, ...], after: tuple[Event, ...]
+    ) -> Event:
+        arguments = Arguments(self._definition, args)
+        stream = arguments.stream(configuration.stream)
+        for event in after:
+            check_event(event, stream.runtime, f"launch of {self.name}")
+        specialization = self._prepare(configuration, arguments, stream)
+        program = specialization.program
+        arguments.check_writable(program.own_writes)
+        for event in after:
+            stream.wait(event)
+        if specialization.relaunch:
+            from treadle.runtime.launch import relaunch
+
+            return relaunch.launch(specialization, configuration, arguments, args, stream)
+        if not configuration.grid.size:
+            return transfers.nothing(stream)
+        values = dict(enumerate(arguments.values))
+        run = program.run(configuration.grid, configuration.shared_bytes, values)
+        if arguments.borrowed:
+            for number in program.written_arguments:
+                torch_interop.note_write(args[number])
+        tool = context.active_tool()
+        event = tool(run, stream) if tool else printing.submit(stream, run)
+        if arguments.borrowed and context.recording.get() is None:
+            event.wait()
+            arguments.copy_back(program.written_arguments)
+        launcher = launcher_for(specialization, args, arguments, stream.runtime)
+        if launcher is not None:
+            configuration.remember(launcher)
+        return event
+
+    def _prepare(
+        self, configuration: Configuration, arguments: Arguments, stream: Stream
+    ) -> Specialization:
+        driver, device = stream.runtime.driver, stream.device
+        limits.check_launch(configuration.grid, configuration.block, driver.limits, device)
+        arguments.stage(stream)
+        aliases = programs.aliases_of(arguments.values, driver)
+        key = (driver, configuration.block, configuration.wide, aliases, *arguments.keys)
+        found = self._specializations.get(key)
+        if found is None or (found.changed and found.changed()):
+            with programs.compiling:
+                found = self._specialize(key, _signature(arguments, configuration), stream, aliases)
+        program = found.program
+        shared_bytes = program.shared_bytes + configuration.shared_bytes
+        limits.check_shared(self.name, shared_bytes, driver.limits, device)
+        if driver.limits.argument_bytes is not None:
+            for number in (n for n in program.buffer_arguments if n >= 0):
+                span = arguments.values[number]._layout.span
+                limits.check_span(arguments.label(number), span, driver.limits, device)
+        return found
+
+    def _specialize(
+        self, key: Hashable, signature: Signature, stream: Stream, aliases: tuple[int, ...]
+    ) -> Specialization:
+        old = self._specializations.get(key)
+        culprit = old.changed() if old and old.changed else None
+        if old and not culprit:
+            return old  # another thread has just made it
+        driver = stream.runtime.driver
+        lowered = _lower(self._definition, signature, driver.generator)
+        digest = programs.program_key(lowered, driver, aliases)
+        # Messages name lines, which the digest leaves out.
+        identity = (driver, digest, lowered.kernel.script or lowered.kernel.messages)
+        program = self._programs.get(identity)
+        if program is None:
+            program = programs.load_program(lowered.kernel, digest, driver, stream.device, aliases)
+            self._programs[identity] = program
+        found = self._specializations[key] = Specialization(program, lowered)
+        if old and old.program is not program:
+            self._recompiles[key, culprit] += 1
+            if self._recompiles[key, culprit] == _RECOMPILES_TO_WARN:
+                warnings.warn(
+                    f"{self.name} was compiled again {_RECOMPILES_TO_WARN} times because {culprit} "
+                    "keeps changing. Pass it as an argument instead.",
+                    RuntimeWarning,
+                    stacklevel=_depth_of_caller(),
+                )
+        return found
+
+
+class Configuration:
+    """A kernel with a grid and a block. Each call of it launches."""
+
+    __slots__ = (
+        *("_is_direct", "_kernel", "_last", "_launchers"),
+        *("block", "given", "grid", "packed", "shared_bytes", "stream", "wide"),
+    )
+
+    def __init__(
+        self, kernel: Kernel, grid: Any, block: Any, stream: Any = None, shared_bytes: Any = 0
+    ) -> None:
+        self.given = grid, block
+        self.grid, self.block = Dim3.of(grid, "grid"), Dim3.of(block, "block")
+        if not isinstance(shared_bytes, bool) and hasattr(shared_bytes, "__index__"):
+            shared_bytes = operator.index(shared_bytes)
+        limits.check_shape(self.grid, self.block, shared_bytes)
+        if stream is not None and not issubclass(type(stream), Stream):
+            remedy = "The order is kernel[grid, block, stream, shared_bytes]; stream may be None."
+            if isinstance(stream, int):
+                raise LaunchError(f"The stream is {stream}, but must be a td.Stream. {remedy}")
+            actual = f"a {type(stream).__qualname__}"
+            raise DomainError(f"launch of {kernel.name}", "a td.Stream", actual, remedy)
+        self.stream: Stream | None = stream
+        self.shared_bytes: int = shared_bytes
+        self.wide = self.grid.size * self.block.size >= WIDE
+        self.packed = SHAPE.pack(*self.grid, shared_bytes)
+        self._kernel = kernel
+        self._is_direct = kernel._definition.convert is None
+        self._last: Launcher = misses
+        shared = kernel._launchers.setdefault((self.block, self.wide), [])
+        self._launchers = shared if self.grid.size else []
+
+    def __call__(self, /, *args: Any, **named: Any) -> Event:
+        if named or not self._is_direct:
+            args = self._converted(args, named)
+        return self._last(self, args) or self._search(args)
+
+    def remember(self, launcher: Launcher) -> None:
+        self._last = launcher
+        if launcher not in self._launchers:
+            self._launchers[:] = launcher, *self._launchers[: _KEPT_LAUNCHERS - 1]
+
+    def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
+        try:
+            return self._kernel._converted(args, named)
+        except Exception:
+            _drain_after_refusal((*args, *named.values(), self.stream))
+            raise
+
+    def _search(self, args: tuple[Any, ...]) -> Event:
+        if self._is_direct:
+            args = self._converted(args, {})
+        for launcher in self._launchers:
+            if event := launcher(self, args):
+                self._last = launcher
+                return event
+        return self._kernel._launch(self, args)
+
+
+@overload
+def kernel(fn: Callable[..., Any], /) -> Kernel: ...
+@overload
+def kernel(
+    *, checked: bool = True, strict: bool = False
+) -> Callable[[Callable[..., Any]], Kernel]: ...
+def kernel(
+    fn: Callable[..., Any] | None = None, /, *, checked: bool = True, strict: bool = False
+) -> Any:
+    """Makes a Python function a kernel.
+
+    `checked=False` drops the bounds checks. `strict=True` keeps a driver that reassociates floats
+    from doing so.
+    """
+    if fn is None:
+        return lambda fn: kernel(fn, checked=checked, strict=strict)  # type: ignore[call-overload]
+    from treadle.compiler.frontend import PythonSource
+
+    result = Kernel(PythonSource(fn, checked, strict))
+    functools.update_wrapper(result, fn, updated=())
+    return result
+
+
+def _lower(source: KernelSource, signature: Signature, generator: CodeGenerator) -> Lowered:
+    try:
+        if not (generator.compiles_verbatim and getattr(source, "prefers_verbatim", False)):
+            return source.lower(signature._replace(debug=generator.debugs))
+    except CompileError:
+        if not (generator.compiles_verbatim and hasattr(source, "lower_verbatim")):
+            raise
+    lowered: Lowered = source.lower_verbatim(signature)  # type: ignore[attr-defined]
+    return lowered
+
+
+def _drain_after_refusal(values: Sequence[Any]) -> None:
+    """Retires the work of the runtimes that a refused launch on these values concerned."""
+    owners = [
+        v for v in (*values, context.stream.get()) if v is not None and type(v) in (Array, Stream)
+    ]
+    for runtime in {owner.runtime for owner in owners} or list(defaults.values()):
+        runtime._drain()
+
+
+def _depth_of_caller() -> int:
+    depth = 1
+    while sys._getframe(depth).f_globals.get("__name__", "").startswith("treadle.runtime."):
+        depth += 1
+    return depth
+
+
+def _is_plain(key: tuple[Any, ...]) -> bool:
+    for part in (key[0], key[1], *key[3:]):
+        for extent in part if type(part) is tuple else (part,):
+            if type(extent) is not int:
+                return False
+    return True
+
+
+def _signature(arguments: Arguments, configuration: Configuration) -> Signature:
+    kinds = [kind for kind in arguments.described if isinstance(kind, ArrayClass)]
+    args = [
+        kind.arg if isinstance(kind, ArrayClass) else kind for kind in arguments.described if kind
+    ]
+    x, y, z = configuration.block
+    return Signature(tuple(args), (x, y, z), configuration.wide or any(k.wide for k in kinds))

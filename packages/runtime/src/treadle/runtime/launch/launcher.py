@@ -1,0 +1,284 @@
+"""Writes a Python function that launches one specialisation, with no loop and no lookup.
+
+It checks that the arguments are of the kinds that it was written for, and returns None if they
+are not, or if anything else is unusual. `Kernel._launch` then does the same work the long way.
+"""
+
+from __future__ import annotations
+
+import struct
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from treadle.compiler import ir
+from treadle.compiler.frontend.guards import GuardCheck
+from treadle.compiler.source import ConstArg, ScalarArg
+from treadle.core import ArgumentError
+from treadle.runtime.arrays import exchange
+from treadle.runtime.arrays.array import Array
+from treadle.runtime.execution import context, tracing
+from treadle.runtime.execution.events import Event
+from treadle.runtime.execution.packets import PARAM_FORMATS, Packet
+from treadle.runtime.execution.programs import Specialization, convert
+from treadle.runtime.execution.runtime import Runtime, current_stream
+from treadle.runtime.execution.scheduler import BoundLaunch
+from treadle.runtime.formats import host
+from treadle.runtime.formats.layout import ArrayClass, of_numpy
+from treadle.runtime.launch.arguments import Arguments, constant_key
+
+if TYPE_CHECKING:
+    from treadle.runtime.launch.kernels import Configuration
+
+Launcher = Callable[["Configuration", tuple[Any, ...]], Event | None]
+
+_PACKED_CASTS = {
+    (ir.F64, ir.F32),
+    *((ir.I32, type) for type in (ir.F32, ir.F64, ir.I64)),
+    *((ir.BOOL, type) for type in PARAM_FORMATS),
+}
+
+_FIELDS = {
+    "shape": "layout{n}.shape[{axis}]",
+    "stride": "layout{n}.strides[{axis}]",
+    "size": "layout{n}.size",
+    "offset": "layout{n}.first",
+    "alignment": "{address} % 256",
+}
+
+_HOST_LAYOUT = """\
+global last{n}
+dtype, shape, strides, writable, layout{n} = last{n}
+if not (arg{n}.dtype is dtype and arg{n}.shape == shape and arg{n}.strides == strides
+        and arg{n}.flags.writeable is writable):
+    geometry = arg{n}.dtype, arg{n}.shape, arg{n}.strides, arg{n}.flags.writeable
+    layout{n} = host_layout(geometry)
+    if not (layout{n} and layout{n}.kind is {kind} and layout{n}.size): return None
+    last{n} = *geometry, layout{n}
+"""
+
+_SUBMIT_PACKET = """\
+if observers or recording() is not None: return None
+if len(stream._pending) >= stream._next_check: stream._keep_up()
+try: packet = pack(stream._queue.handle, header, configuration.packed, 0, {fields})
+except (OverflowError, PackError): return None
+with runtime._lock:
+    if not runtime._open{unordered}: return None
+    try:
+        position = submit(packet)
+        if position < 0:
+            event = new(Event)
+            event._stream = stream
+            event._stamp = -position
+            return event
+        reads, writes = ({reads}), ({writes})
+        event = stream._admit(position, ((program, reads, writes, False),), reads, writes)
+    except BaseException as error:
+        runtime._abort(error)
+        raise
+"""
+
+
+def misses(configuration: Configuration, args: tuple[Any, ...]) -> None:
+    return None
+
+
+def launcher_for(
+    specialization: Specialization,
+    given: tuple[Any, ...],
+    arguments: Arguments,
+    runtime: Runtime,
+) -> Launcher | None:
+    """A launcher for arguments like these, if their kinds allow one."""
+    types = tuple(map(type, given))
+    if types not in specialization.launchers:
+        writer = _Writer(specialization, runtime)
+        fits = not specialization.program.prints and all(
+            writer.guard(number, value, described)
+            for number, (value, described) in enumerate(
+                zip(given, arguments.described, strict=True)
+            )
+        )
+        specialization.launchers[types] = writer.finish(len(given)) if fits else None
+    launcher: Launcher | None = specialization.launchers[types]
+    return launcher
+
+
+def _same_constant(value: Any, key: object) -> bool:
+    try:
+        return constant_key(value) == key
+    except ArgumentError:
+        return False
+
+
+def _host_layout(geometry: tuple[Any, ...]) -> Any:
+    try:
+        return of_numpy(*geometry)
+    except ArgumentError:
+        return None
+
+
+class _Writer:
+    def __init__(self, specialization: Specialization, runtime: Runtime) -> None:
+        self.program = specialization.program
+        self.changed = specialization.changed
+        self.packet = runtime._scheduler.packet(self.program)
+        self.lines: list[str] = []
+        self.arrays: list[int] = []
+        self.addresses: dict[int, str] = {}
+        self.scalars: dict[int, ScalarArg] = {}
+        self.names: dict[str, Any] = {
+            "Array": Array,
+            "Event": Event,
+            "PackError": struct.error,
+            "BoundLaunch": BoundLaunch,
+            "ambient": context.stream.get,
+            "changed": self.changed,
+            "convert": convert,
+            "current_stream": current_stream,
+            "driver": runtime.driver,
+            "host_layout": _host_layout,
+            "new": object.__new__,
+            "observers": tracing.observers,
+            "program": self.program,
+            "recording": context.recording.get,
+            "same_constant": _same_constant,
+            "tools": context.tools_in_use,
+            "word_at": host.word_at,
+        }
+
+    def name(self, value: object) -> str:
+        self.names[name := f"known{len(self.names)}"] = value
+        return name
+
+    def require(self, condition: str) -> None:
+        self.lines.append(f"if not ({condition}): return None")
+
+    def guard(self, n: int, value: Any, described: object) -> bool:
+        """Adds the tests of one argument, or returns False if it needs the long way."""
+        if isinstance(described, ConstArg):
+            same = f"same_constant(arg{n}, {self.name(constant_key(value))})"
+            similar = f"type(arg{n}) is {self.name(type(value))} and {same}"
+            self.require(f"arg{n} is {self.name(value)} or {similar}")
+            return True
+        self.require(f"type(arg{n}) is {self.name(type(value))}")
+        if isinstance(described, ScalarArg):
+            self.scalars[n] = described
+            if described.weak and described.type.is_integer:
+                narrower = {ir.I64: ir.I32, ir.U64: ir.I64}.get(described.type)
+                if not self.packs_exactly(n, described.type):
+                    self.require(f"{described.type.min} <= arg{n} <= {described.type.max}")
+                if narrower:
+                    self.require(f"not {narrower.min} <= arg{n} <= {narrower.max}")
+            return True
+        assert isinstance(described, ArrayClass)
+        if type(value) is Array:
+            self.arrays.append(n)
+            self.addresses[n] = f"arg{n}._address"
+            self.lines.append(f"layout{n} = arg{n}._layout; memory{n} = arg{n}._allocation")
+            self.require(f"layout{n}.kind is {self.name(described)}")
+        elif type(value) is np.ndarray and self.shares_host():
+            self.guard_host_array(n, described)
+        else:
+            return False
+        if (largest := self.program.driver.limits.argument_bytes) is not None:
+            self.require(f"layout{n}.span <= {largest}")
+        return True
+
+    def guard_host_array(self, n: int, kind: ArrayClass) -> None:
+        size = kind.arg.type.size
+        # Most calls repeat the last one's geometry, which is quicker to compare than to look up.
+        self.lines += _HOST_LAYOUT.format(n=n, kind=self.name(kind)).splitlines()
+        self.names[f"last{n}"] = (None,) * 5
+        self.lines.append(f"first{n} = word_at(id(arg{n}) + {host.DATA_FIELD}).value")
+        self.require(f"not first{n} % {size}")
+        backwards = f" - layout{n}.first * {size}" if kind.arg.layout == "strided" else ""
+        self.addresses[n] = f"(first{n}{backwards})"
+
+    def packs_exactly(self, n: int, type: ir.Type) -> bool:
+        """Whether packing the argument refuses every value outside this type."""
+        own = (p for p in self.program.params if p.arg == n and p.field == "value")
+        return bool(self.packet) and any(param.type is type for param in own)
+
+    def shares_host(self) -> bool:
+        return self.packet is not None and self.program.driver.dlpack_device == exchange.HOST
+
+    def finish(self, count: int) -> Launcher:
+        unpack = "".join(f"arg{n}, " for n in range(count))
+        self.lines[:0] = [f"if tools or len(args) != {count}: return None", f"({unpack}) = args"]
+        if isinstance(self.changed, GuardCheck):
+            same = " and ".join(self.changed.conditions(self.name)) or "True"
+            self.lines += ["try:", f"    if not ({same}): return None"]
+            self.lines.append("except (AttributeError, KeyError, ValueError): return None")
+        elif self.changed:
+            self.require("changed() is None")
+        self.guard_device()
+        if self.packet:
+            self.submit_packet(self.packet)
+        else:
+            buffers = "".join(f"arg{n}, " for n in self.program.buffer_arguments)
+            params = "".join(f"{self.param(param, False)}, " for param in self.program.params)
+            shape = "configuration.grid, configuration.shared_bytes"
+            self.lines.append(
+                f"return stream._run(BoundLaunch(program, {shape}, ({buffers}), ({params})))"
+            )
+        text = "\n    ".join(["def launch(configuration, args):", *self.lines])
+        exec(compile(text, f"<launch of {self.program.name}>", "exec"), self.names)
+        launcher: Launcher = self.names["launch"]
+        return launcher
+
+    def guard_device(self) -> None:
+        driver, arrays = self.program.driver, self.arrays
+        default = f"ambient() or memory{arrays[0]}.runtime.default_stream" if arrays else ""
+        self.lines.append(f"stream = configuration.stream or {default or 'current_stream()'}")
+        self.lines.append("runtime = stream.runtime")
+        self.require("runtime.driver is driver")
+        for n in arrays:
+            if not self.packet or n not in self.program.buffer_arguments:
+                self.require(f"memory{n}.runtime is runtime")
+        if driver.limits.grid:
+            x, y, z = driver.limits.grid
+            self.lines.append("x, y, z = configuration.grid")
+            self.require(f"x <= {x} and y <= {y} and z <= {z}")
+        if driver.limits.shared_bytes is not None:
+            room = driver.limits.shared_bytes - self.program.shared_bytes
+            self.require(f"configuration.shared_bytes <= {room}")
+        if driver.generator.specializes_on_aliases:
+            for position, n in enumerate(arrays):
+                for m in arrays[:position]:
+                    same = self.program.aliases[n] == self.program.aliases[m]
+                    self.require(f"(memory{n}.page is memory{m}.page) is {same}")
+
+    def submit_packet(self, packet: Packet) -> None:
+        program, buffers = self.program, self.program.buffer_arguments
+        self.names |= {"pack": packet.format.pack, "submit": packet.submit, "header": packet.header}
+        fields = [self.addresses[n] for n in buffers]
+        fields += [self.param(param, True) for param in program.params]
+
+        def memories(numbers: Any) -> list[str]:
+            return [f"memory{buffers[n]}" for n in numbers if buffers[n] in self.arrays]
+
+        self.lines += _SUBMIT_PACKET.format(
+            fields=", ".join(fields),
+            unordered="".join(
+                f" or {m}.stream is not stream" for m in memories(range(len(buffers)))
+            ),
+            reads="".join(f"{memory}, " for memory in memories(program.reads)),
+            writes="".join(f"{memory}, " for memory in memories(program.writes)),
+        ).splitlines()
+        if len(self.addresses) > len(self.arrays):
+            self.lines += ["event._keeps = args", "event.wait()"]
+        self.lines.append("return event")
+
+    def param(self, param: ir.Param, is_packed: bool) -> str:
+        n = param.arg
+        if param.field != "value":
+            text = _FIELDS[param.field].format(n=n, axis=param.axis, address=self.addresses[n])
+            exact = param.type in (ir.I32, ir.I64)
+        else:
+            text, given = f"arg{n}", self.scalars[n]
+            # Packing rounds a float as a cast does, and raises where the cast gives infinity.
+            exact = given.type is param.type and (is_packed or given.weak)
+            exact |= is_packed and given.weak and (given.type, param.type) in _PACKED_CASTS
+        return text if exact else f"convert({self.name(param.type)}, {text})"

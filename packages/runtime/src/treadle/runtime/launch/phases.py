@@ -1,0 +1,64 @@
+"""The launches that make up a kernel that syncs its grid: one, and another after each sync."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from treadle.compiler.abi import relaunch
+from treadle.compiler.abi.relaunch import Phases
+from treadle.core import LaunchError
+from treadle.runtime.arrays.array import temporary
+from treadle.runtime.execution.programs import Program
+from treadle.runtime.execution.streams import Stream
+
+
+def arguments_of_each(
+    program: Program,
+    grid: tuple[int, int, int],
+    shared_bytes: int,
+    arguments: Mapping[int, Any],
+    stream: Stream,
+) -> Iterator[dict[int, Any]]:
+    """Make each launch before asking for the next, which may read what it left."""
+    phases = program.phases
+    if not phases:
+        yield dict(arguments)
+        return
+    words = _state_words(program, phases, math.prod(grid), shared_bytes, stream)
+    state = temporary(stream.runtime, (words,), np.uint32)
+    values = {**arguments, relaunch.STATE.arg: state}
+    if phases.is_straight:
+        for phase in range(phases.syncs + 1):
+            yield values | {relaunch.PHASE.arg: phase}
+        return
+    header = state[: 1 + phases.carried_words]
+    phase, carried = 0, [0] * phases.carried_words
+    while True:
+        values.update(zip(itertools.count(relaunch.FIRST_CARRIED_ARG, -1), carried))
+        header.fill(0)
+        yield values | {relaunch.PHASE.arg: phase}
+        phase, *carried = header.tolist()
+        if not 1 <= phase <= phases.syncs:
+            return
+
+
+def _state_words(
+    program: Program, phases: Phases, blocks: int, shared_bytes: int, stream: Stream
+) -> int:
+    dynamic = shared_bytes // 4 + 3 if phases.keeps_dynamic_shared else 0
+    each = math.prod(program.block) * phases.thread_words + phases.block_words + dynamic
+    limit = stream.runtime.driver.limits.argument_bytes or relaunch.MAX_STATE_BYTES
+    limit = min(limit, relaunch.MAX_STATE_BYTES)
+    most = (limit // 4 - phases.header_words) // each
+    if blocks > most:
+        raise LaunchError(
+            f"The grid has {blocks} blocks, but {program.name} can sync at most {most}: "
+            f"each keeps {4 * each} bytes across a grid sync, of {limit} in all. "
+            "Give each thread several elements."
+        )
+    return phases.header_words + blocks * each

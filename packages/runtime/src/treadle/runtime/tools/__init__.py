@@ -1,0 +1,1 @@
+"""What watches or drives launches: the sanitizer, the analyser, profiles and tuning."""
