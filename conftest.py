@@ -1,4 +1,4 @@
-"""Keeps the tests away from the user's cache, and runs them under the sanitizer on request."""
+"""Keeps the tests away from the user's cache, verifies their IR, and sanitizes them on request."""
 
 import os
 import shutil
@@ -13,6 +13,7 @@ def pytest_addoption(parser):
 
 def pytest_configure(config):
     config.addinivalue_line("markers", "unsanitized(reason): --sanitize skips it, for this reason")
+    os.environ.setdefault("TREADLE_VERIFY_IR", "1")
     if config.getoption("--sanitize"):
         config.pluginmanager.register(Sanitizing())
     if not hasattr(config, "workerinput"):  # xdist's workers inherit the folder, and so share it

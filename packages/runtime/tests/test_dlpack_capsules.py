@@ -96,7 +96,7 @@ def test_a_capsule_dropped_while_an_exception_unwinds_keeps_that_exception():
 def test_capsules_may_outlive_the_interpreter():
     code = (
         "import builtins, numpy as np\n"
-        "from treadle.runtime import dlpack\n"
+        "from treadle.runtime.formats import dlpack\n"
         "a = np.ones(3)\n"
         "builtins.kept = dlpack.export(dlpack.consume(a)[0], a), dlpack.consume(a)"
     )

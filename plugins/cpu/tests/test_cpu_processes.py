@@ -183,7 +183,7 @@ def test_work_is_finished_at_exit_and_its_failure_reported(start):
 
 def test_a_forked_child_has_the_results_and_threads_of_its_own(start):
     body = """
-        from treadle.runtime import process
+        from treadle.runtime.execution import process
 
         def in_child(action):
             sys.stdout.flush()

@@ -41,7 +41,9 @@ class Block:
         self.memory[status.STATUS] = bytearray(4 * (MARKS + len(kernel.buffers)))
         self.sizes = {n: len(array) for n, array in enumerate(arrays)}
         self.arrays = [bytearray(b"".join(self.encode(I32, v) for v in a)) for a in arrays]
-        self.memory.update({b: self.arrays[b.arg] for b in kernel.buffers if b.arg >= 0})
+        self.memory.update(
+            {b: self.arrays[b.arg] for b in kernel.buffers if isinstance(b.arg, int)}
+        )
         for number, mark in enumerate(marks):
             self.memory[status.STATUS][4 * (MARKS + number)] = mark
         self.run(kernel.body, self.threads, {})
@@ -69,7 +71,7 @@ class Block:
             case ir.Special():
                 along_x = {"thread_idx": t * (expr.axis == 0), "lane": t % 32, "grid_dim": 1}
                 return along_x.get(expr.name, 0)
-            case ir.Param(arg=status.STATUS_ARG):
+            case ir.Param(arg=ir.Hidden.STATUS):
                 return (TAG, RECORD, MARKS + expr.axis - 2)[min(expr.axis, 2)]
             case ir.Param():
                 return {"value": self.scalar, "size": self.sizes.get(expr.arg)}.get(expr.field, 0)

@@ -64,7 +64,10 @@ def build(tmp_path):
 def caller(kernel, function):
     def call(arrays, scalar=0):
         words = np.zeros(64, np.uint32)
-        pointers = [(words if b.arg < 0 else arrays[b.arg]).ctypes for b in kernel.buffers]
+        pointers = [
+            (words if isinstance(b.arg, ir.Hidden) else arrays[b.arg]).ctypes
+            for b in kernel.buffers
+        ]
         given = {"tag": 7, "record": 2, "poison": 63, "size": arrays[0].size, "n": scalar}
         for thread in range(kernel.threads):
             function((ctypes.c_int * 3)(thread), *pointers, *(given[p.name] for p in kernel.params))

@@ -6,8 +6,8 @@ from treadle import compiler as tc
 from treadle.compiler import ir
 from treadle.compiler.frontend import PythonSource
 from treadle.compiler.ir import I32, I64, U32, cast, const, op
-from treadle.compiler.passes.analysis.ranges import drop_proven_checks
 from treadle.compiler.passes.common.interior import find_interior
+from treadle.compiler.passes.common.proven_checks import drop_proven_checks
 from treadle.compiler.passes.pipeline import prepare
 from treadle.compiler.source import ArrayArg, ScalarArg, Signature
 

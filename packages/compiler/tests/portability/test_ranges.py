@@ -2,7 +2,8 @@ import pytest
 
 from treadle.compiler import ir
 from treadle.compiler.ir import I32, cast, const, op
-from treadle.compiler.passes.analysis.ranges import analyse, drop_proven_checks
+from treadle.compiler.passes.analysis.ranges import analyse
+from treadle.compiler.passes.common.proven_checks import drop_proven_checks
 from treadle.compiler.passes.lowering.lane_indices import split_lane_indices
 
 THREAD = ir.Special("thread_idx")

@@ -7,9 +7,8 @@ memory. Nor does it multiply one type into another, so all are float32, which lo
 from __future__ import annotations
 
 from treadle.compiler import ir
-from treadle.compiler.ir import FragmentType, op
+from treadle.compiler.ir import FragmentType, op, thread_number
 from treadle.compiler.passes.common.fragments import Arithmetic, Parts, types_of
-from treadle.compiler.passes.lowering.warps import thread_number
 
 TILE = ir.fragment_type(ir.F32, "accumulator", 8, 8)
 FILLED = "make_filled_simdgroup_matrix<float, 8, 8>({0})"

@@ -9,8 +9,10 @@ import numpy as np
 from treadle.compiler import ir
 from treadle.core import Device
 from treadle.runtime import driver
+from treadle_sim.places import ScriptRunner
 from treadle_sim.plugin import MEMORY_MB
-from treadle_sim.program import Program, bytes_of, generate
+from treadle_sim.program import Program, bytes_of, code_of
+from treadle_sim.translation import translate
 
 
 class SimGenerator(driver.CodeGenerator):
@@ -18,7 +20,12 @@ class SimGenerator(driver.CodeGenerator):
     debugs = True
 
     def generate(self, kernel: ir.Kernel, aliases: tuple[int, ...]) -> driver.Code:
-        return generate(kernel)
+        return code_of(kernel, translate(kernel, {}))
+
+    def generate_script(
+        self, kernel: ir.Kernel, aliases: tuple[int, ...], script: Any
+    ) -> driver.Code:
+        return code_of(kernel, ScriptRunner(script).text())
 
 
 class SimQueue(driver.Queue, driver.Marker):

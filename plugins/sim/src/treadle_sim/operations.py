@@ -180,7 +180,7 @@ class Compiler:
                 del cx.sites[sites:]
                 reason = "a constant that this launch was compiled for has been assigned to."
                 raise lowering.located(LoweringError(reason), site.template)
-            kernel = child_launches.with_children(kernel, cx.sites, ())
+            kernel, _ = child_launches.with_children(kernel, cx.sites, ())
         is_async = isinstance(site.template, ast.Call) and not callees
         text = translation.translate(kernel, self.numbers, inputs, result.text, is_async)
         sync = next((stmt for stmt in body if isinstance(stmt, ir.GridSync)), None)

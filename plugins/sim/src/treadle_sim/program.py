@@ -14,25 +14,23 @@ from treadle.compiler.host_thread import host
 from treadle.runtime.driver import Code, Interface, Launch, Region
 from treadle_sim.places import ScriptRunner
 from treadle_sim.threads import Fault, Grid, Thread
-from treadle_sim.translation import load, param_key, translate
+from treadle_sim.translation import load, param_key
 
 
 def bytes_of(region: Region) -> memoryview:
     return region.memory.data[region.offset :][: region.size]  # type: ignore[no-any-return]
 
 
-def generate(kernel: ir.Kernel) -> Code:
-    marks = status.poison_words(kernel)
+def code_of(kernel: ir.Kernel, text: str) -> Code:
+    words = status.poison_words(kernel)
     info = {
         "buffers": [buffer.arg for buffer in kernel.buffers],
         "params": list(map(param_key, kernel.params)),
         "messages": [(m.template, [t.name for t in m.types], m.printf) for m in kernel.messages],
-        "read_marks": list(map(kernel.params.index, marks.read)),
-        "written_marks": list(map(kernel.params.index, marks.written)),
+        "read_words": list(map(kernel.params.index, words.read)),
+        "written_words": list(map(kernel.params.index, words.written)),
     }
-    return Code(
-        ScriptRunner(kernel.script).text() if kernel.script else translate(kernel, {}), info
-    )
+    return Code(text, info)
 
 
 class Program:
@@ -60,9 +58,9 @@ class Program:
         params: dict[tuple[Any, ...], Any] = dict(
             zip(map(tuple, info["params"]), launch.params, strict=True)
         )
-        words = np.frombuffer(memory["global", status.STATUS_ARG, 0], np.uint32)
+        words = np.frombuffer(memory["global", ir.Hidden.STATUS, 0], np.uint32)
         tag, record = params[param_key(status.TAG)], words[params[param_key(status.RECORD)] :]
-        if all(words[int(launch.params[n])] in (0, tag) for n in info["read_marks"]):
+        if all(words[int(launch.params[n])] in (0, tag) for n in info["read_words"]):
             context = contextvars.copy_context()  # each thread makes itself the kernel context
             try:
                 grid = Grid(launch.grid, self.block, launch.shared_bytes, memory, params)
@@ -80,5 +78,5 @@ class Program:
             record[status.BLOCK :][:3] = thread.block_idx
             record[status.THREAD :][:3] = thread.thread_idx
             record[status.VALUES :][: 2 * bits.size] = bits.view("<u4")
-        for n in info["written_marks"]:
+        for n in info["written_words"]:
             words[int(launch.params[n])] = words[int(launch.params[n])] or tag

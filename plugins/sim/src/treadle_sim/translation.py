@@ -9,7 +9,7 @@ import itertools
 import sys
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, assert_never
 
 from treadle.compiler import ir
 from treadle.compiler.abi.reports import format_message
@@ -26,7 +26,12 @@ Numbers = dict[ir.Buffer, int]  # of the shared and local allocations, the same 
 
 def param_key(param: ir.Param) -> tuple[Any, ...]:
     """Its place in `Thread.params`."""
-    return param.type.name, param.arg, param.field, param.axis
+    return param.type.name, _plain(param.arg), param.field, param.axis
+
+
+def _plain(argument: ir.Argument) -> int | str:
+    """As generated code and JSON can hold it."""
+    return argument.value if isinstance(argument, ir.Hidden) else argument
 
 
 def source_of(leaf: ir.Buffer | ir.Param, numbers: Numbers) -> str:
@@ -36,7 +41,7 @@ def source_of(leaf: ir.Buffer | ir.Param, numbers: Numbers) -> str:
     if leaf.space == "constant":
         return repr(leaf.data)
     if leaf.space == "global":
-        return f"_t.memory['global', {leaf.arg}, 0]"
+        return f"_t.memory['global', {_plain(leaf.arg)!r}, 0]"
     if leaf.space == "dynamic_shared":
         return "_t.memory['shared', -1, _t.shared_bytes]"
     return f"_t.memory[{leaf.space!r}, {numbers.setdefault(leaf, len(numbers))}, {leaf.nbytes}]"
@@ -147,8 +152,10 @@ class _Writer:
                 self.emit(f"_print({self.report(stmt)})")
             case ir.Prefetch() | ir.Fence():
                 pass
+            case ir.Scope():
+                raise ir.InvalidIRError("flatten breaks before the simulator sees them")
             case _:
-                raise ir.InvalidIRError(f"the simulator has no {type(stmt).__name__}")
+                assert_never(stmt)
 
     def atomic(self, stmt: ir.Atomic) -> None:
         type, place, new = stmt.var.type, self.address(stmt.address), self.expr(stmt.value)

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import Any, Literal, NamedTuple, Protocol
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from treadle.compiler import ir
+
+if TYPE_CHECKING:
+    from treadle.compiler.abi.relaunch import Relaunch
 
 Layout = Literal["contiguous", "rows", "strided"]
 
@@ -49,7 +52,7 @@ class Signature(NamedTuple):
     args: tuple[Arg, ...]
     block: tuple[int, int, int]
     wide: bool = False
-    debug: bool = False  # asks for `ir.Kernel.script`, which a front end need not give
+    debug: bool = False  # asks for `Lowered.debug_info`, which a front end need not give
 
 
 class Parameter(NamedTuple):
@@ -61,16 +64,31 @@ class Parameter(NamedTuple):
 
 
 class Lowered(NamedTuple):
-    """A kernel's IR, before `passes.prepare`.
-
-    `changed`, if given, is called at each launch, so it must be quick. It names a global, closure
-    variable or helper that is no longer the object that was compiled in, or returns None.
-    """
+    """A kernel's IR, before `pipeline.prepare`, and all else that the runtime must know of it."""
 
     kernel: ir.Kernel
+
     changed: Callable[[], str | None] | None = None
+    """Names a global, closure variable or helper that is no longer the object that was compiled
+    in, or returns None. It is called at each launch, so it must be quick."""
+
+    relaunch: Relaunch | None = None
+
+    debug_info: Hashable | None = None
+    """For a backend that runs the kernel from its source, where any launch may then fail."""
+
+    keep: bool = False
+    """Whether each buffer and param is bound, even if the body does not use it."""
+
+    reads: tuple[ir.Buffer, ...] = ()
+    writes: tuple[ir.Buffer, ...] = ()
+    """Beyond those that the body shows."""
+
+    digest: str = ""
+    """All that decides the binary and is not in the IR, for the cache's key."""
 
 
+@runtime_checkable
 class KernelSource(Protocol):
     """A kernel in some language, which a `treadle.runtime.Kernel` launches."""
 
@@ -89,3 +107,25 @@ class KernelSource(Protocol):
 
     def lower(self, signature: Signature) -> Lowered:
         """Raises CompileError for a fault in the kernel, ArgumentError for one in `signature`."""
+
+
+@runtime_checkable
+class VerbatimSource(KernelSource, Protocol):
+    """A kernel that a backend with a CUDA compiler can also run as it was written."""
+
+    @property
+    def prefers_verbatim(self) -> bool:
+        """Whether to do that even though it can be lowered."""
+
+    def lower_verbatim(self, signature: Signature) -> Lowered:
+        """Gives an `abi.verbatim.VerbatimKernel`."""
+
+
+class Launchable:
+    """The base of `treadle.runtime.Kernel`, by which a front end knows a child launch."""
+
+    _definition: KernelSource
+
+
+def source_of(kernel: Launchable) -> KernelSource:
+    return kernel._definition

@@ -146,16 +146,12 @@ class CudaSource:
             strict=self._strict,
             wide=signature.wide,
         )
-        if translation.sites:
-            from treadle.compiler.abi.child_launches import with_children
+        if not (translation.sites or ir.holds(translation.body, ir.GridSync)):
+            return Lowered(kernel)
+        from treadle.compiler.passes.pipeline import with_relaunch
 
-            sites = [site._replace(kernel=self._sibling(site.kernel)) for site in translation.sites]
-            kernel = with_children(kernel, sites, translation.lent)
-        if any(isinstance(stmt, ir.GridSync) for stmt in ir.walk(translation.body)):
-            from treadle.compiler.passes.common.grid_sync import make_resumable
-
-            kernel = make_resumable(kernel)
-        return Lowered(kernel)
+        sites = [site._replace(kernel=self._sibling(site.kernel)) for site in translation.sites]
+        return with_relaunch(kernel, sites, translation.lent)
 
     @property
     def prefers_verbatim(self) -> bool:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from treadle.compiler import ir
-from treadle.compiler.abi.verbatim import Piece, Verbatim, verbatim_kernel
+from treadle.compiler.abi.verbatim import Piece, Verbatim, VerbatimKernel
 from treadle.compiler.source import Lowered, Signature
 from treadle.core import CompileError
 from treadle.cudacpp import arguments
@@ -53,4 +53,10 @@ def lower_verbatim(source: CudaSource, signature: Signature) -> Lowered:
         tuple(pieces),
         str(source.error or _BY_CHOICE),
     )
-    return Lowered(verbatim_kernel(verbatim, signature.block, tuple(buffers), tuple(params)))
+    kernel = VerbatimKernel(
+        source.name, signature.block, tuple(buffers), tuple(params), (), verbatim=verbatim
+    )
+    # C++ may cast `const` away, so every buffer counts as written.
+    return Lowered(
+        kernel, keep=True, reads=kernel.buffers, writes=kernel.buffers, digest=ascii(verbatim)
+    )

@@ -155,6 +155,10 @@ class CodeGenerator(ABC):
         unless `specializes_on_aliases`. Raises UnsupportedError for what the target lacks.
         """
 
+    def generate_script(self, kernel: ir.Kernel, aliases: tuple[int, ...], script: Any) -> Code:
+        """Stands in for `generate` where the kernel has an `Interface.script`. See `debugs`."""
+        return self.generate(kernel, aliases)
+
 
 class Marker(ABC):
     """A point in a queue."""

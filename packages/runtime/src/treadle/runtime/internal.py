@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from operator import attrgetter
 
-from treadle.compiler.source import KernelSource
+from treadle.compiler.source import source_of
 from treadle.runtime.arrays.array import Array, choose_stream
 from treadle.runtime.arrays.exchange import imported, operands, share
 from treadle.runtime.arrays.transfers import settle
@@ -66,6 +66,5 @@ __all__ = [
 layout_of: Callable[[BufferView], Layout] = attrgetter("_layout")
 unchecked_view = Array._view
 
-source_of: Callable[[Kernel], KernelSource] = attrgetter("_definition")
 compile_kernel = Kernel._compile
 converted_arguments = Kernel._converted

@@ -5,9 +5,10 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.analysis.ranges import drop_proven_checks
+from treadle.compiler.passes.common.proven_checks import drop_proven_checks
 from treadle.compiler.passes.common.unroll import unroll
 from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
+from treadle.compiler.passes.pipeline import run
 from treadle_cpu.codegen import geometry, regions
 from treadle_cpu.codegen.blocks import KernelWriter
 from treadle_cpu.codegen.prefetching import prefetch_strides
@@ -26,15 +27,15 @@ class Generated(NamedTuple):
 
 def generate(kernel: ir.Kernel, target: Target) -> Generated:
     """The LLVM text of a prepared kernel."""
-    kernel = drop_proven_checks(unroll(kernel))
-    kernel = lower_narrow_floats(kernel, {ir.F16} if target.converts_float16 else set())
+    kernel = run(drop_proven_checks, run(unroll, kernel))
+    kernel = run(lower_narrow_floats, kernel, {ir.F16} if target.converts_float16 else set())
     if any(isinstance(e, ir.Op) and e.op in ir.MATH for e in ir.expressions(kernel.body)):
         from treadle.compiler.passes.lowering.expand_math import expand_math  # slow to import
 
         native = ("rsqrt", ir.F32) if target.vector_bytes == 64 else None
-        kernel = expand_math(kernel, lambda name, type: (name, type) != native)
+        kernel = run(expand_math, kernel, lambda name, type: (name, type) != native)
     layout = geometry.choose(kernel, target)
-    cut = regions.cut(prefetch_strides(kernel), layout.warps)
+    cut = regions.cut(run(prefetch_strides, kernel), layout.warps)
     kept: dict[ir.Var, Shape] = {}
     while True:
         writer = KernelWriter(cut, layout, target, kept)

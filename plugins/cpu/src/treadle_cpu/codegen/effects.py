@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import assert_never
+
 from treadle.compiler import ir
 from treadle_cpu import abi
 from treadle_cpu.codegen.arithmetic import Arithmetic
@@ -90,7 +92,9 @@ class Effects:
             case ir.Special():
                 value = self.specials[expr.name, expr.axis]
                 return value if expr.type is ir.I32 else self.op("cast", value, result=expr.type)
-        raise ir.InvalidIRError("a ref is left outside an address")
+            case ir.Buffer():
+                raise ir.InvalidIRError("a ref is left outside an address")
+        assert_never(expr)
 
     def place(self, address: ir.Address, env: Env) -> Place:
         place = self.storage.place(address, self.evaluate(address.index, env), self.warp)
@@ -101,7 +105,7 @@ class Effects:
 
     def run(self, stmt: ir.Stmt, env: Env) -> None:
         mask = env[MASK]
-        if volatile := getattr(stmt, "volatile", False):
+        if volatile := ir.is_volatile(stmt):
             self.order_accesses()
         match stmt:
             case ir.Assign():
@@ -139,6 +143,12 @@ class Effects:
                 self.memory.prefetch(self.place(stmt.address, env))
             case ir.Fence():
                 self.w.do("fence seq_cst")
+            case ir.Warp() | ir.Barrier():
+                pass  # lanes run in step, and regions end at barriers
+            case ir.If() | ir.Loop() | ir.Scope() | ir.Break() | ir.Return() | ir.GridSync():
+                raise ir.InvalidIRError(f"a {type(stmt).__name__} is control flow, not an effect")
+            case _:
+                assert_never(stmt)
         if volatile:
             self.order_accesses()
 

@@ -76,6 +76,6 @@ def _waits_on_latency(body: ir.Body) -> bool:
 
 
 def _sees_warps(body: ir.Body) -> bool:
-    return any(
-        isinstance(stmt, ir.Warp) or getattr(stmt, "volatile", False) for stmt in ir.walk(body)
-    ) or any(isinstance(e, ir.Special) and e.name == "lane" for e in ir.expressions(body))
+    return any(isinstance(stmt, ir.Warp) or ir.is_volatile(stmt) for stmt in ir.walk(body)) or any(
+        isinstance(e, ir.Special) and e.name == "lane" for e in ir.expressions(body)
+    )

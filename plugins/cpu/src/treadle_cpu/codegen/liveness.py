@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from treadle.compiler import ir
 
@@ -83,6 +83,8 @@ class Liveness:
                     _common(then.kills, otherwise.kills),
                     _common(then.break_kills, otherwise.break_kills),
                 )
+        if not isinstance(stmt, ir.Simple):
+            assert_never(stmt)
         var = ir.target(stmt)
         return _Summary(reads, {var} if var else _NOTHING, None)
 

@@ -13,7 +13,7 @@ def streamable(body: ir.Body) -> set[ir.Stmt]:
     Such stores are weakly ordered, so a kernel whose blocks may signal to each other has none.
     """
     statements = list(ir.walk(body))
-    if any(isinstance(s, ir.Fence | ir.Atomic) or getattr(s, "volatile", 0) for s in statements):
+    if any(isinstance(s, ir.Fence | ir.Atomic) or ir.is_volatile(s) for s in statements):
         return set()
     read = ir.read_buffers(body)
     repeated = {inner for s in statements if isinstance(s, ir.Loop) for inner in ir.walk(s.body)}

@@ -15,7 +15,7 @@ import numpy as np
 
 from treadle.compiler import ir
 
-ZERO = ir.Param("zero", ir.U32, -1)  # 0 at run time, which no compiler can know
+ZERO = ir.Param("zero", ir.U32, ir.Hidden.UNBOUND)  # 0 at run time, which no compiler can know
 THREAD = ir.Special("thread_idx")  # workgroups have one dimension
 
 _MAX_DEPTH = 24  # naga's parser recurses, and gives up on deep nesting

@@ -13,8 +13,6 @@ from treadle_webgpu.layout import Source, round_up
 from treadle_webgpu.wgsl.expressions import THREAD, ZERO
 from treadle_webgpu.wgsl.memory import Place
 
-_ADDED = -1  # as the argument of a Param that only the driver knows
-
 
 class Inputs:
     """`groups` are the buffers of each global home, and `sources` say what each Param is."""
@@ -67,7 +65,9 @@ class Inputs:
         return cast(index, I32)
 
     def _param(self, name: str, source: Source, which: int, unit: int = 1) -> ir.Param:
-        param = self._added.setdefault((source, which, unit), ir.Param(name, I32, _ADDED))
+        param = self._added.setdefault(
+            (source, which, unit), ir.Param(name, I32, ir.Hidden.UNBOUND)
+        )
         self.sources[param] = source, which, unit
         return param
 

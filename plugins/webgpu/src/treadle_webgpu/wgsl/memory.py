@@ -63,7 +63,9 @@ def lower_memory(
     kernel = atomics_through_cas(
         kernel, lambda stmt: not _is_native(stmt, arrays[place(stmt).home].element)
     )
-    return Memory(replace(kernel, body=ir.rewrite(kernel.body, lower)), arrays, atomic)
+    bound = tuple(array for array in arrays.values() if array.space == "global")
+    kernel = replace(kernel, buffers=bound, body=ir.rewrite(kernel.body, lower))
+    return Memory(kernel, arrays, atomic)
 
 
 def access_type(stmt: Access) -> ir.Type:

@@ -10,6 +10,7 @@ from treadle.compiler import ir
 from treadle.compiler.abi import status
 from treadle.compiler.passes import portability
 from treadle.compiler.passes.common.simplify import simplify
+from treadle.compiler.passes.pipeline import after, run
 from treadle.runtime.driver import Code
 from treadle_webgpu.layout import DYNAMIC_SHARED, MAX_PARAM_BYTES, Features, Info, round_up
 from treadle_webgpu.wgsl import arithmetic, limits
@@ -25,26 +26,30 @@ _FORMATS = {ir.I32: "i", ir.U32: "I", ir.F32: "f", ir.I64: "q", ir.U64: "Q", ir.
 
 def generate(kernel: ir.Kernel, aliases: Sequence[int], features: Features) -> Code:
     kernel, has_fences = fences_as_barriers(kernel)
+    after("fences_as_barriers", kernel)
     if not features.fused_fma:
-        kernel = arithmetic.emulate_fma(kernel)
+        kernel = run(arithmetic.emulate_fma, kernel)
     target = portability.Target(
         native_atomic=lambda op, type, space: True,  # `lower_memory` knows which are
         missing_math=lambda name, type: False,  # done here, where it can be shielded
         warps="converged" if features.subgroup_size == ir.WARP_SIZE else "emulated",
         opaque_zero=ZERO,
     )
-    kernel = arithmetic.expand_functions(syncs_as_barriers(portability.lower(kernel, target)))
+    kernel = run(syncs_as_barriers, portability.lower(kernel, target))
+    kernel = run(arithmetic.expand_functions, kernel)
 
     inputs = Inputs(kernel, aliases)
     memory = lower_memory(kernel, inputs.places, features.float_atomics, has_fences)
+    after("lower_memory", memory.kernel)
     arguments = {
         array
         for home, array in memory.arrays.items()
         if home.space == "global" and home not in (status.STATUS, status.OUTPUT)
     }
-    kernel = order_global_memory(memory.kernel, arguments, always=has_fences)
-    kernel = arithmetic.expand_loose_operations(inputs.replace_specials(kernel), features)
-    kernel = simplify(limit_nesting(kernel))
+    kernel = run(order_global_memory, memory.kernel, arguments, always=has_fences)
+    kernel = run(inputs.replace_specials, kernel)
+    kernel = run(arithmetic.expand_loose_operations, kernel, features)
+    kernel = run(simplify, run(limit_nesting, kernel))
     limits.check_body(kernel, features)
     return _Module(memory._replace(kernel=kernel), inputs, features).code()
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Set
+from typing import assert_never
 
 from treadle.compiler import ir
 from treadle.compiler.cfamily.declarations import needing_zero
@@ -89,8 +90,10 @@ class Statements:
                 self._assign(var, f"subgroupBallot({whole(vote)}).x")
             case ir.Warp(ir.Var() as var, "shuffle", (value, lane)):
                 self._assign(var, f"subgroupShuffle({whole(value)}, u32({whole(lane)}))")
-            case _:
+            case ir.Warp() | ir.Check() | ir.Print() | ir.Prefetch() | ir.Scope() | ir.GridSync():
                 raise ir.InvalidIRError(f"WGSL has no {type(stmt).__name__}")
+            case _:
+                assert_never(stmt)
 
     def _update(self, stmt: ir.Atomic) -> None:
         cell, value = self._cell(stmt.address), self.expressions.whole(stmt.value)

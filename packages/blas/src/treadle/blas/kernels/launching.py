@@ -25,16 +25,17 @@ class _LibrarySource(PythonSource):
         )
         signature = signature._replace(args=tuple(args), debug=False)  # no one steps through these
         if not _holds_users_function(signature.args):
-            return Lowered(super().lower(signature).kernel)
+            return super().lower(signature)._replace(changed=None)
         # The user's function keeps its checks, and its globals may change.
-        kernel, changed = PythonSource(self.fn, checked=True).lower(signature)
+        lowered = PythonSource(self.fn, checked=True).lower(signature)
         folders = (_OWN_CODE, os.path.dirname(self.fn.__code__.co_filename) + os.sep)
 
         def without_own_checks(statement: ir.Stmt) -> ir.Body:
             is_own = statement.pos is not None and statement.pos.file.startswith(folders)
             return () if is_own and isinstance(statement, ir.Check) else (statement,)
 
-        return Lowered(replace(kernel, body=ir.rewrite(kernel.body, without_own_checks)), changed)
+        body = ir.rewrite(lowered.kernel.body, without_own_checks)
+        return lowered._replace(kernel=replace(lowered.kernel, body=body))
 
 
 class _WideSource(_LibrarySource):

@@ -45,22 +45,22 @@ def record(b: ir.Builder, site: int, values: Sequence[ir.Expr]) -> None:
 
 def with_children(
     kernel: ir.Kernel, sites: Sequence[relaunch.Site], lent: Iterable[int]
-) -> ir.Kernel:
+) -> tuple[ir.Kernel, relaunch.Relaunch]:
     """The finished kernel, with what its records need."""
     words = relaunch.RECORD_HEADER_WORDS + max(sum(a.words for a in site.args) for site in sites)
-    hidden: dict[int, ir.Expr] = {each.arg: each for each in (DEPTH, ROOM)}
+    hidden: dict[ir.Argument, ir.Expr] = {each.arg: each for each in (DEPTH, ROOM)}
     hidden |= {CHILDREN.arg: CHILDREN, RECORD_WORDS.arg: ir.const(ir.I32, words)}
 
-    def bound(expr: ir.Expr) -> ir.Expr:  # by number, since a body from a cache holds copies
+    def bound(expr: ir.Expr) -> ir.Expr:  # by argument, since a body from a cache holds copies
         return hidden.get(expr.arg, expr) if isinstance(expr, ir.Buffer | ir.Param) else expr
 
-    arrays = {buffer.arg for buffer in kernel.buffers}
-    return replace(
+    arrays = {buffer.arg for buffer in kernel.buffers if isinstance(buffer.arg, int)}
+    kernel = replace(
         kernel,
         buffers=(*kernel.buffers, CHILDREN),
         params=(*kernel.params, DEPTH, ROOM),
         body=ir.substitute(kernel.body, bound),
-        relaunch=relaunch.Relaunch(
-            None, tuple(sites), words, tuple(sorted(arrays.intersection(lent)))
-        ),
+    )
+    return kernel, relaunch.Relaunch(
+        None, tuple(sites), words, tuple(sorted(arrays.intersection(lent)))
     )

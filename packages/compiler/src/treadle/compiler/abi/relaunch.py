@@ -1,7 +1,7 @@
 """What the runtime does after a kernel that syncs its grid or launches children has run.
 
-Front ends turn both into plain accesses of hidden buffers, so backends know of neither. Hidden
-buffers and params have argument numbers of their own, which the runtime binds like any others.
+Front ends turn both into plain accesses of hidden buffers, so backends know of neither. The
+runtime binds them by `ir.Hidden`, like any other argument. `CARRIED` is a list of words.
 The buffers are uint32 words. A 64-bit value is its low word and then its high one.
 
 `STATE`: the sync at which the grid waits, counted from 1, then the carried values. From
@@ -22,13 +22,12 @@ MAX_STATE_BYTES = 2**30
 MAX_DEPTH = 64
 MAX_PENDING = 16384
 
-STATE = ir.Buffer("state", "global", ir.U32, arg=-4)
-CHILDREN = ir.Buffer("children", "global", ir.U32, arg=-5)
-PHASE = ir.Param("phase", ir.I32, -6)  # the sync to resume from; 0 at first
-DEPTH = ir.Param("depth", ir.I32, -7)  # 0 in a launch from the host
-ROOM = ir.Param("room", ir.U32, -8)  # how many more launches may be pending
-RECORD_WORDS = ir.Param("record_words", ir.I32, -9)  # a constant, once every site has been seen
-FIRST_CARRIED_ARG = -10  # and downwards, one for each word
+STATE = ir.Buffer("state", "global", ir.U32, arg=ir.Hidden.STATE)
+CHILDREN = ir.Buffer("children", "global", ir.U32, arg=ir.Hidden.CHILDREN)
+PHASE = ir.Param("phase", ir.I32, ir.Hidden.PHASE)  # the sync to resume from; 0 at first
+DEPTH = ir.Param("depth", ir.I32, ir.Hidden.DEPTH)  # 0 in a launch from the host
+ROOM = ir.Param("room", ir.U32, ir.Hidden.ROOM)  # how many more launches may be pending
+RECORD_WORDS = ir.Param("record_words", ir.I32, ir.Hidden.RECORD_WORDS)  # ends as a constant
 
 RECORD_HEADER_WORDS = 8
 NO_SOURCE = -1  # of a View that stands for None
@@ -95,6 +94,8 @@ class Site(NamedTuple):
 
 
 class Relaunch(NamedTuple):
+    """The launches that may follow one of a kernel: its later phases, and its children."""
+
     phases: Phases | None = None
     sites: Sequence[Site] = ()
     record_words: int = 0

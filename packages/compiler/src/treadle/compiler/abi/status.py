@@ -27,13 +27,10 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 
-STATUS_ARG = -2
-OUTPUT_ARG = -3
-
-STATUS = ir.Buffer("status", "global", ir.U32, arg=STATUS_ARG)
-OUTPUT = ir.Buffer("output", "global", ir.U32, arg=OUTPUT_ARG)
-TAG = ir.Param("tag", ir.U32, STATUS_ARG, axis=0)  # names the launch; never 0
-RECORD = ir.Param("record", ir.I32, STATUS_ARG, axis=1)  # where its fault record starts
+STATUS = ir.Buffer("status", "global", ir.U32, arg=ir.Hidden.STATUS)
+OUTPUT = ir.Buffer("output", "global", ir.U32, arg=ir.Hidden.OUTPUT)
+TAG = ir.Param("tag", ir.U32, ir.Hidden.STATUS, axis=0)  # names the launch; never 0
+RECORD = ir.Param("record", ir.I32, ir.Hidden.STATUS, axis=1)  # where its fault record starts
 
 FAULT_COUNT = 0
 
@@ -60,7 +57,7 @@ def attach(kernel: ir.Kernel) -> ir.Kernel:
     """Appends `STATUS`, `OUTPUT` if it prints, `TAG`, `RECORD` and a param for each poison word."""
     prints = ir.holds(kernel.body, ir.Print)
     located = [
-        ir.Param("poison", ir.I32, STATUS_ARG, axis=2 + n) for n in range(len(kernel.buffers))
+        ir.Param("poison", ir.I32, ir.Hidden.STATUS, axis=2 + n) for n in range(len(kernel.buffers))
     ]
     return dataclasses.replace(
         kernel,
@@ -71,7 +68,7 @@ def attach(kernel: ir.Kernel) -> ir.Kernel:
 
 def poison_words(kernel: ir.Kernel) -> PoisonWords:
     """Those of an attached kernel. Ask before any pass turns stores into atomics."""
-    located = [p for p in kernel.params if p.arg == STATUS_ARG and p.axis >= 2]
+    located = [p for p in kernel.params if p.arg is ir.Hidden.STATUS and p.axis >= 2]
     pairs = list(zip(kernel.buffers, located, strict=False))
     read, written = ir.read_buffers(kernel.body), ir.written_buffers(kernel.body)
     return PoisonWords(

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -32,26 +31,6 @@ class Verbatim(NamedTuple):
 
 @dataclass(frozen=True, eq=False, slots=True, kw_only=True)
 class VerbatimKernel(ir.Kernel):
-    """Its body is never run: it only tells the runtime what is read and written."""
+    """Its body is empty. `Lowered` tells the runtime what it reads and writes."""
 
     verbatim: Verbatim
-
-
-def verbatim_kernel(
-    verbatim: Verbatim,
-    block: tuple[int, int, int],
-    buffers: tuple[ir.Buffer, ...],
-    params: tuple[ir.Param, ...],
-) -> VerbatimKernel:
-    """Every buffer counts as read and written, since C++ may cast `const` away."""
-    b, zero = ir.Builder(), ir.const(ir.I32, 0)
-    # The cache's key comes from the body, so the body must differ whenever the source does.
-    digest = hashlib.sha256(ascii(verbatim).encode()).digest()
-    for buffer in (ir.Buffer("digest", "constant", ir.U8, len(digest), data=digest), *buffers):
-        byte = b.load(ir.U8, ir.Address(buffer, zero, 1), volatile=True)
-        if buffer in buffers:
-            b.emit(ir.Store(ir.Address(buffer, zero, 1), byte, volatile=True))
-    sink = ir.Address(ir.Buffer("sink", "shared", ir.U64, 1), zero, 8)
-    b.emit(*(ir.Store(sink, param, volatile=True) for param in params))
-    name = verbatim.expression
-    return VerbatimKernel(name, block, buffers, params, b.body(), verbatim=verbatim)

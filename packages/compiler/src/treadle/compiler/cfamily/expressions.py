@@ -11,7 +11,7 @@ import numpy as np
 from treadle.compiler import ir
 from treadle.compiler.cfamily.declarations import Names
 from treadle.compiler.cfamily.dialect import Dialect
-from treadle.compiler.passes.lowering.warps import thread_number
+from treadle.compiler.ir import thread_number
 
 _OPERATORS = {
     "add": "+", "sub": "-", "mul": "*", "div": "/", "rem": "%", "shl": "<<", "shr": ">>",

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, assert_never
 
 from treadle.compiler import ir
 from treadle.compiler.cfamily.declarations import Names, identifier, needing_zero
@@ -13,6 +13,7 @@ from treadle.compiler.cfamily.memory import Memory, padded_bytes
 from treadle.compiler.passes import portability
 from treadle.compiler.passes.analysis import ranges
 from treadle.compiler.passes.lowering.lane_indices import split_lane_indices
+from treadle.compiler.passes.pipeline import run
 from treadle.core import UnsupportedError
 
 _MAX_DEPTH = 24  # of an expression; clang refuses more than 256 open brackets
@@ -32,9 +33,13 @@ def print_kernel(kernel: ir.Kernel, dialect: Dialect) -> Source:
     """Lower and print a kernel that `prepare` and `status.attach` have seen."""
     lowered = portability.lower(kernel, dialect.target(kernel))
     if dialect.vectorizes_threads:
-        lowered = split_lane_indices(lowered)
-    lowered = replace(lowered, body=ir.rewrite(lowered.body, _shallow))
+        lowered = run(split_lane_indices, lowered)
+    lowered = run(_limit_depth, lowered)
     return _Printer(lowered, dialect).source(len(kernel.params))
+
+
+def _limit_depth(kernel: ir.Kernel) -> ir.Kernel:
+    return replace(kernel, body=ir.rewrite(kernel.body, _shallow))
 
 
 def _shallow(stmt: ir.Stmt) -> ir.Body:
@@ -166,8 +171,10 @@ class _Printer:
                     self.assign(stmt.var, call, pos)
                 else:
                     self.line(f"{call};", pos)
-            case _:
+            case ir.Check() | ir.Print() | ir.Prefetch() | ir.Scope() | ir.GridSync():
                 raise ir.InvalidIRError(f"a {type(stmt).__name__} outlived the portability passes")
+            case _:
+                assert_never(stmt)
 
     def atomic(self, stmt: ir.Atomic) -> str:
         type, text = stmt.var.type, self.expressions.text

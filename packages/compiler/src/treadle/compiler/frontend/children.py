@@ -22,6 +22,7 @@ from treadle.compiler.frontend.values import (
     tuple_like,
 )
 from treadle.compiler.ir import op
+from treadle.compiler.source import source_of
 from treadle.core.dtypes import as_dtype
 
 
@@ -56,7 +57,7 @@ def _launch(cx: Context, owner: tuple[Any, list[ir.Expr]], /, *args: Value, **na
     kernel, shape = owner
     values = list(shape)
     described: list[relaunch.Number | relaunch.View | relaunch.Fixed] = []
-    for number, parameter in enumerate(kernel._definition.parameters):
+    for number, parameter in enumerate(source_of(kernel).parameters):
         label = f"{kernel.name}'s parameter {parameter.name}"
         if number < len(args):
             described.append(_argument(cx, args[number], parameter.is_const, label, values))
@@ -68,7 +69,7 @@ def _launch(cx: Context, owner: tuple[Any, list[ir.Expr]], /, *args: Value, **na
         else:
             raise LoweringError(f"{label} is given no argument.")
     if named or len(args) > len(described):
-        names = ", ".join(parameter.name for parameter in kernel._definition.parameters)
+        names = ", ".join(parameter.name for parameter in source_of(kernel).parameters)
         extra = f"an unexpected or repeated {next(iter(named))}" if named else len(args)
         raise LoweringError(
             f"{kernel.name} takes {len(described)} arguments ({names}), but got {extra}."
@@ -97,10 +98,10 @@ def _argument(
             "arguments, and views of them."
         )
     sources = [value.base] if isinstance(value.base, ir.Buffer) else cx.buffers
-    source = cx.size(sources[0].arg)
+    source = cx.size(sources[0].number)
     for other in sources[1:]:
-        source = ir.select(op("eq", value.base, other), cx.size(other.arg), source)
-    cx.lent.update(buffer.arg for buffer in sources)
+        source = ir.select(op("eq", value.base, other), cx.size(other.number), source)
+    cx.lent.update(buffer.number for buffer in sources)
     recorded += [cx.b.let(part) for part in (source, value.offset, *value.shape, *value.strides)]
     return relaunch.View(value.element, value.ndim, cx.index)
 

@@ -37,7 +37,7 @@ class Context:
         self.weak_float = weak_float
         self.block = block
         self.guards = Guards()
-        self.params: dict[tuple[ir.Type, int, str, int], ir.Param] = {}
+        self.params: dict[tuple[ir.Type, ir.Argument, str, int], ir.Param] = {}
         self.constants: dict[int, tuple[Any, Value]] = {}  # by id, with the object kept alive
         self.dynamic_shared: ir.Buffer | None = None
         self.buffers: list[ir.Buffer] = []  # the array arguments
@@ -53,7 +53,7 @@ class Context:
         self._gaps: dict[ir.Label, list[ir.Stmt]] = {}
 
     def param(
-        self, name: str, type: ir.Type, arg: int, field: Field = "value", axis: int = 0
+        self, name: str, type: ir.Type, arg: ir.Argument, field: Field = "value", axis: int = 0
     ) -> ir.Param:
         key = type, arg, field, axis
         if key not in self.params:

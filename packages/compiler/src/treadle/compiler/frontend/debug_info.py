@@ -8,6 +8,7 @@ from treadle.compiler import ir
 from treadle.compiler.frontend.context import Context, Key
 from treadle.compiler.frontend.values import Value
 from treadle.compiler.language import Func
+from treadle.compiler.source import Lowered
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,9 +26,9 @@ class DebugInfo:
     notes: dict[Key, Value]
 
 
-def with_script(kernel: ir.Kernel, script: DebugInfo) -> ir.Kernel:
-    """Every argument stays bound, and the launch may fail, whatever the body comes down to."""
-    cx = script.cx
+def with_debug_info(lowered: Lowered, info: DebugInfo) -> Lowered:
+    """Every argument stays bound, whatever the body comes down to."""
+    kernel, cx = lowered.kernel, info.cx
     cx.notes, cx.b.messages = None, list(kernel.messages)
     for param in list(cx.params.values()):
         if param.field == "value":  # a weak number may yet be wanted in any precision
@@ -37,19 +38,9 @@ def with_script(kernel: ir.Kernel, script: DebugInfo) -> ir.Kernel:
         cx.param(f"{array.name}_size", cx.index, array.arg, "size")
     buffers = tuple(dict.fromkeys((*cx.buffers, *kernel.buffers)))
     params = tuple(dict.fromkeys((*cx.params.values(), *kernel.params)))
-    with cx.b.collect() as uses:
-        cx.b.check(ir.op("gt", ir.Special("grid_dim"), 0), "the grid is empty")
-        for buffer in buffers:
-            cx.b.emit(ir.Prefetch(ir.Address(buffer, cx.size(0), 1)))
-        anchor = ir.Buffer("params", "local", ir.U8, 1)
-        for param in params:
-            cx.b.emit(ir.Prefetch(ir.Address(anchor, ir.cast(param, ir.I64), 1)))
-    return replace(
-        kernel,
-        buffers=buffers,
-        params=params,
-        body=(*uses, *kernel.body),
-        messages=cx.b.messages,
-        relaunch=kernel.relaunch and kernel.relaunch._replace(sites=cx.sites),
-        script=script,
+    return lowered._replace(
+        kernel=replace(kernel, buffers=buffers, params=params, messages=cx.b.messages),
+        relaunch=lowered.relaunch and lowered.relaunch._replace(sites=cx.sites),
+        debug_info=info,
+        keep=True,
     )

@@ -78,26 +78,23 @@ def lower_kernel(
         strict,
         signature.wide,
     )
-    if cx.sites:
-        from treadle.compiler.abi.child_launches import with_children
+    lowered = Lowered(kernel)
+    if cx.sites or cx.syncs_grid:
+        from treadle.compiler.passes.pipeline import with_relaunch
 
-        kernel = with_children(kernel, cx.sites, cx.lent)
-    if cx.syncs_grid:
-        from treadle.compiler.passes.common.grid_sync import make_resumable
-
-        kernel = make_resumable(kernel)
+        lowered = with_relaunch(kernel, cx.sites, cx.lent)
     if cx.notes is not None:
-        from treadle.compiler.frontend.debug_info import DebugInfo, with_script
+        from treadle.compiler.frontend.debug_info import DebugInfo, with_debug_info
 
-        kernel = with_script(kernel, DebugInfo(func, cx, prologue, arguments, dict(cx.notes)))
-    return Lowered(kernel, cx.guards.checker())
+        lowered = with_debug_info(lowered, DebugInfo(func, cx, prologue, arguments, dict(cx.notes)))
+    return lowered._replace(changed=cx.guards.checker())
 
 
 def _with_known_fields(body: ir.Body, params: Sequence[ir.Param], args: Sequence[Arg]) -> ir.Body:
     """Comes after typing, so that a kernel means the same for every shape."""
     known: dict[ir.Expr, ir.Expr] = {}
     for param in params:
-        arg = args[param.arg]
+        arg = args[param.arg] if isinstance(param.arg, int) else None
         if not isinstance(arg, ArrayArg) or not arg.fields:
             continue
         if (param.field, param.axis) == ("shape", arg.ndim - 1):

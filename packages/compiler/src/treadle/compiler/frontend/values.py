@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from treadle.compiler import ir
+from treadle.compiler.source import Launchable
 
 Value = Any
 Lowering = Callable[..., Value]  # of a built-in: it takes the context, then the arguments
@@ -173,8 +174,7 @@ def is_bool(value: Value) -> bool:
 
 
 def is_kernel(value: Value) -> bool:
-    """The runtime, which defines kernels, is a layer above."""
-    return hasattr(type(value), "_compile") and hasattr(value, "_definition")
+    return isinstance(value, Launchable)
 
 
 def known(value: Value) -> Value:

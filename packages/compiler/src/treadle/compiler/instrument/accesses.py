@@ -27,7 +27,7 @@ def is_shared(buffer: ir.Buffer) -> bool:
 
 def is_argument(buffer: ir.Buffer) -> bool:
     """Whether it is global memory, and not one of the runtime's hidden buffers."""
-    return buffer.space == "global" and buffer.arg >= 0
+    return isinstance(buffer.arg, int)
 
 
 def byte_of(address: ir.Address) -> ir.Expr:

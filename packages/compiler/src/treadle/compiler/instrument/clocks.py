@@ -12,8 +12,7 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.instrument.accesses import Additions, block_number
-from treadle.compiler.ir import op
-from treadle.compiler.passes.lowering.warps import thread_number
+from treadle.compiler.ir import op, thread_number
 
 ATOMIC, SWAP = 1, 2  # the bits of a kind
 _KIND_BITS = 2

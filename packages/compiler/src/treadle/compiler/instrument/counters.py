@@ -148,7 +148,7 @@ class _Writer:
 
     def sectors(self, site: Site, address: ir.Address, size: int) -> None:
         b, present = self.b, self.ballot(ir.TRUE)
-        byte = b.let(op("add", byte_of(address), self.added.param("start", address.buffer.arg)))
+        byte = b.let(op("add", byte_of(address), self.added.param("start", address.buffer.number)))
         elements, sectors, _ = self.distinct(byte, SECTOR_BYTES.bit_length() - 1)
         used = b.let(op("mul", elements, size))
         reach = op("sub", b.warp("max", ir.I64, byte), b.warp("min", ir.I64, byte))

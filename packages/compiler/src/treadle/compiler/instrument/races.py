@@ -27,8 +27,7 @@ from treadle.compiler.instrument.accesses import (
 )
 from treadle.compiler.instrument.intervals import contested_reads
 from treadle.compiler.instrument.shuffles import follow_shuffles
-from treadle.compiler.ir import op
-from treadle.compiler.passes.lowering.warps import thread_number
+from treadle.compiler.ir import op, thread_number
 from treadle.compiler.passes.pipeline import prepare
 
 PLANES = ("written", "read", "also_read")
@@ -84,6 +83,10 @@ def sanitized(
     return Sanitized(result, writer.added.keys, writer.clock.fields, writer.sites, shuffles)
 
 
+def _is_exchange(stmt: ir.Stmt) -> bool:
+    return isinstance(stmt, ir.Atomic) and stmt.op == "exchange"
+
+
 class _Writer:
     def __init__(
         self,
@@ -109,9 +112,12 @@ class _Writer:
                 cells = max(1, -(-self.shared_bytes(buffer) // size))
                 planes = PLANES if buffer in is_read else PLANES[:1]
                 self.shadows[buffer] = size, [ir.Buffer(p, "shared", ir.U64, cells) for p in planes]
-            elif is_argument(buffer) and (how := shadowed.get(buffer.arg)):
+            elif is_argument(buffer) and (how := shadowed.get(buffer.number)):
                 planes = PLANES if how.is_read else PLANES[:1]
-                self.shadows[buffer] = how.cell_bytes, [added.buffer(p, buffer.arg) for p in planes]
+                self.shadows[buffer] = (
+                    how.cell_bytes,
+                    [added.buffer(p, buffer.number) for p in planes],
+                )
 
     def shared_bytes(self, buffer: ir.Buffer) -> int:
         return buffer.nbytes if buffer.space == "shared" else self.dynamic_bytes
@@ -216,7 +222,7 @@ class _Writer:
             return
         for cell in cells:
             written = b.load(ir.U64, cell.planes[0])
-            if not isinstance(stmt, ir.Store) and getattr(stmt, "op", None) != "exchange":
+            if not isinstance(stmt, ir.Store) and not _is_exchange(stmt):
                 cell.note_if_unwritten(written)
             if isinstance(stmt, ir.Load):
                 if not cell.is_global and stmt not in self.contested:
@@ -261,7 +267,7 @@ class _Writer:
         buffer, type = address.buffer, address.index.type
         span: ir.Expr = ir.const(ir.I64, self.shared_bytes(buffer))
         if buffer.space == "global":
-            span = self.added.param("span", buffer.arg)
+            span = self.added.param("span", buffer.number)
         lowest = -(address.offset // address.scale)
         room = op("add", span, address.scale - size - address.offset % address.scale)
         count = op("min", op("div", op("max", room, 0), address.scale), type.max)

@@ -136,3 +136,12 @@ class Builder:
             self.break_unless(op("lt", counter, stop), label)
             yield counter
             self.assign(counter, op("add", counter, step))
+
+
+def thread_number(block: tuple[int, int, int]) -> n.Expr:
+    """The thread's place in its block, x fastest."""
+    number = const(I32, 0)
+    for axis in (2, 1, 0):
+        if block[axis] > 1:
+            number = op("add", op("mul", number, block[axis]), n.Special("thread_idx", axis))
+    return number

@@ -8,16 +8,12 @@ by identity. A statement object may stand in several places.
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Literal, NamedTuple
+from enum import StrEnum, auto
+from typing import Literal, NamedTuple
 
 from treadle.compiler.ir.types import I32, REF, Type
-
-if TYPE_CHECKING:
-    from collections.abc import Sequence
-
-    from treadle.compiler.abi.relaunch import Relaunch
-    from treadle.compiler.frontend.debug_info import DebugInfo
 
 WARP_SIZE = 32
 WIDE = 2**30  # from this many elements or threads on, a kernel is `wide`
@@ -30,6 +26,25 @@ class Position(NamedTuple):
     file: str
     line: int
     column: int = 0
+
+
+class Hidden(StrEnum):
+    """In place of an argument's number: what the runtime binds by itself. `abi` describes each."""
+
+    STATUS = auto()
+    OUTPUT = auto()
+    STATE = auto()
+    PHASE = auto()
+    CARRIED = auto()
+    CHILDREN = auto()
+    DEPTH = auto()
+    ROOM = auto()
+    RECORD_WORDS = auto()
+    UNBOUND = auto()  # no launch gives it: memory that is not global, or a backend's own number
+
+
+Argument = int | Hidden
+ParamField = Literal["value", "item", "shape", "stride", "size", "offset", "alignment"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -55,7 +70,8 @@ class Var:
 class Param:
     """A number that the launch derives from its argument `arg` and converts to `type`.
 
-    value: the scalar itself. shape, stride: of `axis`, in elements. size: the element count.
+    value: the scalar itself. item: number `axis` of a hidden list.
+    shape, stride: of `axis`, in elements. size: the element count.
     offset: elements from the array's lowest address to its first element; 0 unless a stride is
     negative. alignment: the lowest address modulo 256, taking an allocation's start as 0 where
     the device has no addresses. Its type is never narrow or bool.
@@ -63,8 +79,8 @@ class Param:
 
     name: str
     type: Type
-    arg: int
-    field: Literal["value", "shape", "stride", "size", "offset", "alignment"] = "value"
+    arg: Argument
+    field: ParamField = "value"
     axis: int = 0
 
 
@@ -97,13 +113,19 @@ class Buffer:
     space: Space
     element: Type
     count: int = 0
-    arg: int = -1
+    arg: Argument = Hidden.UNBOUND
     data: bytes = b""
     type: Type = REF
 
     @property
     def nbytes(self) -> int:
         return self.count * self.element.size
+
+    @property
+    def number(self) -> int:
+        """That of the argument, for a buffer that is the caller's."""
+        assert isinstance(self.arg, int), f"{self.name} is no argument"
+        return self.arg
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -241,7 +263,7 @@ class Barrier(Node):
 
 @dataclass(frozen=True, eq=False, slots=True)
 class GridSync(Node):
-    """Wait for the grid. Front ends remove it with `passes.grid_sync`, so no backend sees it."""
+    """Wait for the grid. Front ends remove it with `with_relaunch`, so no backend sees it."""
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -300,24 +322,23 @@ class Print(Node):
     values: tuple[Expr, ...] = ()
 
 
-Stmt = (
+# Matches over these end in `assert_never`, so mypy lists where a new statement must be added.
+Simple = (
     Assign
     | Load
     | Store
-    | Atomic
-    | Prefetch
-    | If
-    | Loop
-    | Scope
+    | Check
     | Break
     | Return
+    | Atomic
+    | Prefetch
     | Barrier
     | GridSync
     | Fence
     | Warp
-    | Check
     | Print
 )
+Stmt = Simple | If | Loop | Scope
 Body = tuple[Stmt, ...]
 
 
@@ -352,8 +373,6 @@ class Kernel:
     messages: Sequence[Message] = ()
     strict: bool = False
     wide: bool = True
-    relaunch: Relaunch | None = None  # for the runtime alone
-    script: DebugInfo | None = None  # for a backend that runs the source itself
 
     @property
     def threads(self) -> int:

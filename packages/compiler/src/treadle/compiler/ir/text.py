@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+from typing import assert_never
+
 from treadle.compiler.ir import nodes as n
-from treadle.compiler.ir.traversal import bodies, buffers, target
+from treadle.compiler.ir.traversal import bodies, buffers, is_volatile, target
 
 
 def dump(kernel: n.Kernel, positions: bool = False) -> str:
@@ -19,7 +21,8 @@ class _Printer:
 
     def name(self, node: n.Var | n.Param | n.Buffer | n.Label) -> str:
         if node not in self.names:
-            self.names[node] = f"{getattr(node, 'name', 'label')}.{len(self.names)}"
+            hint = "label" if isinstance(node, n.Label) else node.name
+            self.names[node] = f"{hint}.{len(self.names)}"
         return self.names[node]
 
     def kernel(self, kernel: n.Kernel) -> str:
@@ -51,7 +54,7 @@ class _Printer:
 
     def statement(self, stmt: n.Stmt) -> str:
         word = type(stmt).__name__.lower()
-        if getattr(stmt, "volatile", False):
+        if is_volatile(stmt):
             word = "volatile " + word
         match stmt:
             case n.Assign():
@@ -79,7 +82,9 @@ class _Printer:
                 return f"check {self.expr(stmt.cond)} else {report}"
             case n.Print():
                 return f"print message {stmt.message}({self.list(*stmt.values)})"
-        return word
+            case n.Return() | n.GridSync() | n.Fence():
+                return word
+        assert_never(stmt)
 
     def address(self, address: n.Address) -> str:
         offset = f" + {address.offset}" if address.offset else ""
@@ -100,4 +105,6 @@ class _Printer:
                 return f"{expr.op}{result}({self.list(*expr.args)})"
             case n.Var() if expr not in self.names:
                 return f"{self.name(expr)}: {expr.type}"
-        return self.name(expr)
+            case n.Var() | n.Param() | n.Buffer():
+                return self.name(expr)
+        assert_never(expr)

@@ -3,15 +3,27 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator
+from typing import assert_never
 
 from treadle.compiler.ir import nodes as n
 from treadle.compiler.ir.ops import make
 
+_Assigning = n.Assign | n.Load | n.Atomic | n.Warp | n.Barrier
+_Addressing = n.Load | n.Store | n.Atomic | n.Prefetch
+_Control = n.Check | n.If | n.Loop | n.Scope | n.Break | n.Return | n.GridSync | n.Fence | n.Print
+_NotAssigning = n.Store | n.Prefetch | _Control
+_NotAddressing = n.Assign | n.Warp | n.Barrier | _Control
+
 
 def bodies(stmt: n.Stmt) -> tuple[n.Body, ...]:
-    if isinstance(stmt, n.If):
-        return stmt.then, stmt.otherwise
-    return (stmt.body,) if isinstance(stmt, n.Loop | n.Scope) else ()
+    if isinstance(stmt, n.Simple):
+        return ()
+    match stmt:
+        case n.If():
+            return stmt.then, stmt.otherwise
+        case n.Loop() | n.Scope():
+            return (stmt.body,)
+    assert_never(stmt)
 
 
 def walk(body: Iterable[n.Stmt]) -> Iterator[n.Stmt]:
@@ -31,11 +43,23 @@ def holds(body: Iterable[n.Stmt], *kinds: type) -> bool:
 
 def target(stmt: n.Stmt) -> n.Var | None:
     """The variable that the statement itself assigns."""
-    return getattr(stmt, "var", None)
+    if isinstance(stmt, _Assigning):
+        return stmt.var
+    if isinstance(stmt, _NotAssigning):
+        return None
+    assert_never(stmt)
 
 
 def address_of(stmt: n.Stmt) -> n.Address | None:
-    return getattr(stmt, "address", None)
+    if isinstance(stmt, _Addressing):
+        return stmt.address
+    if isinstance(stmt, _NotAddressing):
+        return None
+    assert_never(stmt)
+
+
+def is_volatile(stmt: n.Stmt) -> bool:
+    return isinstance(stmt, n.Load | n.Store) and stmt.volatile
 
 
 def operands(stmt: n.Stmt) -> tuple[n.Expr, ...]:
@@ -57,9 +81,11 @@ def operands(stmt: n.Stmt) -> tuple[n.Expr, ...]:
             return stmt.values
         case n.Warp():
             return stmt.args
-        case n.Barrier() if stmt.vote:
-            return (stmt.vote,)
-    return ()
+        case n.Barrier():
+            return (stmt.vote,) if stmt.vote else ()
+        case n.Loop() | n.Scope() | n.Break() | n.Return() | n.GridSync() | n.Fence():
+            return ()
+    assert_never(stmt)
 
 
 def subexpressions(*roots: n.Expr) -> Iterator[n.Expr]:
@@ -148,17 +174,22 @@ def map_operands(stmt: n.Stmt, change: Callable[[n.Expr], n.Expr]) -> n.Stmt:
         case n.Warp():
             args = tuple(map(change, stmt.args))
             return n.Warp(stmt.var, stmt.op, args, stmt.view, stmt.text, pos=pos)
-        case n.Barrier() if stmt.vote:
-            return n.Barrier(stmt.var, change(stmt.vote), pos=pos)
-    return stmt
+        case n.Barrier():
+            return n.Barrier(stmt.var, change(stmt.vote), pos=pos) if stmt.vote else stmt
+        case n.Loop() | n.Scope() | n.Break() | n.Return() | n.GridSync() | n.Fence():
+            return stmt
+    assert_never(stmt)
 
 
 def map_bodies(stmt: n.Stmt, change: Callable[[n.Body], n.Body]) -> n.Stmt:
-    if isinstance(stmt, n.If):
-        return n.If(stmt.cond, change(stmt.then), change(stmt.otherwise), pos=stmt.pos)
-    if isinstance(stmt, n.Loop | n.Scope):
-        return type(stmt)(stmt.label, change(stmt.body), pos=stmt.pos)
-    return stmt
+    if isinstance(stmt, n.Simple):
+        return stmt
+    match stmt:
+        case n.If():
+            return n.If(stmt.cond, change(stmt.then), change(stmt.otherwise), pos=stmt.pos)
+        case n.Loop() | n.Scope():
+            return type(stmt)(stmt.label, change(stmt.body), pos=stmt.pos)
+    assert_never(stmt)
 
 
 def rewrite(body: n.Body, change: Callable[[n.Stmt], Iterable[n.Stmt]]) -> n.Body:

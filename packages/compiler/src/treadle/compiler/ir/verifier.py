@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from typing import assert_never
+
 from treadle.compiler.ir import fragments
 from treadle.compiler.ir import nodes as n
 from treadle.compiler.ir.ops import InvalidIRError, check_op
@@ -16,6 +18,7 @@ def verify(kernel: n.Kernel) -> None:
     def visit(body: n.Body, labels: tuple[n.Label, ...]) -> None:
         for stmt in body:
             try:
+                _require(isinstance(stmt, n.Stmt), "the IR has no such statement")
                 for expr in subexpressions(*operands(stmt)):
                     _check_expression(expr, bound)
                 _check_statement(stmt, kernel, labels)
@@ -45,10 +48,14 @@ def _check_expression(expr: n.Expr, bound: set[n.Buffer | n.Param]) -> None:
         else:
             _require(not expr.type.is_narrow and expr.type is not REF, "no such constants exist")
     elif isinstance(expr, n.Param):
-        _require(expr in bound, f"the kernel must list the parameter {expr.name}")
+        is_listed = expr in bound or expr.arg is n.Hidden.UNBOUND
+        _require(is_listed, f"the kernel must list the parameter {expr.name}")
         _require(expr.type.bits >= 32, "a parameter is 32 or 64 bits wide")
-    elif isinstance(expr, n.Buffer) and expr.space == "global":
-        _require(expr in bound, f"the kernel must list the buffer {expr.name}")
+    elif isinstance(expr, n.Buffer):
+        is_listed = expr in bound or expr.space != "global"
+        _require(is_listed, f"the kernel must list the buffer {expr.name}")
+    elif not isinstance(expr, n.Var | n.Special):
+        assert_never(expr)
 
 
 def _check_statement(stmt: n.Stmt, kernel: n.Kernel, labels: tuple[n.Label, ...]) -> None:
@@ -81,6 +88,12 @@ def _check_statement(stmt: n.Stmt, kernel: n.Kernel, labels: tuple[n.Label, ...]
         case n.Warp():
             args = [arg.type for arg in (stmt.args[:-1] if stmt.view else stmt.args)]
             _check_warp(stmt.op, stmt.var.type if stmt.var else None, args)
+        case (
+            n.Print() | n.Prefetch() | n.Loop() | n.Scope() | n.Return() | n.GridSync() | n.Fence()
+        ):
+            pass
+        case _:
+            assert_never(stmt)
     if isinstance(stmt, n.Check | n.Print):
         _require(0 <= stmt.message < len(kernel.messages), "the kernel must list the message")
         given = tuple(value.type for value in stmt.values)

@@ -8,9 +8,9 @@ from typing import Literal
 
 from treadle.compiler import ir
 from treadle.compiler.abi import status
-from treadle.compiler.passes.analysis.ranges import drop_proven_checks
 from treadle.compiler.passes.common.fragments import Arithmetic, lower_fragments
 from treadle.compiler.passes.common.interior import find_interior
+from treadle.compiler.passes.common.proven_checks import drop_proven_checks
 from treadle.compiler.passes.common.simplify import simplify
 from treadle.compiler.passes.common.unroll import unroll
 from treadle.compiler.passes.lowering import records, warps
@@ -21,6 +21,7 @@ from treadle.compiler.passes.lowering.expand_ops import expand_ops
 from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
 from treadle.compiler.passes.lowering.regions import seal_regions
 from treadle.compiler.passes.lowering.strict import shield
+from treadle.compiler.passes.pipeline import after, run
 
 __all__ = ["Target", "lower"]
 
@@ -67,37 +68,43 @@ def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     The result is flat, and has no Check, Print or Prefetch. `lower_atomics` may append params.
     """
     poison_words = status.poison_words(kernel)
-    kernel = lower_fragments(kernel, target.matrix_unit)
+    kernel = run(lower_fragments, kernel, target.matrix_unit)
     lowers_warps = target.warps != "native" and ir.holds(kernel.body, ir.Warp)
     lenient = target.lenient_barriers and target.native_votes and not lowers_warps
-    body = ir.rewrite(kernel.body, lambda stmt: () if isinstance(stmt, ir.Prefetch) else (stmt,))
-    kernel = replace(kernel, body=body)
+    kernel = run(_drop_prefetches, kernel)
     if not target.unrolls:
         # With AVX2, PoCL runs an unrolled tile of a matmul four times as slowly as the loop.
-        kernel = unroll(kernel, shared_sweeps=not target.vectorizes_regions)
-    kernel = drop_proven_checks(kernel)
+        kernel = run(unroll, kernel, shared_sweeps=not target.vectorizes_regions)
+    kernel = run(drop_proven_checks, kernel)
     through = warps.through_shared if target.warps == "emulated" else warps.through_subgroups
     lower_warp = through(kernel) if lowers_warps else None
 
     def with_plain_control(kernel: ir.Kernel) -> ir.Kernel:
-        kernel = lower_checks(kernel, poison_words, lenient, target.vectorizes_regions)
-        kernel = simplify(records.lower_prints(kernel))
-        return kernel if lenient else converge(kernel, lower_warp)
+        kernel = run(lower_checks, kernel, poison_words, lenient, target.vectorizes_regions)
+        kernel = run(simplify, run(records.lower_prints, kernel))
+        return kernel if lenient else run(converge, kernel, lower_warp)
 
     interior = find_interior(kernel, as_region=target.vectorizes_regions)
     kernel = with_plain_control(kernel)
     if interior:
         kernel = interior._replace(kernel=with_plain_control(interior.kernel)).before(kernel)
+        after("find_interior", kernel)
     if not target.native_votes:
-        kernel = warps.lower_votes(kernel)
-    kernel = lower_atomics(kernel, target.native_atomic)
-    kernel = _expand_math(lower_narrow_floats(kernel, target.native_floats), target)
+        kernel = run(warps.lower_votes, kernel)
+    kernel = run(lower_atomics, kernel, target.native_atomic)
+    kernel = run(lower_narrow_floats, kernel, target.native_floats)
+    kernel = run(_expand_math, kernel, target)
     if kernel.strict and target.opaque_zero:
-        kernel = shield(kernel, target.opaque_zero)
-    kernel = simplify(expand_ops(kernel, target.missing))
+        kernel = run(shield, kernel, target.opaque_zero)
+    kernel = run(simplify, run(expand_ops, kernel, target.missing))
     if target.vectorizes_regions:
-        kernel = seal_regions(kernel)
-    return records.skip_if_failed(kernel, poison_words, interior.test if interior else None)
+        kernel = run(seal_regions, kernel)
+    return run(records.skip_if_failed, kernel, poison_words, interior.test if interior else None)
+
+
+def _drop_prefetches(kernel: ir.Kernel) -> ir.Kernel:
+    body = ir.rewrite(kernel.body, lambda stmt: () if isinstance(stmt, ir.Prefetch) else (stmt,))
+    return replace(kernel, body=body)
 
 
 def _expand_math(kernel: ir.Kernel, target: Target) -> ir.Kernel:

@@ -88,7 +88,7 @@ def _run(kind: str, target: Array, *sources: Any) -> BoundLaunch:
             lowered = _lower(kind, by_rows, signature)
             digest = programs.program_key(lowered, runtime.driver, aliases)
             program = programs.load_program(
-                lowered.kernel, digest, runtime.driver, runtime.device, aliases
+                lowered, digest, runtime.driver, runtime.device, aliases
             )
             program.kind = kind
             _programs[key] = program

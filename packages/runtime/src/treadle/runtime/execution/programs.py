@@ -52,39 +52,43 @@ class Program(Binary):
     """One specialisation of a kernel, on one device."""
 
     def __init__(
-        self, lowered: ir.Kernel, key: str, entry: bytes, driver: Driver, aliases: tuple[int, ...]
+        self, lowered: Lowered, key: str, entry: bytes, driver: Driver, aliases: tuple[int, ...]
     ) -> None:
         header, _, binary = entry.partition(b"\n")
         facts = json.loads(header)
         self.key = key
         self.driver = driver
         self.aliases = aliases
-        self.lowered = self.kernel = lowered
-        self.block = lowered.block
+        self.lowered = self.kernel = kernel = lowered.kernel
+        self.block = kernel.block
         self.info: dict[str, Any] = facts["info"]
         self.shared_bytes: int = facts["shared_bytes"]
         self.prints = facts["prints"]
         self.fallible = facts["fallible"]
-        self.buffer_arguments: list[int] = facts["buffers"]
-        self.own_writes: list[int] = [a for n in facts["writes"] if (a := facts["buffers"][n]) >= 0]
+        self.buffer_arguments = list(map(_argument, facts["buffers"]))
+        written = (self.buffer_arguments[n] for n in facts["writes"])
+        self.own_writes = [argument for argument in written if isinstance(argument, int)]
         self.phases = lowered.relaunch.phases if lowered.relaunch else None
         lent = lowered.relaunch.lent if lowered.relaunch else ()  # a child may write to these
         self.written_arguments = list(dict.fromkeys((*self.own_writes, *lent)))
-        self.params = [ir.Param("", ir.TYPES[name], *rest) for name, *rest in facts["params"]]
+        self.params = [
+            ir.Param("", ir.TYPES[name], _argument(arg), *rest)
+            for name, arg, *rest in facts["params"]
+        ]
         interface = Interface(
-            lowered.name,
-            lowered.block,
+            kernel.name,
+            kernel.block,
             tuple(facts["written"]),
             tuple(ir.TYPES[name] for name in facts["types"]),
             tuple(facts["aliases"]),
             self.info,
-            lowered.script,
+            lowered.debug_info,
         )
         loaded = driver.load(binary, interface)
-        super().__init__(lowered.name, loaded, facts["reads"], facts["writes"])
+        super().__init__(kernel.name, loaded, facts["reads"], facts["writes"])
 
     def run(
-        self, grid: tuple[int, int, int], shared_bytes: int, values: Mapping[int, Any]
+        self, grid: tuple[int, int, int], shared_bytes: int, values: Mapping[ir.Argument, Any]
     ) -> BoundLaunch:
         """A launch with these arguments, by number."""
         buffers = [values[number] for number in self.buffer_arguments]
@@ -98,7 +102,7 @@ class Specialization:
     def __init__(self, program: Program, lowered: Lowered) -> None:
         self.program = program
         self.changed = lowered.changed
-        self.relaunch = lowered.kernel.relaunch  # kernels with other children may share the program
+        self.relaunch = lowered.relaunch  # kernels with other children may share the program
         self.launchers: dict[object, Any] = {}
 
 
@@ -112,9 +116,15 @@ def convert(type: ir.Type, value: Any) -> int | float:
     return type.wrap(int(number))
 
 
+def _argument(stored: int | str) -> ir.Argument:
+    return ir.Hidden(stored) if isinstance(stored, str) else stored
+
+
 def _field(param: ir.Param, value: Any) -> Any:
     if param.field == "value":
         return value
+    if param.field == "item":
+        return value[param.axis]
     layout = value._layout
     if param.field in ("shape", "stride"):
         return (layout.shape if param.field == "shape" else layout.strides)[param.axis]
@@ -133,24 +143,29 @@ def aliases_of(values: Sequence[Any], driver: Driver) -> tuple[int, ...]:
 
 def program_key(lowered: Lowered, driver: Driver, aliases: tuple[int, ...]) -> str:
     generator = driver.generator
-    owner = type(generator).__module__
-    package = ".".join(owner.split(".")[: 2 if owner.startswith("treadle.") else 1])
-    stamps = [cache.source_stamp("treadle.compiler", __name__)]
-    try:
-        stamps.append(cache.source_stamp(package))
-    except (ArgumentError, ImportError, ValueError):  # a script or a notebook, which may change
-        stamps.append(str(_STARTED))
+    unseen = [[buffer.arg for buffer in each] for each in (lowered.reads, lowered.writes)]
     return cache.make_key(
         ir.dump(lowered.kernel),
-        owner,
+        lowered.digest,
+        repr((unseen, lowered.keep, aliases, driver.capabilities, driver.limits)),
         generator.key,
-        repr((aliases, driver.capabilities, driver.limits)),
-        *stamps,
+        cache.source_stamp("treadle.compiler", __name__),
+        stamp_of(type(generator)),
     )
 
 
+def stamp_of(owner: type) -> str:
+    """A key part that changes with the source of the package that defines a class."""
+    module = owner.__module__
+    package = ".".join(module.split(".")[: 2 if module.startswith("treadle.") else 1])
+    try:
+        return module + cache.source_stamp(package)
+    except (ArgumentError, ImportError, ValueError):  # a script or a notebook, which may change
+        return module + str(_STARTED)
+
+
 def load_program(
-    lowered: ir.Kernel,
+    lowered: Lowered,
     key: str,
     driver: Driver,
     device: Device,
@@ -161,42 +176,49 @@ def load_program(
     entry = cache.load(_CACHE_KIND, key)
     if entry is not None:
         try:
-            with tracing.host_span("load", lowered.name):
+            with tracing.host_span("load", lowered.kernel.name):
                 program = Program(lowered, key, entry, driver, aliases)
         except Exception as error:
-            _log("cannot load %s from the cache: %r", lowered.name, error)
+            _log("cannot load %s from the cache: %r", lowered.kernel.name, error)
         else:
-            _log("loaded %s for %s from the cache", lowered.name, device)
+            _log("loaded %s for %s from the cache", lowered.kernel.name, device)
             return program
     start = time.perf_counter()
-    with tracing.host_span("compile", lowered.name):
+    with tracing.host_span("compile", lowered.kernel.name):
         entry = _compile(lowered, driver, device, aliases, limits or driver.limits)
         program = Program(lowered, key, entry, driver, aliases)
     cache.store(_CACHE_KIND, key, entry)
-    _log("compiled %s for %s in %.0f ms", lowered.name, device, 1e3 * (time.perf_counter() - start))
+    _log(
+        "compiled %s for %s in %.0f ms",
+        lowered.kernel.name,
+        device,
+        1e3 * (time.perf_counter() - start),
+    )
     return program
 
 
-def prepared(lowered: ir.Kernel, keep_fragments: bool = False) -> ir.Kernel:
+def prepared(lowered: Lowered, keep_fragments: bool = False) -> ir.Kernel:
     from treadle.compiler.passes.pipeline import prepare
 
-    return prepare(lowered, keep_fragments)
+    return prepare(lowered.kernel, keep_fragments, lowered.keep)
 
 
 def generate(
-    kernel: ir.Kernel, generator: CodeGenerator, aliases: tuple[int, ...]
+    lowered: Lowered, kernel: ir.Kernel, generator: CodeGenerator, aliases: tuple[int, ...]
 ) -> tuple[ir.Kernel, tuple[int, ...], Code]:
-    """The prepared kernel as the generator saw it, its buffers' aliases, and its code."""
+    """The prepared `kernel` as the generator saw it, its buffers' aliases, and its code."""
     from treadle.compiler.abi import status
 
     kernel = kernel if generator.reports_natively else status.attach(kernel)
-    groups = [aliases[b.arg] if aliases and b.arg >= 0 else b for b in kernel.buffers]
+    groups = [aliases[b.arg] if aliases and isinstance(b.arg, int) else b for b in kernel.buffers]
     shared = tuple(map(groups.index, groups))
+    if lowered.debug_info is not None:
+        return kernel, shared, generator.generate_script(kernel, shared, lowered.debug_info)
     return kernel, shared, generator.generate(kernel, shared)
 
 
 def _compile(
-    lowered: ir.Kernel, driver: Driver, device: Device, aliases: tuple[int, ...], limits: Limits
+    lowered: Lowered, driver: Driver, device: Device, aliases: tuple[int, ...], limits: Limits
 ) -> bytes:
     kernel = prepared(lowered, driver.generator.takes_fragments)
     statements = list(ir.walk(kernel.body))
@@ -208,20 +230,23 @@ def _compile(
             )
     shared_bytes = sum(b.nbytes for b in ir.buffers(kernel.body) if b.space == "shared")
     check_kernel(kernel, shared_bytes, limits, device)
-    attached, shared, code = generate(kernel, driver.generator, aliases)
+    attached, shared, code = generate(lowered, kernel, driver.generator, aliases)
     shared_bytes = shared_bytes if code.shared_bytes is None else code.shared_bytes
     check_kernel(kernel, shared_bytes, limits, device)
-    read, written = ir.read_buffers(kernel.body), ir.written_buffers(kernel.body)
+    read = ir.read_buffers(kernel.body).union(lowered.reads)
+    written = ir.written_buffers(kernel.body).union(lowered.writes)
     facts = {
         "info": dict(code.info),
         "shared_bytes": shared_bytes,
         "prints": any(isinstance(stmt, ir.Print) for stmt in statements),
-        "fallible": any(isinstance(stmt, ir.Check) for stmt in statements),
+        "fallible": lowered.debug_info is not None or ir.holds(kernel.body, ir.Check),
         "buffers": [buffer.arg for buffer in kernel.buffers],
         "reads": [n for n, buffer in enumerate(kernel.buffers) if buffer in read],
         "writes": [n for n, buffer in enumerate(kernel.buffers) if buffer in written],
         "params": [(p.type.name, p.arg, p.field, p.axis) for p in kernel.params],
-        "written": [buffer in written or buffer.arg < 0 for buffer in attached.buffers],
+        "written": [
+            buffer in written or isinstance(buffer.arg, ir.Hidden) for buffer in attached.buffers
+        ],
         "types": [param.type.name for param in attached.params],
         "aliases": shared,
     }

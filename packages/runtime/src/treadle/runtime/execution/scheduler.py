@@ -12,6 +12,7 @@ from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
+from treadle.compiler import ir
 from treadle.runtime.driver import Region
 from treadle.runtime.execution.packets import Packet
 
@@ -33,7 +34,7 @@ class BoundLaunch(NamedTuple):
     buffers: Sequence[BufferView]
     params: Sequence[int | float]
     overwrites: bool = False
-    arguments: Mapping[int, Any] = MappingProxyType({})  # by number, for a tool to bind anew
+    arguments: Mapping[ir.Argument, Any] = MappingProxyType({})  # for a tool to bind anew
 
     def step(self) -> Step:
         binary, buffers = self.binary, self.buffers

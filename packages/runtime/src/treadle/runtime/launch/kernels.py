@@ -13,8 +13,8 @@ from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from treadle import core
-from treadle.compiler.ir import WIDE
-from treadle.compiler.source import KernelSource, Lowered, Signature
+from treadle.compiler.ir import WIDE, Argument
+from treadle.compiler.source import KernelSource, Launchable, Lowered, Signature, VerbatimSource
 from treadle.core import ArgumentError, CompileError, Device, Dim3, DomainError, LaunchError
 from treadle.runtime import limits
 from treadle.runtime.arrays import transfers
@@ -38,14 +38,14 @@ _KEPT_LAUNCHERS = 24
 _RECOMPILES_TO_WARN = 3
 
 
-class Kernel:
+class Kernel(Launchable):
     """A function that a grid of threads runs: `kernel[grid, block](*args)`.
 
     `@td.kernel` and `CudaModule.kernel` make one.
     """
 
     def __init__(self, definition: KernelSource) -> None:
-        if not hasattr(definition, "lower") or not hasattr(definition, "parameters"):
+        if not isinstance(definition, KernelSource):
             raise ArgumentError(f"{definition!r} is no KernelSource. Decorate it with @td.kernel.")
         self._definition = definition
         self._configurations: dict[Any, Configuration] = {}
@@ -121,8 +121,8 @@ class Kernel:
         arguments.assume_staged()
         with programs.compiling:
             lowered = _lower(self._definition, _signature(arguments, self[1, block]), generator)
-            kernel = programs.prepared(lowered.kernel, generator.takes_fragments)
-            return programs.generate(kernel, generator, ())[2].text
+            kernel = programs.prepared(lowered, generator.takes_fragments)
+            return programs.generate(lowered, kernel, generator, ())[2].text
 
     def _compile(
         self, *args: Any, block: Any, grid: Any = 1, device: Any = None, **named: Any
@@ -172,7 +172,7 @@ class Kernel:
             return relaunch.launch(specialization, configuration, arguments, args, stream)
         if not configuration.grid.size:
             return transfers.nothing(stream)
-        values = dict(enumerate(arguments.values))
+        values: dict[Argument, Any] = dict(enumerate(arguments.values))
         run = program.run(configuration.grid, configuration.shared_bytes, values)
         if arguments.borrowed:
             for number in program.written_arguments:
@@ -203,7 +203,7 @@ class Kernel:
         shared_bytes = program.shared_bytes + configuration.shared_bytes
         limits.check_shared(self.name, shared_bytes, driver.limits, device)
         if driver.limits.argument_bytes is not None:
-            for number in (n for n in program.buffer_arguments if n >= 0):
+            for number in (n for n in program.buffer_arguments if isinstance(n, int)):
                 span = arguments.values[number]._layout.span
                 limits.check_span(arguments.label(number), span, driver.limits, device)
         return found
@@ -219,10 +219,10 @@ class Kernel:
         lowered = _lower(self._definition, signature, driver.generator)
         digest = programs.program_key(lowered, driver, aliases)
         # Messages name lines, which the digest leaves out.
-        identity = (driver, digest, lowered.kernel.script or lowered.kernel.messages)
+        identity = (driver, digest, lowered.debug_info or lowered.kernel.messages)
         program = self._programs.get(identity)
         if program is None:
-            program = programs.load_program(lowered.kernel, digest, driver, stream.device, aliases)
+            program = programs.load_program(lowered, digest, driver, stream.device, aliases)
             self._programs[identity] = program
         found = self._specializations[key] = Specialization(program, lowered)
         if old and old.program is not program:
@@ -320,14 +320,13 @@ def kernel(
 
 
 def _lower(source: KernelSource, signature: Signature, generator: CodeGenerator) -> Lowered:
-    try:
-        if not (generator.compiles_verbatim and getattr(source, "prefers_verbatim", False)):
-            return source.lower(signature._replace(debug=generator.debugs))
-    except CompileError:
-        if not (generator.compiles_verbatim and hasattr(source, "lower_verbatim")):
-            raise
-    lowered: Lowered = source.lower_verbatim(signature)  # type: ignore[attr-defined]
-    return lowered
+    signature = signature._replace(debug=generator.debugs)
+    if not (generator.compiles_verbatim and isinstance(source, VerbatimSource)):
+        return source.lower(signature)
+    if not source.prefers_verbatim:
+        with suppress(CompileError):
+            return source.lower(signature)
+    return source.lower_verbatim(signature)
 
 
 def _drain_after_refusal(values: Sequence[Any]) -> None:

@@ -126,8 +126,8 @@ class _Writer:
         self.packet = runtime._scheduler.packet(self.program)
         self.lines: list[str] = []
         self.arrays: list[int] = []
-        self.addresses: dict[int, str] = {}
-        self.scalars: dict[int, ScalarArg] = {}
+        self.addresses: dict[ir.Argument, str] = {}
+        self.scalars: dict[ir.Argument, ScalarArg] = {}
         self.names: dict[str, Any] = {
             "Array": Array,
             "Event": Event,

@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from treadle.compiler import ir
 from treadle.compiler.abi import relaunch
 from treadle.compiler.abi.relaunch import Phases
 from treadle.core import LaunchError
@@ -21,9 +21,9 @@ def arguments_of_each(
     program: Program,
     grid: tuple[int, int, int],
     shared_bytes: int,
-    arguments: Mapping[int, Any],
+    arguments: Mapping[ir.Argument, Any],
     stream: Stream,
-) -> Iterator[dict[int, Any]]:
+) -> Iterator[dict[ir.Argument, Any]]:
     """Make each launch before asking for the next, which may read what it left."""
     phases = program.phases
     if not phases:
@@ -39,7 +39,7 @@ def arguments_of_each(
     header = state[: 1 + phases.carried_words]
     phase, carried = 0, [0] * phases.carried_words
     while True:
-        values.update(zip(itertools.count(relaunch.FIRST_CARRIED_ARG, -1), carried))
+        values[ir.Hidden.CARRIED] = carried
         header.fill(0)
         yield values | {relaunch.PHASE.arg: phase}
         phase, *carried = header.tolist()

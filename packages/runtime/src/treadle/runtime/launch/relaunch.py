@@ -92,7 +92,7 @@ class _Series:
         if not configuration.grid.size:
             return
         self.written.update(written)
-        values = dict(enumerate(arguments.values))
+        values: dict[ir.Argument, Any] = dict(enumerate(arguments.values))
         if plan:
             _check_supported(program.name, plan, stream)
         if plan and plan.sites:
@@ -105,7 +105,9 @@ class _Series:
         if plan and plan.sites and self.succeeded():
             self.pending += self.children(plan, values, depth + 1)[::-1]
 
-    def run(self, program: Program, configuration: Configuration, values: dict[int, Any]) -> None:
+    def run(
+        self, program: Program, configuration: Configuration, values: dict[ir.Argument, Any]
+    ) -> None:
         stream, shape = self.stream, (configuration.grid, configuration.shared_bytes)
         asks = bool(program.phases and not program.phases.is_straight)
         launches = phases.arguments_of_each(program, *shape, values, stream)
@@ -132,14 +134,20 @@ class _Series:
                     failure.poison(array._allocation)
         return False
 
-    def children(self, plan: Relaunch, values: dict[int, Any], depth: int) -> list[_Pending]:
+    def children(
+        self, plan: Relaunch, values: dict[ir.Argument, Any], depth: int
+    ) -> list[_Pending]:
         buffer, size = values[relaunch.CHILDREN.arg], plan.record_words
         count = buffer[0].item()
         records = buffer[1 : 1 + count * size].numpy().reshape(count, size) if count else ()
         return [self.child(plan, record, values, depth) for record in records]
 
     def child(
-        self, plan: Relaunch, record: np.ndarray[Any, Any], values: dict[int, Any], depth: int
+        self,
+        plan: Relaunch,
+        record: np.ndarray[Any, Any],
+        values: dict[ir.Argument, Any],
+        depth: int,
     ) -> _Pending:
         position = relaunch.RECORD_HEADER_WORDS
         number, *shape = record[:position].tolist()

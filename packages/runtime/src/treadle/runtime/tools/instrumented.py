@@ -12,8 +12,7 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.abi import relaunch
-from treadle.compiler.passes.common.grid_sync import make_resumable
-from treadle.compiler.source import Lowered
+from treadle.compiler.passes.pipeline import with_relaunch
 from treadle.core import LaunchError, OutOfMemoryError, UnsupportedError, use_device
 from treadle.runtime.arrays import exchange, transfers
 from treadle.runtime.execution import context, programs
@@ -60,17 +59,16 @@ def source_of(program: Program) -> ir.Kernel:
 
 def count_arguments(run: BoundLaunch) -> int:
     """Those that a tool adds are numbered from here on."""
-    return sum(number >= 0 for number in run.arguments)
+    return sum(isinstance(number, int) for number in run.arguments)
 
 
 def load(kernel: ir.Kernel, stream: Stream) -> Program:
     driver = stream.runtime.driver
     limits = replace(driver.limits, shared_bytes=None)  # the user's own share has been checked
     with programs.compiling:
-        if ir.holds(kernel.body, ir.GridSync):
-            kernel = make_resumable(kernel)
-        key = programs.program_key(Lowered(kernel), driver, ())
-        return programs.load_program(kernel, key, driver, stream.device, (), limits)
+        lowered = with_relaunch(kernel)
+        key = programs.program_key(lowered, driver, ())
+        return programs.load_program(lowered, key, driver, stream.device, (), limits)
 
 
 def zero_words(count: int) -> Words:
@@ -86,7 +84,7 @@ def zero_words(count: int) -> Words:
 def launches(program: Program, run: BoundLaunch, stream: Stream) -> Iterator[Launch]:
     """What runs `program` in the place of `run`: one launch, and another after each grid sync."""
 
-    def launch(values: dict[int, Any], added: Sequence[Words | int]) -> Event:
+    def launch(values: dict[ir.Argument, Any], added: Sequence[Words | int]) -> Event:
         for number, value in enumerate(added, count_arguments(run)):
             values[number] = (
                 value if isinstance(value, int) else exchange.share(value, stream.runtime)

@@ -11,9 +11,9 @@ from weakref import WeakKeyDictionary
 from treadle.compiler import ir
 from treadle.compiler.instrument import clocks, races
 from treadle.compiler.instrument.accesses import is_argument
+from treadle.compiler.passes.pipeline import prepare
 from treadle.core import KernelError
 from treadle.core.scopes import needs_with
-from treadle.runtime.execution import programs
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.programs import Program
 from treadle.runtime.execution.scheduler import BoundLaunch
@@ -39,9 +39,9 @@ class _Variants:
     """A program's instrumented forms: one for each way in which its arguments overlap."""
 
     def __init__(self, program: Program) -> None:
-        kernel = programs.prepared(instrumented.source_of(program))
+        kernel = prepare(instrumented.source_of(program))
         sizes = races.smallest_accesses(kernel)
-        self.sizes = {b.arg: size for b, size in sizes.items() if is_argument(b)}
+        self.sizes = {b.number: size for b, size in sizes.items() if is_argument(b)}
         self.read = {buffer.arg for buffer in ir.read_buffers(kernel.body)}
         self.made: dict[Hashable, tuple[races.Sanitized, Program]] = {}
 
@@ -95,7 +95,9 @@ class _Shadow(NamedTuple):
         return planes
 
 
-def _shadows(program: Program, variants: _Variants, values: Mapping[int, Any]) -> Iterator[_Shadow]:
+def _shadows(
+    program: Program, variants: _Variants, values: Mapping[ir.Argument, Any]
+) -> Iterator[_Shadow]:
     """Memory that nothing writes needs none."""
     groups: list[list[int]] = []
     ends: list[int] = []

@@ -6,11 +6,11 @@ place a `State` bounds the values and remembers the comparisons that led there.
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
+from typing import assert_never
 
 from treadle.compiler import ir
 from treadle.compiler.passes.analysis.intervals import Interval, contains, union, unwrapped, whole
-from treadle.compiler.passes.common.simplify import simplify
 
 
 @dataclass
@@ -25,25 +25,6 @@ class Ranges:
 def analyse(kernel: ir.Kernel) -> Ranges:
     """Analyse a prepared kernel."""
     return Analysis(kernel).run()
-
-
-def drop_proven_checks(kernel: ir.Kernel) -> ir.Kernel:
-    """Drop a prepared kernel's checks that cannot fail, and fold the conditions that are known."""
-    found = analyse(kernel)
-
-    def fold(expr: ir.Expr) -> ir.Expr:
-        if not isinstance(expr, ir.Op):
-            return expr
-        if expr.type is ir.BOOL and (known := found.bounds.get(expr)) and known[0] == known[1]:
-            return ir.const(ir.BOOL, known[0])
-        args = tuple(map(fold, expr.args))
-        return expr if args == expr.args else ir.make(expr.op, expr.type, args)
-
-    def change(stmt: ir.Stmt) -> ir.Body:
-        proven = isinstance(stmt, ir.Check) and found.safe.get(stmt)
-        return () if proven else (ir.map_operands(stmt, fold),)
-
-    return simplify(replace(kernel, body=ir.rewrite(kernel.body, change)))
 
 
 @dataclass(eq=False, slots=True)
@@ -164,6 +145,10 @@ class Analysis:
                 self.note(stmt, ends_at[0] >= 0 and ends_at[1] + size <= address.buffer.nbytes)
             case ir.Scope():
                 raise ir.InvalidIRError("flatten breaks before range analysis")
+            case ir.Prefetch() | ir.Barrier() | ir.GridSync() | ir.Fence() | ir.Warp() | ir.Print():
+                pass
+            case _:
+                assert_never(stmt)
         if var := ir.target(stmt):
             state.variables[var] = Value(whole(var.type))
         return state

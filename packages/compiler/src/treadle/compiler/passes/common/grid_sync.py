@@ -13,14 +13,12 @@ from itertools import groupby
 from treadle.compiler import ir
 from treadle.compiler.abi import relaunch
 from treadle.compiler.abi.relaunch import PHASE, STATE, from_words, to_words, word_count
-from treadle.compiler.ir import op
+from treadle.compiler.ir import op, thread_number
 from treadle.compiler.passes.analysis.uniformity import (
     breaks_uniformly,
     is_uniform,
     uniform_variables,
 )
-from treadle.compiler.passes.lowering.warps import thread_number
-from treadle.compiler.passes.pipeline import prepare
 
 _Live = frozenset[ir.Var | ir.Buffer]
 DISAGREEMENT = (
@@ -29,12 +27,14 @@ DISAGREEMENT = (
 )
 
 
-def make_resumable(kernel: ir.Kernel) -> ir.Kernel:
-    """Takes a front end's kernel, and gives one with no GridSync and with `Relaunch.phases`."""
-    whole, kernel = kernel, prepare(kernel)
+def make_resumable(kernel: ir.Kernel, whole: ir.Kernel) -> tuple[ir.Kernel, relaunch.Phases | None]:
+    """A kernel with no GridSync, and its phases. `kernel` is `whole` after `prepare`."""
     # A statement may stand in several places, and each of those is a sync of its own.
     body = ir.rewrite(kernel.body, lambda s: [replace(s) if isinstance(s, ir.GridSync) else s])
-    return _Resumer(replace(kernel, body=body), whole).run() if _syncs(*body) else kernel
+    if not _syncs(*body):
+        return kernel, None
+    resumer = _Resumer(replace(kernel, body=body), whole)
+    return resumer.run(), resumer.phases
 
 
 def _syncs(*statements: ir.Stmt) -> list[ir.GridSync]:
@@ -141,7 +141,7 @@ class _Resumer:
             whole,
         )
         self.params = [
-            ir.Param("carried", ir.U32, relaunch.FIRST_CARRIED_ARG - n)
+            ir.Param("carried", ir.U32, ir.Hidden.CARRIED, "item", n)
             for n in range(self.phases.carried_words)
         ]
 
@@ -184,7 +184,6 @@ class _Resumer:
             params=(*kernel.params, PHASE, *self.params),
             body=b.body(),
             messages=tuple(b.messages),
-            relaunch=(kernel.relaunch or relaunch.Relaunch())._replace(phases=self.phases),
         )
 
     def leave(self) -> ir.Stmt:

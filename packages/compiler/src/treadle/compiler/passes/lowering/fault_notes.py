@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from treadle.compiler import ir
 from treadle.compiler.abi import status
-from treadle.compiler.ir import I32, U32, const, op
+from treadle.compiler.ir import I32, U32, const, op, thread_number
 from treadle.compiler.passes.lowering import records
-from treadle.compiler.passes.lowering.warps import thread_number
 
 QUIET = -1  # as a message or a fault: the thread stops, but another one reports
 

@@ -11,21 +11,12 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from treadle.compiler import ir
-from treadle.compiler.ir import WARP_SIZE, bitcast, cast, op, select
+from treadle.compiler.ir import WARP_SIZE, bitcast, cast, op, select, thread_number
 from treadle.compiler.passes.lowering.convergence import LowerWarp
 from treadle.compiler.passes.lowering.records import halves
 
 _LANE = ir.Special("lane")
 _COMBINE = {"ballot": "or", "sum": "add", "min": "min", "max": "max"}
-
-
-def thread_number(block: tuple[int, int, int]) -> ir.Expr:
-    """The thread's place in its block, x fastest."""
-    number = ir.const(ir.I32, 0)
-    for axis in (2, 1, 0):
-        if block[axis] > 1:
-            number = op("add", op("mul", number, block[axis]), ir.Special("thread_idx", axis))
-    return number
 
 
 def through_shared(kernel: ir.Kernel) -> LowerWarp:
