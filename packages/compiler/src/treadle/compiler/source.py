@@ -28,10 +28,14 @@ class ArrayArg(NamedTuple):
 
 
 class ScalarArg(NamedTuple):
-    """A number. Python's own are weak: bool, the first of int32, int64, uint64 to fit, float64."""
+    """A number. Python's own are weak: bool, the first of int32, int64, uint64 to fit, float64.
+
+    A float that is `beyond_float32` widens what it meets, as the same literal does.
+    """
 
     type: ir.Type
     weak: bool = False
+    beyond_float32: bool = False
 
 
 class ConstArg(NamedTuple):

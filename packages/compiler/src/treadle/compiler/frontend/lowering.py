@@ -152,7 +152,7 @@ def _argument(cx: Context, name: str, number: int, arg: Arg) -> Value:
         return admit(cx, arg.value, name)
     if isinstance(arg, ArrayArg):
         return _array_argument(cx, name, number, arg)
-    if arg.weak and arg.type in (ir.I32, ir.F64):
+    if arg.weak and arg.type in (ir.I32, ir.F64) and not arg.beyond_float32:
         type = cx.weak_float if arg.type.is_float else cx.index
         return Scalar(cx.param(name, type, number), weak=True)
     return Scalar(ir.cast(cx.param(name, widened(arg.type), number), arg.type))

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -23,7 +22,7 @@ from treadle.compiler.frontend.values import (
     is_float,
     is_number,
 )
-from treadle.compiler.ir.folding import round_to
+from treadle.compiler.ir.folding import fits_float32, round_to
 from treadle.compiler.language import Coordinates
 from treadle.core.dtypes import scalar_type
 
@@ -72,7 +71,7 @@ def common(cx: Context, values: Sequence[Value]) -> Promotion:
             low, high = min(low, value.span[0]), max(high, value.span[1])
         elif isinstance(value, float):
             weak.add(ir.F32)
-            if not _fits_float32(value):
+            if not fits_float32(value):
                 strong.add(ir.F64)
         else:
             require_number(value)
@@ -91,10 +90,6 @@ def common(cx: Context, values: Sequence[Value]) -> Promotion:
     if type is not ir.U64 and not type.min <= low <= high <= type.max:
         type = ir.I64 if high <= ir.I64.max else ir.U64
     return Promotion(type) if strong else Promotion(type, True, _rounded_span(low, high))
-
-
-def _fits_float32(value: float) -> bool:
-    return not 0 < abs(value) < math.inf or 0 < abs(round_to(ir.F32, value)) < math.inf
 
 
 def _rounded_span(low: int, high: int) -> Span:

@@ -141,3 +141,8 @@ def _identity(name: str, left: Expr, right: Expr) -> Expr | None:
     if right.type is BOOL:
         return {"and": left, "or": right}.get(name)
     return left if right.value == 1 and name in ("mul", "div") else None
+
+
+def fits_float32(value: float) -> bool:
+    """Whether rounding to float32 makes it neither infinite nor zero, unless it already is."""
+    return not 0 < abs(value) < math.inf or 0 < abs(round_to(F32, value)) < math.inf

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import ir
+from treadle.compiler.ir.folding import fits_float32
 from treadle.compiler.source import Arg, ConstArg, KernelSource, ScalarArg
 from treadle.core import ArgumentError, DomainError, dtype_name
 from treadle.runtime.arrays import exchange, transfers
@@ -66,8 +67,10 @@ def constant_key(value: Any) -> tuple[Any, ...]:
 def scalar_arg(value: Any) -> ScalarArg | None:
     if isinstance(value, np.generic):
         return ScalarArg(ir.TYPES[dtype_name(value.dtype)])
-    if isinstance(value, bool | float):
-        return ScalarArg(ir.BOOL if isinstance(value, bool) else ir.F64, weak=True)
+    if isinstance(value, bool):
+        return ScalarArg(ir.BOOL, weak=True)
+    if isinstance(value, float):
+        return ScalarArg(ir.F64, weak=True, beyond_float32=not fits_float32(value))
     if not isinstance(value, int):
         return None
     for type in _WEAK_INTEGERS:

@@ -14,6 +14,7 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.frontend.guards import GuardCheck
+from treadle.compiler.ir.folding import fits_float32
 from treadle.compiler.source import ConstArg, ScalarArg
 from treadle.core import ArgumentError
 from treadle.runtime.arrays import exchange
@@ -138,6 +139,7 @@ class _Writer:
             "convert": convert,
             "current_stream": current_stream,
             "driver": runtime.driver,
+            "fits_float32": fits_float32,
             "host_layout": _host_layout,
             "new": object.__new__,
             "observers": tracing.observers,
@@ -171,6 +173,10 @@ class _Writer:
                     self.require(f"{described.type.min} <= arg{n} <= {described.type.max}")
                 if narrower:
                     self.require(f"not {narrower.min} <= arg{n} <= {narrower.max}")
+            elif described.beyond_float32:
+                self.require(f"not fits_float32(arg{n})")
+            elif described.weak and described.type.is_float:
+                self.require(f"1e-44 < abs(arg{n}) < 3e38 or not arg{n} or fits_float32(arg{n})")
             return True
         assert isinstance(described, ArrayClass)
         if type(value) is Array:
