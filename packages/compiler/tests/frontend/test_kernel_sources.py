@@ -140,3 +140,64 @@ def test_the_language_imports_neither_numpy_nor_the_compiler():
         "import sys, treadle.compiler; print({'numpy', 'treadle.compiler.ir'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"
+
+
+FACTORY = """
+def make(step):
+    def k(x):
+        x[0] = {}
+    return k
+"""
+
+
+@pytest.mark.parametrize(
+    "edit", ["step + 22", "step - 1", "step + 1.0", "make + 1", "step + 1; x[1] = 0", "step", "("]
+)
+def test_a_factory_never_runs_the_text_of_an_edited_file(module, lower, tmp_path, edit):
+    make = module(FACTORY.format("step + 1"))["make"]
+    path = tmp_path / "user.py"
+    path.write_text(path.read_text().replace("step + 1", edit))
+    with pytest.raises(CompileError, match="has changed since k was imported"):
+        lower(make(6))
+
+
+def test_a_factory_outlives_edits_that_leave_its_kernel_alone(module, lower, tmp_path):
+    make = module(FACTORY.format("step + 1"))["make"]
+    path = tmp_path / "user.py"
+    path.write_text("# new lines\n\n" + path.read_text())
+    assert stored(lower(make(6))) == [7]
+    path.write_text("def make(): pass")
+    assert stored(lower(make(7))) == [8]  # from the text that the first one read
+
+
+def test_a_lambda_is_told_from_its_edited_neighbour(module, lower, tmp_path):
+    make = module("def make(): return td.func(lambda: 1), td.func(lambda: 2)")["make"]
+    path = tmp_path / "user.py"
+    path.write_text(path.read_text().replace("lambda: 2", "lambda: 33"))
+    one, two = make()
+    assert inline_function(ir.Builder(), one, []).value == 1
+    with pytest.raises(CompileError, match="has changed"):
+        inline_function(ir.Builder(), two, [])
+
+
+def test_private_names_and_calls_on_globals_that_are_not_imports(module, lower):
+    text = """
+        class Tools:
+            seven = td.func(lambda: 7.5)
+        class Owner:
+            def make(self):
+                def k(x):
+                    __value = math.floor(Tools.seven())
+                    x[0] = __value
+                return k
+    """
+    assert stored(lower(module(text)["Owner"]().make())) == [7]
+
+
+def test_an_assert_that_pytest_has_rewritten(lower):
+    def k(x):
+        assert x.size > 2 * 3
+        x[0] = 7
+
+    assert "@pytest_ar" in k.__code__.co_names
+    assert stored(lower(k)) == [7]

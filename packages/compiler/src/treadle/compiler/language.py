@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import functools
-import linecache
 import types
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, TypeAlias
 
+from treadle.compiler.decorated import Decorated, join_autoreload
 from treadle.compiler.host_thread import host
+from treadle.compiler.texts import texts_of
 from treadle.core.errors import ArgumentError
 
 if TYPE_CHECKING:
@@ -22,7 +23,7 @@ else:
             return cls
 
 
-class Func:
+class Func(Decorated):
     """A Python function that kernels may call. Elsewhere it runs as plain Python."""
 
     def __init__(self, fn: Callable[..., Any]) -> None:
@@ -31,19 +32,27 @@ class Func:
         functools.update_wrapper(self, fn, updated=())
         self.fn = fn
         self._read_source()
+        join_autoreload()
 
     def _read_source(self) -> None:
-        """Keep the file's text as it is now: it may be edited before the first launch."""
         self.code = self.fn.__code__
-        linecache.checkcache(self.code.co_filename)
-        self.lines = linecache.getlines(self.code.co_filename, self.fn.__globals__)
+        self.texts = texts_of(self.fn)
         self.syntax: Any = None  # the front end's parse of it
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
 
-    def __reduce__(self) -> str:
-        return self.fn.__qualname__
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self.fn, self.texts
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        fn, texts = state
+        Func.__init__(self, fn)
+        self.texts += texts
+
+    def _reload(self, new: Func) -> None:
+        self.fn.__annotations__ = new.fn.__annotations__
+        self._read_source()
 
     def __repr__(self) -> str:
         return f"<td.func {self.fn.__qualname__}>"
@@ -54,7 +63,24 @@ def func(fn: Callable[..., Any]) -> Func:
     return fn if isinstance(fn, Func) else Func(fn)
 
 
-class Intrinsic:
+class _BuiltIn:
+    """There is one of each, in every process."""
+
+    name: str
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _built_in, (self.name,)
+
+    def __repr__(self) -> str:
+        return f"td.{self.name}"
+
+
+def _built_in(name: str) -> Any:
+    first, *rest = name.split(".")
+    return functools.reduce(getattr, rest, globals()[first])
+
+
+class Intrinsic(_BuiltIn):
     """A function of the kernel language."""
 
     def __init__(self, name: str, doc: str = "") -> None:
@@ -64,11 +90,8 @@ class Intrinsic:
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return host.get().call(self.name, *args, **kwargs)
 
-    def __repr__(self) -> str:
-        return f"td.{self.name}"
 
-
-class Coordinates:
+class Coordinates(_BuiltIn):
     """A position or an extent of the launch, with the parts `x`, `y` and `z`."""
 
     def __init__(self, name: str, doc: str) -> None:
@@ -87,11 +110,8 @@ class Coordinates:
     def z(self) -> Any:
         return host.get().coordinate(self.name, 2)
 
-    def __repr__(self) -> str:
-        return f"td.{self.name}"
 
-
-class Namespace:
+class Namespace(_BuiltIn):
     """A family of intrinsics."""
 
     def __init__(self, name: str, doc: str, members: str) -> None:
@@ -103,9 +123,6 @@ class Namespace:
     if TYPE_CHECKING:
 
         def __getattr__(self, member: str) -> Intrinsic: ...
-
-    def __repr__(self) -> str:
-        return f"td.{self.name}"
 
 
 class _Operations:

@@ -26,6 +26,9 @@ class PythonSource:
         self.checked = checked
         self.strict = strict
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(self), (self.func, self.checked, self.strict)
+
     def lower(self, signature: Signature) -> Lowered:
         from treadle.compiler.frontend.lowering import lower_kernel
 

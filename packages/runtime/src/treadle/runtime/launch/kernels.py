@@ -13,6 +13,7 @@ from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from treadle import core
+from treadle.compiler.decorated import Decorated
 from treadle.compiler.ir import WIDE, Argument
 from treadle.compiler.source import KernelSource, Launchable, Lowered, Signature, VerbatimSource
 from treadle.core import ArgumentError, CompileError, Device, Dim3, DomainError, LaunchError
@@ -38,7 +39,7 @@ _KEPT_LAUNCHERS = 24
 _RECOMPILES_TO_WARN = 3
 
 
-class Kernel(Launchable):
+class Kernel(Launchable, Decorated):
     """A function that a grid of threads runs: `kernel[grid, block](*args)`.
 
     `@td.kernel` and `CudaModule.kernel` make one.
@@ -135,8 +136,21 @@ class Kernel(Launchable):
     def __repr__(self) -> str:
         return f"<Kernel {self.name}>"
 
-    def __reduce__(self) -> str:
-        return getattr(self, "__qualname__", self.name)
+    def __reduce__(self) -> str | tuple[Any, ...]:
+        if "__wrapped__" in vars(self):
+            return super().__reduce__()
+        return Kernel, (self._definition,)
+
+    def __getstate__(self) -> tuple[Any, ...]:
+        return self._definition, self.__wrapped__
+
+    def __setstate__(self, state: tuple[Any, ...]) -> None:
+        definition, fn = state
+        Kernel.__init__(self, definition)
+        functools.update_wrapper(self, fn, updated=())
+
+    def _reload(self, new: Kernel) -> None:
+        self.__setstate__(new.__getstate__())
 
     def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         source = self._definition

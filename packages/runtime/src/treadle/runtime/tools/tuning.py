@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import pickle
 import threading
 from collections.abc import Callable, Hashable, Iterable, Mapping
 from numbers import Integral, Real
@@ -66,6 +67,13 @@ class TunedKernel:
                 choice = self._choices[key]
         return choice.config
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        import cloudpickle  # type: ignore[import-untyped]
+
+        # A grid is usually a lambda.
+        configs = [dict(config) for config in self._configs]
+        return _unpickle, (self._kernel, cloudpickle.dumps((configs, self._grid)), self._check)
+
     def __repr__(self) -> str:
         return f"<TunedKernel {self._kernel.name} over {len(self._configs)} configs>"
 
@@ -122,6 +130,10 @@ def autotune(
         if grid is None and "grid" not in config:
             raise ArgumentError("autotune needs grid=, such as lambda config, *args: blocks.")
     return TunedKernel(kernel, listed, grid, check)
+
+
+def _unpickle(kernel: Kernel, options: bytes, check: bool | float) -> TunedKernel:
+    return autotune(kernel, *pickle.loads(options), check=check)
 
 
 def _listed(configs: Any) -> list[Config]:
