@@ -7,11 +7,12 @@ from treadle.core import CompileError
 # The runtime, which has the real Kernel, is a layer above.
 GLOBALS = """
 from treadle.compiler.frontend import PythonSource
+from treadle.compiler.source import Launchable
 
 def _child(y, count: td.Const = 1): pass
 
-class Kernel:
-    name, _definition, _compile = "child", PythonSource(_child), None
+class Kernel(Launchable):
+    name, _definition = "child", PythonSource(_child)
 
 child = Kernel()
 """

@@ -12,11 +12,14 @@ from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, 
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from treadle.compiler import ir
 from treadle.compiler.abi.reports import format_message
 from treadle.compiler.host_thread import HostThread, host
 from treadle.compiler.ir import WARP_SIZE
 from treadle.compiler.passes.common.grid_sync import DISAGREEMENT
+from treadle.core import OutOfMemoryError
 from treadle_sim.arithmetic import greatest, least
 
 Meeting = tuple[Any, ...]
@@ -30,6 +33,7 @@ _TOTALS: dict[str, Callable[[dict[int, Any]], Any]] = {
     "max": lambda values: reduce(greatest, values.values()),
     "sync": lambda values: None,
 }
+_MAX_FILLED = 1 << 20
 
 
 class Fault(Exception):
@@ -51,9 +55,21 @@ class Memory(dict[tuple[str, int, int], Any]):
         self.outer = outer
 
     def __missing__(self, key: tuple[str, int, int]) -> Any:
-        # What is unwritten reads as NaN or -1, so that a use of it shows.
-        self[key] = bytearray(b"\xff") * key[2] if key[0] == self.space else self.outer[key]
+        self[key] = _unwritten(key[2]) if key[0] == self.space else self.outer[key]
         return self[key]
+
+
+def _unwritten(nbytes: int) -> bytearray | memoryview:
+    """It reads as NaN or -1, so that a use shows. A large one takes only the pages that are used."""
+    try:
+        if nbytes <= _MAX_FILLED:
+            return bytearray(b"\xff") * nbytes
+        return np.zeros(nbytes, np.uint8).data
+    except MemoryError:
+        raise OutOfMemoryError(
+            f"The simulator has no room for an array of {nbytes} bytes in each thread. "
+            "Use smaller local arrays or blocks."
+        ) from None
 
 
 class Thread(HostThread):

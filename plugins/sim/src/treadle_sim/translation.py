@@ -16,6 +16,7 @@ from treadle.compiler.abi.reports import format_message
 from treadle.compiler.frontend.text import BREAKPOINT
 from treadle.compiler.passes.lowering.expand_math import expand_math
 from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
+from treadle.core import UnsupportedError
 from treadle_sim.arithmetic import HELPERS, literal, operation
 from treadle_sim.threads import Fault, meet
 
@@ -73,7 +74,14 @@ def translate(
 def load(text: str, messages: Sequence[ir.Message], **names: Any) -> Callable[..., Any]:
     """The function that `translate` wrote. `names` are those that its `result` uses."""
     names |= HELPERS | {"_messages": messages, "_Fault": Fault, "_meet": meet, "_print": _print}
-    exec(compile(text, "<treadle_sim>", "exec"), names)
+    try:
+        code = compile(text, "<treadle_sim>", "exec")
+    except (SyntaxError, MemoryError) as error:  # its parser reports an overflow as the latter
+        raise UnsupportedError(
+            f"The simulator runs kernels as Python, which cannot nest this deeply ({error}). "
+            "Nest fewer branches, loops and expressions, or use another device."
+        ) from None
+    exec(code, names)
     function: Callable[..., Any] = names["run"]
     return function
 

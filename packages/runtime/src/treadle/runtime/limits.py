@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from treadle.compiler import ir
+from treadle.compiler.limits import check as check_sizes
 from treadle.core import Device, Dim3, LaunchError, UnsupportedError
 from treadle.runtime.driver import Limits
 
@@ -50,6 +51,7 @@ def check_shared(name: str, nbytes: int, limits: Limits, device: Device) -> None
 
 def check_kernel(kernel: ir.Kernel, shared_bytes: int, limits: Limits, device: Device) -> None:
     check_shared(kernel.name, shared_bytes, limits, device)
+    check_sizes(kernel)
     if limits.array_arguments is not None and len(kernel.buffers) > limits.array_arguments:
         raise UnsupportedError(
             f"{kernel.name} uses {len(kernel.buffers)} arrays, but {device} binds at most "

@@ -43,7 +43,7 @@ def call(cx: Context, callee: Value, args: list[Value], keywords: dict[str, Valu
         name, lower = repr(callee), intrinsics.lowering_of(callee.name)
     elif callable(callee) and callee in _FUNCTIONS:
         name, lower = callee.__name__, _FUNCTIONS[callee]
-        if (folded := math_functions.folded(callee, args, keywords)) is not None:
+        if (folded := math_functions.folded(cx, callee, args, keywords)) is not None:
             return folded
     elif isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
         return _named_tuple(callee, args, keywords)

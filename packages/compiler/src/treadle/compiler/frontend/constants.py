@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler import ir, language
+from treadle.compiler import ir, language, limits
 from treadle.compiler.frontend.arrays import dense
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import numpy_scalar
@@ -17,8 +17,10 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Value,
     is_kernel,
+    require_within,
     tuple_like,
 )
+from treadle.core.dim3 import ceil_div
 from treadle.core.dtypes import as_dtype, dtype_name
 from treadle.core.errors import ArgumentError
 
@@ -40,11 +42,32 @@ _AS_THEY_ARE = (
 )
 
 
+def can_be_constant(value: object) -> bool:
+    """Whether a kernel can make use of this as a `td.Const` argument."""
+    if isinstance(value, tuple):
+        return all(map(can_be_constant, value))
+    if isinstance(value, types.FunctionType | np.ufunc):  # admitted, but no kernel can call it
+        return value is ceil_div
+    if _is_dtype(value) or (isinstance(value, np.generic) and not isinstance(value, str)):
+        try:
+            _element_type(value.dtype if isinstance(value, np.generic) else value)
+        except LoweringError:
+            return False
+        return True
+    return value is None or isinstance(value, (int, float, *_AS_THEY_ARE)) or is_kernel(value)
+
+
+def _is_dtype(found: object) -> bool:
+    return isinstance(found, np.dtype) or (
+        isinstance(found, type) and issubclass(found, np.generic)
+    )
+
+
 def admit(cx: Context, found: Any, name: str) -> Value:
     """The value of a global, a closure variable or a Const argument."""
     if found is None or type(found) in (bool, int, float):
         return found
-    if isinstance(found, np.dtype) or (isinstance(found, type) and issubclass(found, np.generic)):
+    if _is_dtype(found):
         return _element_type(found)
     if isinstance(found, _AS_THEY_ARE) or is_kernel(found):
         return found
@@ -67,6 +90,7 @@ def admit(cx: Context, found: Any, name: str) -> Value:
 
 def constant_array(cx: Context, array: np.ndarray[Any, Any], name: str) -> Array:
     type = _element_type(array.dtype)
+    require_within(limits.CONSTANT_BYTES, array.nbytes)
     data = array.tobytes() or bytes(type.size)  # no target can declare an empty table
     buffer = ir.Buffer(name, "constant", type, len(data) // type.size, data=data)
     return dense(cx, name, buffer, type, [cx.size(extent) for extent in array.shape])

@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Sized
 from typing import TYPE_CHECKING, Any, Literal
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.compiler.frontend.guards import Guards
-from treadle.compiler.frontend.values import Value
+from treadle.compiler.frontend.values import Value, require_within
 from treadle.compiler.language import Func
 
 if TYPE_CHECKING:
@@ -46,6 +46,7 @@ class Context:
         self.lent: set[int] = set()  # the arguments that those may view
         self.calls: list[Func] = []
         self.branch_depth = 0
+        self.steps = 0
         self.notes: list[tuple[Key, Value]] | None = None  # for a `DebugInfo`
         self.path: tuple[object, ...] = ()  # the calls and unrolled copies around this place
         self.keeps_position = False  # statements take the caller's line
@@ -64,6 +65,17 @@ class Context:
         if self.notes is not None:
             self.notes.append(((self.path, node, what), value))
 
+    def spend(self, steps: int) -> None:
+        """Counts work, so that a kernel beyond the limits is refused before it is all lowered."""
+        self.steps += steps
+        if self.steps > limits.STEPS.most or self.b.emitted > limits.STATEMENTS.most:
+            require_within(limits.STATEMENTS, self.b.emitted)
+            require_within(limits.STEPS, self.steps)
+
+    def spend_on(self, items: Sized) -> None:
+        """An item of a tuple costs less than a node of syntax."""
+        self.spend(1 + len(items) // 4)
+
     def size(self, value: int) -> ir.Expr:
         return ir.const(self.index, value)
 
@@ -76,7 +88,7 @@ class Context:
     def gap(self) -> list[ir.Stmt]:
         """A place for statements that are not known yet. `filled` puts them in."""
         label = ir.Label()
-        self.b.emit(ir.Scope(label, ()))
+        self.b.splice([ir.Scope(label, ())])
         return self._gaps.setdefault(label, [])
 
     def drop_gap(self, stmt: ir.Stmt) -> None:

@@ -7,7 +7,7 @@ import builtins
 from collections.abc import Iterator, Sequence
 from typing import Any
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, calls, operators, sequences, text
 from treadle.compiler.frontend.attributes import attribute, hint
 from treadle.compiler.frontend.constants import admit
@@ -31,10 +31,9 @@ from treadle.compiler.frontend.values import (
     is_kernel,
     is_number,
     known,
+    require_within,
 )
 from treadle.compiler.language import Func
-
-_MAX_TERMS = 16
 
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -101,6 +100,7 @@ class Expressions:
         if not self.cx.keeps_position:
             self.b.pos = self.syntax.position(node)
         try:
+            self.cx.spend(1)
             value = getattr(self, "lower_" + type(node).__name__, self.unsupported)(node)
         except LoweringError as refusal:
             raise self.located(refusal, node) from None
@@ -189,12 +189,12 @@ class Expressions:
         for node in nodes:
             if isinstance(node, ast.Starred):
                 values += sequences.items(self.cx, self.lower(node.value))
+                require_within(limits.SEQUENCE_ITEMS, len(values))
             else:
                 values.append(self.lower(node))
         return values
 
     def lower_BinOp(self, node: ast.BinOp) -> Value:
-        # Passes recurse over expressions, so a long sum is cut into short ones.
         chain = [node]
         while isinstance(chain[-1].left, ast.BinOp):
             chain.append(chain[-1].left)
@@ -205,7 +205,7 @@ class Expressions:
                 value = self.binary(link.op, value, right)
             except LoweringError as refusal:
                 raise self.located(refusal, link) from None
-            if count % _MAX_TERMS == 0:
+            if count % operators.MAX_TERMS == 0:
                 value = owned(self.cx, value, "partial")
         return value
 
@@ -271,8 +271,10 @@ class Expressions:
         owner, index = self.subscripted(node.value), self.index(node.slice)
         if isinstance(owner, Array):
             return arrays.read(self.cx, owner, index)
-        if isinstance(owner, tuple | range):
-            return sequences.item(self.cx, sequences.items(self.cx, owner), index)
+        if isinstance(owner, range):
+            owner = sequences.items(self.cx, owner)
+        if isinstance(owner, tuple):
+            return sequences.item(self.cx, owner, index)
         if is_kernel(owner):
             from treadle.compiler.frontend.children import configured
 
@@ -334,6 +336,7 @@ class Expressions:
             return
         outer = self.cx.path
         for copy, item in enumerate(sequences.items(self.cx, self.lower(clauses[0].iter))):
+            self.cx.spend(1)
             self.cx.path = *outer, (clauses[0], copy)
             self.assign(clauses[0].target, item, in_place=False)
             if all(map(self._constant_condition, clauses[0].ifs)):

@@ -6,7 +6,7 @@ import math
 from functools import partial
 from typing import Literal
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.math_functions import on_floats
@@ -32,10 +32,9 @@ from treadle.compiler.frontend.values import (
     describe,
     from_expr,
     is_float,
+    require_within,
 )
 from treadle.compiler.ir import op
-
-_MAX_BYTES = 2**30
 
 
 def _allocation(space: Literal["shared", "local"]) -> Lowering:
@@ -44,11 +43,13 @@ def _allocation(space: Literal["shared", "local"]) -> Lowering:
         given = shape if isinstance(shape, tuple) else (shape,)
         extents = [constant_integer(extent, f"the shape of a {space} array") for extent in given]
         count = math.prod(extents)
-        if min(extents, default=0) < 0 or count * type.size >= _MAX_BYTES:
+        if min(extents, default=0) < 0:
             raise LoweringError(
                 f"a {space} array cannot have the shape {tuple(extents)}: no extent may be "
-                "negative, and it must be smaller than 1 GiB."
+                "negative."
             )
+        limit = limits.LOCAL_BYTES if space == "local" else limits.SHARED_BYTES
+        require_within(limit, count * type.size)
         buffer = ir.Buffer(space, space, type, max(count, 1))
         return arrays.dense(cx, f"a {space} array", buffer, type, list(map(cx.size, extents)))
 

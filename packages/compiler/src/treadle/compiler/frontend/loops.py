@@ -153,6 +153,7 @@ class Function(Statements):
         lengths = [
             (items, len(items)) for items in (*growing, [] if cx.notes is None else cx.notes)
         ]
+        emitted = self.b.emitted
         for _ in range(_MAX_ROUNDS):
             self.names, self.is_reachable, exit = steady | carried, True, _Target()
             with self.b.collect() as body, self.updating(carried):
@@ -162,7 +163,7 @@ class Function(Statements):
             wider = {n: join(cx, (carried[n], ending[n]), n, reuse=True) for n in carried}
             if all(same(carried[name], wider[name]) for name in carried):
                 break
-            carried = wider
+            carried, self.b.emitted = wider, emitted
             for items, length in lengths:  # forget what this round added
                 del items[length:]
         else:
@@ -224,7 +225,7 @@ class Function(Statements):
     ) -> None:
         """Emit `body`, whose end meets the jumps to `target`."""
         if not target.paths:
-            self.b.emit(*body)
+            self.b.splice(body)
             return
         ends = [Path(self.names, body)] if self.is_reachable else []
         self.continue_from(ends + target.paths, node, place)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.compiler.frontend.arrays import dense
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
@@ -24,14 +24,16 @@ from treadle.compiler.frontend.values import (
     Value,
     describe,
     is_constant,
+    require_within,
 )
 from treadle.compiler.language import Func
 from treadle.compiler.source import Arg, ArrayArg, ConstArg, Lowered, Parameter, Signature
 from treadle.core.errors import ArgumentError, CompileError
 
-_MAX_RECURSION = 24
+_FEW_STEPS = 256  # too few to nest deeply; the runtime checks the rest when it compiles
 
 
+@limits.room_to_recurse()
 def lower_kernel(
     func: Func, parameters: Sequence[Parameter], signature: Signature, checked: bool, strict: bool
 ) -> Lowered:
@@ -39,6 +41,8 @@ def lower_kernel(
     if len(args) != len(parameters):
         raise ArgumentError(f"{name} takes {len(parameters)} arguments, but got {len(args)}.")
     syntax = syntax_of(func)
+    if len(args) > limits.ARGUMENTS.most:
+        raise syntax.error(limits.ARGUMENTS.refusal, syntax.tree)
     b = ir.Builder(syntax.position(syntax.tree))
     weak_float = ir.F64 if any(map(_is_float64, args)) else ir.F32
     cx = Context(
@@ -78,6 +82,8 @@ def lower_kernel(
         strict,
         signature.wide,
     )
+    if cx.steps > _FEW_STEPS:
+        limits.check(kernel)  # before anything recurses over it
     lowered = Lowered(kernel)
     if cx.sites or cx.syncs_grid:
         from treadle.compiler.passes.pipeline import with_relaunch
@@ -178,8 +184,12 @@ def inline(
 ) -> Value:
     """Lower a call of `func` in place. The lines of a library function stay out of messages."""
     name = func.fn.__name__
-    if cx.calls.count(func) >= _MAX_RECURSION:
-        raise LoweringError(f"{name} calls itself, and kernels have no stack. Write it as a loop.")
+    if cx.calls.count(func) >= limits.RECURSION_DEPTH.most:
+        raise LoweringError(
+            f"{name} calls itself, and kernels have no stack: {limits.RECURSION_DEPTH.refusal}"
+        )
+    if not (is_library or cx.in_library):
+        require_within(limits.CALL_DEPTH, len(cx.calls) + 1)
     exit, outer = ir.Label(), (cx.keeps_position, cx.in_library)
     function = Function(cx, func, exit)
     if not is_library:
@@ -218,12 +228,13 @@ def _body(function: Function, exit: ir.Label) -> Value:
     elif returns and isinstance(body[-1], ir.Break) and body[-1].label is exit:
         cx.drop_gap(body[-2])
         del body[-2:]
+        cx.b.emitted -= 1
         returns[-1] = returns[-1][0], body
     if not returns:  # it always faults, so any result will do
-        cx.b.emit(*body)
+        cx.b.splice(body)
         return 0
     if len(returns) == 1 and returns[0][1] is body:
-        cx.b.emit(*body)
+        cx.b.splice(body)
         return returns[0][0]
     result = join(cx, [value for value, _ in returns], "result", reuse=False)
     for value, tail in returns:

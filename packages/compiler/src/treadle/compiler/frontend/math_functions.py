@@ -8,18 +8,20 @@ from typing import Any
 
 from treadle.compiler import ir
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.operators import apply, binary, fold
+from treadle.compiler.frontend.literals import fold
+from treadle.compiler.frontend.merging import owned
+from treadle.compiler.frontend.operators import apply, binary
 from treadle.compiler.frontend.promotion import common, convert, floating, integer
 from treadle.compiler.frontend.sequences import items
 from treadle.compiler.frontend.values import Lowering, LoweringError, Scalar, Value, from_expr
 from treadle.compiler.ir import op
 
 
-def folded(function: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
+def folded(cx: Context, function: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
     """Python's own result for a function of `math` on literals, or else None."""
     if getattr(function, "__module__", None) != "math" or keywords:
         return None
-    return fold(function, *args) if all(isinstance(arg, int | float) for arg in args) else None
+    return fold(cx, function, *args) if all(isinstance(arg, int | float) for arg in args) else None
 
 
 def on_floats(cx: Context, name: str, *values: Value) -> Scalar:
@@ -70,7 +72,7 @@ def _log(cx: Context, x: Value, base: Value = None) -> Value:
     kind = floating(cx, (x, base))
     if base in (2, 10):
         return apply(cx, f"log{int(base)}", kind, x)
-    divisor = folded(math.log, [base], {}) or apply(cx, "log", kind, base)
+    divisor = folded(cx, math.log, [base], {}) or apply(cx, "log", kind, base)
     return apply(cx, "div", kind, apply(cx, "log", kind, x), divisor)
 
 
@@ -78,7 +80,7 @@ def _hypot(cx: Context, *coordinates: Value) -> Value:
     kind = floating(cx, coordinates)
     if len(coordinates) < 2:
         return apply(cx, "abs", kind, *(coordinates or [0.0]))
-    return reduce(lambda a, b: apply(cx, "hypot", kind, a, b), coordinates)
+    return reduce(lambda a, b: apply(cx, "hypot", kind, owned(cx, a, "part"), b), coordinates)
 
 
 def _dist(cx: Context, p: Value, q: Value) -> Value:

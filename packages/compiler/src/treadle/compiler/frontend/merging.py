@@ -44,6 +44,7 @@ def owned(cx: Context, value: Value, name: str) -> Value:
             return value  # it must stay usable as a constant
         return Scalar(cx.b.let(value.expr, name), value.weak, value.span, value.exact)
     if isinstance(value, tuple):
+        cx.spend_on(value)
         return tuple_like(value, [owned(cx, item, name) for item in value])
     if isinstance(value, Array):
         return value.with_parts([cx.b.let(part, name) for part in value.parts])
@@ -195,7 +196,7 @@ def choose(
         second = if_false()
     result = join(cx, (first, second), "chosen", reuse=False)
     if isinstance(result, Scalar) and all(isinstance(s, ir.Assign) for s in then + otherwise):
-        cx.b.emit(*then, *otherwise)
+        cx.b.splice(then + otherwise)
         a, b = convert(cx, first, result.type), convert(cx, second, result.type)
         if result.type is ir.BOOL and isinstance(b, ir.Const) and not b.value:
             return Scalar(ir.op("and", cond, a))

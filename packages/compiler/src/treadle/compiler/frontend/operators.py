@@ -3,11 +3,10 @@
 from __future__ import annotations
 
 import operator
-from collections.abc import Callable
-from typing import Any
 
 from treadle.compiler import ir
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.literals import fold
 from treadle.compiler.frontend.promotion import (
     Promotion,
     common,
@@ -31,17 +30,8 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir import op
 
-_MAX_CONSTANT_BITS = 1 << 16
+MAX_TERMS = 16  # passes recurse over expressions, so a longer sum is cut into short ones
 _BITWISE = {"and_": "and", "or_": "or", "xor": "xor"}
-
-
-def fold(function: Callable[..., Any], *args: Value) -> Value:
-    """Python's own result for literals, or None where IEEE's or a run-time fault must stand in."""
-    try:
-        result = function(*args)
-    except (ArithmeticError, ValueError, TypeError):
-        return None
-    return None if isinstance(result, complex) else result
 
 
 def apply(cx: Context, name: str, kind: Promotion, *values: Value) -> Scalar:
@@ -51,8 +41,7 @@ def apply(cx: Context, name: str, kind: Promotion, *values: Value) -> Scalar:
 def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     """`name` is that of the function in Python's `operator` module."""
     if not (isinstance(left, Scalar) or isinstance(right, Scalar)):
-        is_huge = name in ("pow", "lshift") and type(right) is int and right > _MAX_CONSTANT_BITS
-        folded = None if is_huge else fold(getattr(operator, name), left, right)
+        folded = fold(cx, getattr(operator, name), left, right)
         if folded is not None:
             return folded
     if name == "truediv":
@@ -135,6 +124,7 @@ def _power(cx: Context, kind: Promotion, base: Value, exponent: Value) -> Value:
 def _repeated_product(cx: Context, x: ir.Expr, count: int) -> ir.Expr:
     if count < 2:
         return x if count else ir.const(x.type, 1)
+    cx.spend(count.bit_length())
     result = x = cx.b.let(x)
     for digit in bin(count)[3:]:
         square = op("mul", result, result)
@@ -179,7 +169,7 @@ def _objects_equal(cx: Context, left: Value, right: Value) -> ir.Expr:
     if isinstance(left, tuple) and isinstance(right, tuple) and len(left) == len(right):
         equal: ir.Expr = ir.TRUE
         for a, b in zip(left, right, strict=True):
-            equal = op("and", equal, compare(cx, "eq", a, b))
+            equal = cx.b.let(op("and", equal, compare(cx, "eq", a, b)))
         return equal
     if left is not None and right is not None:
         for value in (left, right):

@@ -12,9 +12,10 @@ import numpy as np
 from treadle.compiler import ir
 from treadle.compiler.frontend import text
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.literals import fold
 from treadle.compiler.frontend.math_functions import to_integer
 from treadle.compiler.frontend.merging import owned
-from treadle.compiler.frontend.operators import apply, binary, compare, fold, unary
+from treadle.compiler.frontend.operators import MAX_TERMS, apply, binary, compare, unary
 from treadle.compiler.frontend.promotion import (
     as_type,
     common,
@@ -52,7 +53,9 @@ def _extreme(name: str) -> Lowering:
             result = min(numbers) if name == "min" else max(numbers)
             return float(result) if any(map(is_float, values)) else result
         kind = common(cx, values)
-        result = reduce(lambda a, b: ir.op(name, a, b), [convert(cx, v, kind.type) for v in values])
+        exprs = [convert(cx, value, kind.type) for value in values]
+        keep = cx.b.let if len(exprs) > MAX_TERMS else lambda expr: expr
+        result = reduce(lambda a, b: ir.op(name, keep(a), b), exprs)
         return Scalar(result, kind.weak, kind.span)
 
     return lower
@@ -63,17 +66,19 @@ def _len(cx: Context, value: Value) -> Value:
         return from_expr(value.shape[0])
     if not isinstance(value, tuple | str | range):
         raise LoweringError(f"{describe(value)} has no len().")
+    if isinstance(value, range):  # Python's len stops at 2**63
+        return max(0, -((value.start - value.stop) // value.step))
     return len(value)
 
 
 def _int(cx: Context, value: Value = 0) -> Value:
-    if isinstance(value, int | float) and (folded := fold(int, value)) is not None:
+    if isinstance(value, int | float) and (folded := fold(cx, int, value)) is not None:
         return folded
     return to_integer(cx, "trunc", value, keeps_nan=False)
 
 
 def _float(cx: Context, value: Value = 0.0) -> Value:
-    if isinstance(value, int | float | str) and (folded := fold(float, value)) is not None:
+    if isinstance(value, int | float | str) and (folded := fold(cx, float, value)) is not None:
         return folded
     kind = floating(cx, [value])
     return kind.result(convert(cx, value, kind.type))
@@ -81,12 +86,12 @@ def _float(cx: Context, value: Value = 0.0) -> Value:
 
 def _round(cx: Context, number: Value, ndigits: Value = None) -> Value:
     digits = None if ndigits is None else constant_integer(ndigits, "round's ndigits")
-    if isinstance(number, int | float) and (folded := fold(round, number, digits)) is not None:
+    if isinstance(number, int | float) and (folded := fold(cx, round, number, digits)) is not None:
         return folded
     if digits is None or (digits >= 0 and not is_float(number)):
         return to_integer(cx, "rint", number)
     if not is_float(number):
-        return cx.library("round_integer", number, 10**-digits)
+        return cx.library("round_integer", number, binary(cx, "pow", 10, -digits))
     if abs(digits) > 22:
         raise LoweringError("round's ndigits must be from -22 to 22.")
     kind = common(cx, [number])

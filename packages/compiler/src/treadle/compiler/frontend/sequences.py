@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, text
 from treadle.compiler.frontend.constants import constant_array
 from treadle.compiler.frontend.context import Context
@@ -21,13 +21,13 @@ from treadle.compiler.frontend.values import (
     tuple_like_all,
 )
 
-_MAX_ITEMS = 4096
 _MAX_SELECTS = 8
 
 
 def items(cx: Context, value: Value) -> tuple[Value, ...]:
     """What iterating over `value` gives."""
     if isinstance(value, tuple):
+        cx.spend_on(value)
         return value
     if isinstance(value, Array) and value.ndim and isinstance(value.shape[0], ir.Const):
         indices = items(cx, range(int(value.shape[0].value)))
@@ -37,10 +37,9 @@ def items(cx: Context, value: Value) -> tuple[Value, ...]:
             f"expected a tuple or a range of constants, got {describe(value)}. "
             "Write a loop: `for i in range(n):`."
         )
-    if value[_MAX_ITEMS:]:
-        raise LoweringError(
-            f"a tuple holds at most {_MAX_ITEMS} items. Write a `for` loop over the range."
-        )
+    if value[limits.RANGE_ITEMS.most :]:
+        raise LoweringError(limits.RANGE_ITEMS.refusal)
+    cx.spend_on(value)
     return tuple(value)
 
 
@@ -76,6 +75,7 @@ def _run_time_item(cx: Context, values: tuple[Value, ...], index: Value) -> Valu
 
 
 def _selected(cx: Context, values: tuple[Value, ...], position: ir.Expr) -> Value:
+    cx.spend_on(values)
     if all(isinstance(row, tuple) and len(row) == len(values[0]) for row in values):
         columns = zip(*values, strict=True)
         return tuple_like_all(values, [_selected(cx, column, position) for column in columns])

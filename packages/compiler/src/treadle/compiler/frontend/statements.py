@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, sequences, text
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.expressions import Expressions
@@ -23,11 +23,10 @@ from treadle.compiler.frontend.values import (
     Value,
     describe,
     is_number,
+    require_within,
 )
 from treadle.compiler.language import Func
 from treadle.core.errors import CompileError
-
-_MAX_BRANCH_DEPTH = 100
 
 
 class Statements(Expressions):
@@ -226,11 +225,7 @@ class Statements(Expressions):
         assigned, live = assigned_names([node]), self.syntax.liveness.after[node]
         before, paths, sides = self.names, [], []
         self.cx.branch_depth += 1
-        if self.cx.branch_depth > _MAX_BRANCH_DEPTH:
-            raise LoweringError(
-                f"branches nest more than {_MAX_BRANCH_DEPTH} deep, counting each elif. "
-                "Look the value up in a tuple or an array, or split the cases into groups."
-            )
+        require_within(limits.BRANCH_DEPTH, self.cx.branch_depth)
         with self.updating(live.intersection(assigned)):
             for body in (node.body, node.orelse):
                 self.names, self.is_reachable = dict(before), True
@@ -250,11 +245,11 @@ class Statements(Expressions):
         with self.b.collect() as statements:
             reason = self.lower(node.msg) if node.msg else ast.unparse(node.test)
         if all(isinstance(stmt, ir.Assign) for stmt in statements):
-            self.b.emit(*statements)
+            self.b.splice(statements)
             text.check(self.cx, cond, "assertion failed: ", reason)
         else:
             with self.b.if_(ir.op("not", cond)):
-                self.b.emit(*statements)
+                self.b.splice(statements)
                 text.check(self.cx, ir.FALSE, "assertion failed: ", reason)
         if isinstance(cond, ir.Const):
             self.is_reachable = False

@@ -2,12 +2,20 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import computable
-from treadle.compiler.frontend.values import LoweringError, Scalar, Text, Value, describe
+from treadle.compiler.frontend.values import (
+    LoweringError,
+    Scalar,
+    Text,
+    Value,
+    describe,
+    require_within,
+)
 
 BREAKPOINT = "breakpoint() was passed over: only the device sim stops there.\n"
 
@@ -32,6 +40,8 @@ def formatted(cx: Context, value: Value, spec: str = "", quoted: bool = False) -
 
 
 def _format(sample: object, spec: str, value: Value) -> str:
+    for width in re.findall(r"\d+", spec):
+        require_within(limits.SEQUENCE_ITEMS, float(width))
     try:
         if "{" not in spec and "}" not in spec:
             return format(sample, spec)
@@ -42,6 +52,8 @@ def _format(sample: object, spec: str, value: Value) -> str:
 
 def joined(cx: Context, values: Iterable[Value], separator: str = "") -> Text:
     parts = [formatted(cx, value) for value in values]
+    cx.spend_on(parts)
+    require_within(limits.SEQUENCE_ITEMS, sum(len(part.template) for part in parts))
     template = formatted(cx, separator).template.join(part.template for part in parts)
     return Text(template, tuple(value for part in parts for value in part.values))
 

@@ -11,6 +11,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 from treadle.compiler import ir
+from treadle.compiler.limits import Limit
 from treadle.compiler.source import Launchable
 
 Value = Any
@@ -21,6 +22,11 @@ SMALL: Span = (0, ir.I32.max)  # fits every integer type that arithmetic happens
 
 class LoweringError(Exception):
     """A fault in the kernel. The innermost expression or statement makes it a CompileError."""
+
+
+def require_within(limit: Limit, count: float) -> None:
+    if count > limit.most:
+        raise LoweringError(limit.refusal)
 
 
 class Scalar:

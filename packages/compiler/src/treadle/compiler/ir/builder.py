@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
 from treadle.compiler.ir import nodes as n
@@ -18,11 +18,17 @@ class Builder:
         self.pos = pos
         self.statements: list[n.Stmt] = []
         self.messages: list[n.Message] = []
+        self.emitted = 0
 
     def body(self) -> n.Body:
         return tuple(self.statements)
 
     def emit(self, *statements: n.Stmt) -> None:
+        self.statements.extend(statements)
+        self.emitted += len(statements)
+
+    def splice(self, statements: Iterable[n.Stmt]) -> None:
+        """Appends what `collect` gathered, which `emitted` has counted already."""
         self.statements.extend(statements)
 
     def assign(self, var: n.Var, value: n.Expr) -> None:
