@@ -171,6 +171,18 @@ class CudaSource:
         """Arguments of the right types, for compiling without running."""
         return [_example(parameter.type) for parameter in self.layout]
 
+    def pointer_dtypes(self) -> dict[int, list[np.dtype[Any]]]:
+        """By position, what each pointer parameter takes. Empty if it is not to one number type."""
+        return {
+            n: [
+                as_dtype(each.name)
+                for each in arguments.element_types(type)
+                if t.sole_type(type.to)
+            ]
+            for n, (_, type, _) in enumerate(self.layout)
+            if isinstance(type, t.PointerType)
+        }
+
 
 class _Entry:
     """The statements that give a translation its inputs."""

@@ -18,9 +18,9 @@ from treadle._lazy import require
 from treadle.core import TreadleError
 from treadle.core.entry_points import find_entry_points, load_entry_point
 
-_OWN = {name: f"treadle.cli.{name}" for name in ("devices", "cache", "occupancy")}
+_OWN = {name: f"treadle.cli.{name}" for name in ("devices", "cache", "occupancy", "emit", "run")}
 # Commands of optional parts, so that asking for one names the extra.
-_OPTIONAL = {"check": "cudacpp", "emit": "cudacpp", "run": "cudacpp"}
+_OPTIONAL = {"check": "cudacpp"}
 
 
 def main(argv: Sequence[str] | None = None) -> int:

@@ -1,1 +1,1 @@
-"""The subcommands check, emit and run of `treadle`."""
+"""The subcommands that CUDA C++ adds to `treadle`."""

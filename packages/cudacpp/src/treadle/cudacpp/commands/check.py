@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import argparse
 import json
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -11,7 +12,6 @@ from typing import NamedTuple
 from treadle import core
 from treadle.core import ArgumentError, CompileError, TreadleError
 from treadle.cudacpp import CudaModule
-from treadle.cudacpp.commands import inputs
 from treadle.cudacpp.source import CudaSource
 from treadle.runtime.internal import backend_named, compile_kernel, source_of
 
@@ -30,10 +30,22 @@ class Verdict(NamedTuple):
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("files", nargs="+", type=Path, metavar="FILE")
     parser.add_argument("--target", default="cpu", help="a backend, such as webgpu (default: cpu)")
-    parser.add_argument("--block", type=inputs.shape, default=(256,), help="default: 256")
+    parser.add_argument("--block", type=_shape, default=(256,), help="default: 256")
     parser.add_argument("--kernel", action="append", metavar="NAME", help="check only this one")
     parser.add_argument("--json", action="store_true", help="print a JSON object for each kernel")
-    inputs.add_source_options(parser)
+    for flag, name, metavar, text in (
+        ("-I", "include_dirs", "DIR", "look here for headers"),
+        ("-D", "defines", "NAME[=VALUE]", "define a macro"),
+    ):
+        parser.add_argument(
+            flag, dest=name, metavar=metavar, help=text, action="append", default=[]
+        )
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"\d+([x,]\d+){0,2}", text):
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape, such as 256 or 16,16")
+    return tuple(map(int, re.split("[x,]", text)))
 
 
 def run(arguments: argparse.Namespace) -> int:
@@ -54,7 +66,9 @@ def _check_file(path: Path, options: argparse.Namespace) -> Iterator[Verdict]:
     try:
         if path.suffix.lower() == ".py":
             raise ArgumentError("a Python kernel takes its types from arguments: use treadle emit")
-        module = inputs.load_module(path, options)
+        macros = [define.partition("=") for define in options.defines]
+        defines = {macro: value if equals else None for macro, equals, value in macros}
+        module = CudaModule.from_file(path, options.include_dirs, defines)
         entries = module._entries
     except (OSError, TreadleError) as error:
         yield Verdict(str(path), 0, "", "", False, str(error))

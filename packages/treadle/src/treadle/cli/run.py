@@ -1,18 +1,24 @@
-"""Run a .cu or .py kernel on .npy files and numbers, and save the arrays that it writes."""
+"""Run a .cu or .py kernel on NumPy files and numbers, and save the arrays that it writes."""
 
 from __future__ import annotations
 
 import argparse
-import os
 from contextlib import nullcontext
 from pathlib import Path
-from typing import Any
-
-import numpy as np
+from typing import Any, NamedTuple
 
 from treadle import core, runtime
+from treadle.cli import array_files, conversion, inputs, loading
+from treadle.cli.array_files import HostArray, Location
 from treadle.core import ArgumentError, use_device
-from treadle.cudacpp.commands import inputs
+
+
+class _Output(NamedTuple):
+    """A file to save, the file that its arrays came from, and those that have changed."""
+
+    path: Path
+    origin: Path
+    arrays: dict[str | None, HostArray]
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -43,11 +49,11 @@ def run(arguments: argparse.Namespace) -> None:
     device = arguments.device or ("cpu" if arguments.sanitize or arguments.analyze else None)
     if (arguments.sanitize or arguments.analyze) and core.device(device) != core.device("cpu"):
         raise ArgumentError(f"--sanitize and --analyze run on the CPU. Drop --device {device}.")
-    kernel, module = inputs.load_kernel(arguments)
+    kernel, module = loading.load_kernel(arguments)
     given = inputs.read_arguments(arguments.args)
-    arrays = {each.path: each for each in given if each.path}
-    before = {path: each.value.tobytes() for path, each in arrays.items() if not each.is_new}
-    for path in arrays.keys() - before:
+    values = inputs.values_for(kernel, given, arguments.block)
+    arrays = {each.location: each for each in given if each.location}
+    for path in filter(None, [*(location.path for location in arrays), arguments.report]):
         if not path.parent.is_dir():
             raise ArgumentError(f"Cannot save {path}: there is no folder {path.parent}.")
     with use_device(device):
@@ -55,14 +61,9 @@ def run(arguments: argparse.Namespace) -> None:
             name, equals, text = assignment.partition("=")
             if module is None or not equals:
                 raise ArgumentError(f"--set {assignment} needs a .cu file and the form NAME=ARG.")
-            value = inputs.read_argument(text).value
-            module.set(name, value[()] if isinstance(value, np.ndarray) else value)
-        _launch(kernel, [each.value for each in given], arguments)
-    for path, (array, _, is_new) in arrays.items():
-        if is_new or array.tobytes() != before[path]:
-            target = path if is_new or arguments.in_place else path.with_suffix(".out.npy")
-            _save(target, array)
-            print(f"saved {target}: {array.dtype}{list(array.shape)}")
+            module.set(name, inputs.as_number(inputs.read_argument(text).value))
+        _launch(kernel, values, arguments)
+    _save_results(arrays, arguments.in_place)
 
 
 def _launch(kernel: runtime.Kernel, values: list[Any], arguments: argparse.Namespace) -> None:
@@ -77,12 +78,23 @@ def _launch(kernel: runtime.Kernel, values: list[Any], arguments: argparse.Names
         kernel.launch(*values, **shape).wait()
 
 
-def _save(path: Path, array: np.ndarray[Any, Any]) -> None:
-    """A failed write leaves the old file whole."""
-    partial = path.with_name(f"{path.name}.{os.getpid()}.partial")
-    try:
-        with partial.open("wb") as file:
-            np.save(file, array)
-        os.replace(partial.resolve(), path.resolve())
-    finally:
-        partial.unlink(missing_ok=True)
+def _save_results(arrays: dict[Location, inputs.Argument], in_place: bool) -> None:
+    files: dict[Path, _Output] = {}
+    for (path, name), (array, _, stored) in arrays.items():
+        target = path
+        if stored is not None:
+            array = conversion.merge(stored, array)
+            if array.dtype == stored.dtype and array.tobytes() == stored.tobytes():
+                continue
+            target = path if in_place else path.with_suffix(f".out{path.suffix}")
+        output = files.setdefault(target.resolve(), _Output(target, path, {}))
+        if name in output.arrays or output.origin.resolve() != path.resolve():
+            raise ArgumentError(
+                f"Both {output.origin} and {path} would be saved as {target}, so nothing was. "
+                "Rename one."
+            )
+        output.arrays[name] = array
+    for target, origin, contents in files.values():
+        array_files.save(target, contents, origin)
+        for name, array in contents.items():
+            print(f"saved {Location(target, name)}: {array.dtype}{list(array.shape)}")

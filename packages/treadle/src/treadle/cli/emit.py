@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import argparse
 
-from treadle.cudacpp.commands import inputs
-from treadle.cudacpp.source import CudaSource
+from treadle.cli import inputs, loading
 from treadle.runtime.internal import source_of
 
 
@@ -17,8 +16,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> None:
-    kernel, _ = inputs.load_kernel(arguments)
-    values = [argument.value for argument in inputs.read_arguments(arguments.args)]
-    if not values and isinstance(source := source_of(kernel), CudaSource):
+    kernel, _ = loading.load_kernel(arguments)
+    values = inputs.values_for(kernel, inputs.read_arguments(arguments.args), arguments.block)
+    if not values and isinstance(source := source_of(kernel), inputs.TypedSource):
         values = source.example_arguments()
     print(kernel.source(*values, target=arguments.target, block=arguments.block).rstrip())
