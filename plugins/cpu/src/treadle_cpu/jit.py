@@ -52,11 +52,14 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
         options = llvm.create_pipeline_tuning_options(speed_level=2)
         options.loop_vectorization = options.slp_vectorization = False  # it is vector code already
         options.loop_interleaving = False
-        with (
-            llvm.create_pass_builder(machine, options) as builder,
-            builder.getModulePassManager() as passes,
-        ):
-            passes.run(module, builder)
+        with llvm.create_pass_builder(machine, options) as builder:
+            passes = builder.getModulePassManager()
+            try:
+                passes.run(module, builder)
+            finally:
+                # llvmlite 0.50's `close` frees nothing. Once detached, no later one frees it twice.
+                llvm.newpassmanagers.NewPassManager._dispose(passes)
+                passes.detach()
         yield module
 
 
