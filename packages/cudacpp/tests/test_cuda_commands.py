@@ -52,3 +52,26 @@ def test_check_sums_up(command):
     assert "undeclared identifier 'EXTRA'" in command(check, "a.cu --kernel fill<int,1>")[1]
     with pytest.raises(TreadleError, match="abacus"):
         command(check, "a.cu --target abacus")
+
+
+LOST = """#include <ATen/ATen.h>
+__global__ void kept(float* x);
+__global__ void kept(float* x) { x[0] = 1; }
+__global__ void __launch_bounds__(32) lost(at::Accessor<float, 1> x, int n) { x[0] = n; }
+__global__ void swallowed(float* x) { x[0] = 1; }
+int end;
+#if 0
+__global__ void skipped() {}
+#endif
+__global__ void kept(at::Accessor<int, 1> x) { x[0] = 1; }
+template <class T> __global__ void generic(at::Accessor<T, 1> x) { x[0] = 1; }
+"""
+
+
+def test_check_reports_a_kernel_that_an_error_kept_out_of_the_tree(command):
+    Path("b.cu").write_text(LOST)
+    status, printed = command(check, "b.cu --json")
+    errors = {v["line"]: v["error"] for v in map(json.loads, printed.splitlines())}
+    assert (status, sorted(errors), errors[3]) == (1, [3, 4, 5, 10, 11], None)
+    assert "undeclared identifier 'at'" in errors[4] and "ATen/ATen.h" in errors[4]
+    assert errors[10] and errors[11]

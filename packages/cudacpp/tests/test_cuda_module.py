@@ -188,6 +188,13 @@ def test_a_struct_argument_may_hold_arrays(typed):
     assert out[0] == 7
 
 
+def test_a_void_pointer_takes_structs_from_a_warm_cache_too():
+    pairs = np.zeros(1, [("a", "i4"), ("b", "f8")])
+    for _ in range(2):
+        CudaModule("__global__ void k(void* p) { ++*(int*)p; }").kernel("k")[1, 1](pairs)
+    assert pairs["a"] == 2
+
+
 def test_a_large_struct_is_still_passed_by_value():
     module = CudaModule("""struct Table { char tag; int rows[2000]; };
     __global__ void read(Table table, int* out) { out[threadIdx.x] = table.rows[threadIdx.x]; }

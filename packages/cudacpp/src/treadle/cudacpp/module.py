@@ -13,6 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from treadle.compiler.source import KernelSource, source_of
 from treadle.core import ArgumentError
 from treadle.cudacpp import cpp_types
 from treadle.cudacpp.program import KernelEntry, Program, Variable
@@ -86,18 +87,22 @@ class CudaModule:
         if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
             data = data.decode("utf-16", errors="replace").encode()
         data = data.removeprefix(codecs.BOM_UTF8)
+        program = Program(data, path, _folders(include_dirs), _macros(defines), {})
+        self._start(program, switches, Variables({}))
+
+    def _start(self, program: Program, switches: Switches, variables: Variables) -> None:
         # Errors quote lines from here, so they show what was compiled, whatever its encoding.
-        lines = [line.decode(errors="replace") + "\n" for line in data.splitlines()]
-        linecache.cache[path] = (len(data), None, lines, path)
-        self._answers = QueryCache(Program(data, path, _folders(include_dirs), _macros(defines)))
+        lines = [line.decode(errors="replace") + "\n" for line in program.text.splitlines()]
+        linecache.cache[program.path] = (len(program.text), None, lines, program.path)
+        self._queries = QueryCache(program)
         self._switches = switches
-        self._variables = Variables()
+        self._variables = variables
         self._kernels: dict[str, Kernel] = {}
         self._described: dict[str, Variable] = {}
 
     @cached_property
     def _entries(self) -> dict[str, KernelEntry]:
-        return {entry.name: entry for entry in self._answers.ask("kernels")}
+        return {entry.name: entry for entry in self._queries.kernels()}
 
     @property
     def kernels(self) -> tuple[str, ...]:
@@ -109,7 +114,7 @@ class CudaModule:
         _require_name(name)
         if name not in self._kernels:
             full = name if "<" in name.partition("(")[0] else self._full_name(name.strip())
-            source = CudaSource(full, self._answers, self._variables, self._switches, self.kernel)
+            source = CudaSource(full, self, self._queries, self._variables, self._switches)
             self._kernels[name] = Kernel(source)
         return self._kernels[name]
 
@@ -125,9 +130,9 @@ class CudaModule:
         if matches:
             raise ArgumentError(f"{name} could mean any of {'; '.join(matches)}. Name one in full.")
         known = f"It has {', '.join(self._entries)}." if self._entries else "It has none."
-        error = None if self._entries else self._answers.ask("first_error")
+        error = None if self._entries else self._queries.first_error()
         cause = f" Its first error is {error}" if error else ""
-        raise ArgumentError(f"{self._answers.program.path} has no kernel {name}. {known}{cause}")
+        raise ArgumentError(f"{self._queries.program.path} has no kernel {name}. {known}{cause}")
 
     def get(self, name: str) -> Any:
         """A NumPy copy of a `__device__` or `__constant__` variable, after the work on it."""
@@ -140,16 +145,39 @@ class CudaModule:
     def _variable(self, name: str) -> Variable:
         _require_name(name)
         if name not in self._described:
-            self._described[name] = self._answers.ask("variable", name)
+            self._described[name] = self._queries.variable(name)
         return self._described[name]
 
     def dtype(self, name: str) -> np.dtype[Any]:
         """The NumPy dtype with the layout of a C++ type, such as a struct or "float4"."""
         _require_name(name)
-        return cpp_types.numpy_dtype(self._answers.ask("type", name))
+        return cpp_types.numpy_dtype(self._queries.type(name))
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy has the text, the headers and the present values of the variables."""
+        program = self._queries.program._replace(headers=self._queries.headers())
+        return {
+            "program": program._asdict(),
+            "switches": self._switches._asdict(),
+            "variables": self._variables.snapshot(),
+        }
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        program, switches = Program(**state["program"]), Switches(**state["switches"])
+        self._start(program, switches, Variables(state["variables"]))
+
+    def __copy__(self) -> Self:
+        """A shallow copy shares the variables."""
+        twin = type(self).__new__(type(self))
+        vars(twin).update(vars(self))
+        return twin
+
+    def _source(self, name: str) -> KernelSource:
+        """Pickles of kernels call this by its name."""
+        return source_of(self.kernel(name))
 
     def __repr__(self) -> str:
-        return f"<CudaModule {self._answers.program.path}>"
+        return f"<CudaModule {self._queries.program.path}>"
 
 
 def _require_name(name: object) -> None:

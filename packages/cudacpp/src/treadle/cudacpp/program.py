@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Mapping
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -13,12 +14,19 @@ from treadle.cudacpp.cpp_types import CppType
 
 
 class Program(NamedTuple):
-    """All that a CUDA compiler needs to read a module. `path` locates its local includes."""
+    """All that a CUDA compiler needs to read a module. `path` locates its local includes.
+
+    A module that was pickled brings its `headers`, which take the place of those on disk.
+    """
 
     text: bytes
     path: str
     include_dirs: tuple[str, ...]
     defines: tuple[tuple[str, str], ...]
+    headers: Mapping[str, bytes | None]
+
+    def read(self, path: str) -> bytes | None:
+        return self.headers[path] if path in self.headers else read_if_present(path)
 
     @property
     def options(self) -> tuple[str, ...]:
@@ -34,6 +42,13 @@ class KernelEntry(NamedTuple):
     file: str
     line: int
     is_template: bool
+
+
+class Instances(NamedTuple):
+    """Name expressions for a kernel template: those that the program uses, and some to try."""
+
+    named: list[str]
+    trials: list[str]
 
 
 class Variable(NamedTuple):

@@ -13,11 +13,18 @@ from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import statics
 from treadle.cudacpp.lowering.context import Context, Facts
 from treadle.cudacpp.lowering.kernel import translate
-from treadle.cudacpp.parsing import instances
-from treadle.cudacpp.parsing.error_reach import Soundness
+from treadle.cudacpp.parsing import instances, lost_kernels
+from treadle.cudacpp.parsing.error_reach import ErrorReach
 from treadle.cudacpp.parsing.nodes import Node
 from treadle.cudacpp.parsing.unit import PROBE, Unit
-from treadle.cudacpp.program import Compiled, KernelEntry, KernelParameter, Program, Variable
+from treadle.cudacpp.program import (
+    Compiled,
+    Instances,
+    KernelEntry,
+    KernelParameter,
+    Program,
+    Variable,
+)
 
 _RECURSION_LIMIT = 20_000  # a level of C++ takes several of Python
 
@@ -33,40 +40,46 @@ class Queries:
     def _plain(self) -> Unit:
         return self._parse("")
 
+    @cached_property
+    def _lost(self) -> dict[str, Node]:
+        return lost_kernels.find(self._plain)
+
     def _parse(self, probe: str) -> Unit:
         unit = Unit(self.program, probe)
         self.files = unit.dependencies() | self.files
         return unit
 
     def kernels(self) -> list[KernelEntry]:
-        return [
+        found = [
             KernelEntry(name, *node.position[:2], node.kind == "FUNCTION_TEMPLATE")
             for name, node in self._plain.kernels.items()
         ]
+        return found + [
+            KernelEntry(name, *at.position[:2], False) for name, at in self._lost.items()
+        ]
 
-    def instances(self) -> dict[str, tuple[list[str], list[str]]]:
-        """For each template, the instances that the program names, and some to try."""
+    def instances(self) -> dict[str, Instances]:
         return {
-            name: (named, instances.trials(self._plain.kernels[name]))
+            name: Instances(named, instances.trials(self._plain.kernels[name]))
             for name, named in instances.instances(self._plain).items()
         }
 
     def first_error(self) -> CompileError | None:
         problems = self._plain.problems
-        return Soundness(self._plain).error(problems[:1]) if problems else None
+        return ErrorReach(self._plain).error(problems[:1]) if problems else None
 
     def compile(self, name: str, checked: bool, large: bool) -> Compiled:
         unit, kernel = self._find_kernel(name)
         facts = Facts(unit, large, checked)
         if kernel.is_invalid:
-            facts.soundness.require(kernel)
+            facts.error_reach.require(kernel)
         parameters = tuple(_parameter(unit, node) for node in kernel.arguments)
         try:
             with _deep_recursion():
                 translation = translate(facts, kernel)
         except CompileError as error:
             return Compiled(parameters, error.with_traceback(None))
-        return Compiled(parameters, translation, tuple(sorted(facts.soundness.warnings)))
+        return Compiled(parameters, translation, tuple(sorted(facts.error_reach.warnings)))
 
     def variable(self, name: str) -> Variable:
         unit, node = self._resolve(name)
@@ -74,7 +87,7 @@ class Queries:
             raise ArgumentError(f"{name} is not a __device__ or __constant__ variable.")
         cx = Context(Facts(unit))
         cx.at(node)
-        cx.facts.soundness.require(node)
+        cx.facts.error_reach.require(node)
         return statics.describe(cx, node)
 
     def type(self, name: str) -> t.CppType:
@@ -86,6 +99,8 @@ class Queries:
 
     def _find_kernel(self, name: str) -> tuple[Unit, Node]:
         if "<" not in name.partition("(")[0]:
+            if name in self._lost:
+                raise lost_kernels.error(self._plain, self._lost[name])
             return self._plain, self._plain.kernels[name]
         unit, node = self._resolve(name)
         if not node.has("CUDAGLOBAL_ATTR"):
@@ -96,12 +111,12 @@ class Queries:
         unit, probe = self._probe(name, f"auto* {PROBE} = &{name}")
         uses = probe.descendants("DECL_REF_EXPR")
         if not uses or uses[0].referenced is None:
-            raise Soundness(unit).unexplained(probe)
+            raise ErrorReach(unit).unexplained(probe)
         return unit, uses[0].referenced.definition or uses[0].referenced
 
     def _probe(self, name: str, declaration: str) -> tuple[Unit, Node]:
         unit = self._parse(declaration)
-        Soundness(unit).require_names(set(re.findall(r"\w+", name)))
+        ErrorReach(unit).require_names(set(re.findall(r"\w+", name)))
         for problem in unit.problems:
             if problem.file == self.program.path and problem.offset > unit.probe_offset:
                 reason = problem.message

@@ -6,48 +6,93 @@ import hashlib
 import io
 import pickle
 import threading
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from contextlib import suppress
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, TypeVar
 
 from treadle.compiler import ir
-from treadle.cudacpp.program import Program, read_if_present
+from treadle.core import ArgumentError, CompileError
+from treadle.cudacpp.cpp_types import VOID, CppType
+from treadle.cudacpp.program import Compiled, Instances, KernelEntry, Program, Variable
 from treadle.runtime import cache
 
 if TYPE_CHECKING:
     from treadle.cudacpp.queries import Queries
 
+T = TypeVar("T")
 _KIND = "cuda-cpp"
 _parsing = threading.RLock()
 
 
 class QueryCache:
-    """An entry holds an answer, and a digest of each header that it was made from."""
+    """Has the methods of `Queries`. An entry holds an answer, and a digest of each header in it."""
 
     def __init__(self, program: Program) -> None:
         self.program = program
-        self._queries: Queries | None = None
+        self._parsed: Queries | None = None
+        self._headers: dict[str, bytes | None] = dict(program.headers)
+        self._edited: set[str] = set()
 
-    def ask(self, question: str, *details: Any) -> Any:
-        """The result of the method of `Queries` with this name."""
+    def kernels(self) -> list[KernelEntry]:
+        return self._cached(("kernels",), lambda queries: queries.kernels())
+
+    def instances(self) -> dict[str, Instances]:
+        return self._cached(("instances",), lambda queries: queries.instances())
+
+    def first_error(self) -> CompileError | None:
+        return self._cached(("first_error",), lambda queries: queries.first_error())
+
+    def compile(self, name: str, checked: bool, large: bool) -> Compiled:
+        details = name, checked, large
+        return self._cached(("compile", *details), lambda queries: queries.compile(*details))
+
+    def variable(self, name: str) -> Variable:
+        return self._cached(("variable", name), lambda queries: queries.variable(name))
+
+    def type(self, name: str) -> CppType:
+        return self._cached(("type", name), lambda queries: queries.type(name))
+
+    def headers(self) -> dict[str, bytes | None]:
+        """What the answers were made from. None stands for a place that had no such file."""
+        if not self._headers:
+            self.kernels()
+        if self._edited:
+            raise ArgumentError(
+                f"{min(self._edited)} changed while {self.program.path} was in use, so a copy "
+                "could not have the same kernels. Make the module again."
+            )
+        return dict(self._headers)
+
+    def _cached(self, question: tuple[object, ...], compute: Callable[[Queries], T]) -> T:
+        program = self.program
         stamp = cache.source_stamp("treadle.cudacpp", "treadle.compiler")
-        options = self.program[1:]
-        key = cache.make_key(stamp, self.program.text, ascii((options, question, details)))
+        options = program.path, program.include_dirs, program.defines
+        key = cache.make_key(stamp, program.text, ascii((options, question)))
+        answer: T
         if entry := cache.load(_KIND, key):
             digests, answer = _Unpickler(io.BytesIO(entry)).load()
-            if _are_current(digests):
+            files = {path: program.read(path) for path in digests}
+            if _digests(files) == digests:
+                self._remember(files)
                 return answer
         with _parsing:
             from treadle.cudacpp.queries import Queries
 
-            if self._queries is None or not _are_current(_digests(self._queries.files)):
-                self._queries = Queries(self.program)
-            answer = getattr(self._queries, question)(*details)
-            digests = _digests(self._queries.files)
+            queries = self._parsed
+            if not queries or any(program.read(p) != text for p, text in queries.files.items()):
+                queries = self._parsed = Queries(program)
+            answer = compute(queries)
+            files = queries.files
+        self._remember(files)
         with suppress(RecursionError):  # too deeply nested to keep, which costs only time
-            _Pickler(stream := io.BytesIO()).dump((digests, answer))
+            _Pickler(stream := io.BytesIO()).dump((_digests(files), answer))
             cache.store(_KIND, key, stream.getvalue())
         return answer
+
+    def _remember(self, files: Mapping[str, bytes | None]) -> None:
+        for path, text in files.items():
+            if self._headers.setdefault(path, text) != text:
+                self._edited.add(path)
 
 
 def _digests(files: Mapping[str, bytes | None]) -> dict[str, bytes | None]:
@@ -58,17 +103,13 @@ def _digest(content: bytes | None) -> bytes | None:
     return None if content is None else hashlib.sha256(content).digest()
 
 
-def _are_current(digests: Mapping[str, bytes | None]) -> bool:
-    return all(_digest(read_if_present(path)) == digest for path, digest in digests.items())
-
-
 class _Pickler(pickle.Pickler):
-    """The IR knows its null by identity."""
+    """The IR's null and C++'s void are known by identity."""
 
     def persistent_id(self, value: object) -> str | None:
-        return "null" if value is ir.NULL else None
+        return "null" if value is ir.NULL else "void" if value is VOID else None
 
 
 class _Unpickler(pickle.Unpickler):
     def persistent_load(self, name: object) -> object:
-        return ir.NULL
+        return ir.NULL if name == "null" else VOID

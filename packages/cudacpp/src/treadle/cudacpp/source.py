@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import copy
 import itertools
+import operator
 import warnings
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -16,10 +17,10 @@ from treadle.compiler.source import ArrayArg, Lowered, Parameter, Signature
 from treadle.core import ArgumentError, CompileError, as_dtype
 from treadle.cudacpp import arguments
 from treadle.cudacpp import cpp_types as t
-from treadle.cudacpp.program import ArraySlot, Compiled, Translation
+from treadle.cudacpp.program import ArraySlot, Translation
 from treadle.cudacpp.query_cache import QueryCache
 from treadle.cudacpp.variables import Variables
-from treadle.runtime import Array, asarray
+from treadle.runtime import Array, Kernel, asarray
 from treadle.runtime.extend import overlaps
 from treadle.runtime.internal import choose_stream
 
@@ -30,6 +31,10 @@ _LARGE_BYTES = 2**31 - 2**21
 class Switches(NamedTuple):
     checked: bool
     strict: bool
+
+
+class Module(Protocol):
+    def kernel(self, name: str) -> Kernel: ...
 
 
 class CudaSource:
@@ -44,18 +49,16 @@ class CudaSource:
     def __init__(
         self,
         name: str,
-        answers: QueryCache,
+        module: Module,
+        queries: QueryCache,
         variables: Variables,
         switches: Switches,
-        sibling: Callable[[str], Any],
     ) -> None:
         self.name = name
-        self.program = answers.program
-        self._compile: Callable[[bool], Compiled] = lambda large: answers.ask(
-            "compile", name, switches.checked, large
-        )
+        self.program = queries.program
+        self._module = module
+        self._compile = partial(queries.compile, name, switches.checked)
         self._variables = variables
-        self._sibling = sibling  # gives the module's kernel of a name
         self._strict = switches.strict
         self._checked = switches.checked
         self.layout, outcome, doubts = self._compile(False)
@@ -84,6 +87,10 @@ class CudaSource:
                 self._accepts.append(arguments.struct_acceptor(type, label))
         self._is_flat = all(isinstance(p.type, t.Scalar | t.PointerType) for p in self.layout)
         self._pointers = [n for n, (_, leaf) in enumerate(self._leaves) if not t.as_number(leaf)]
+
+    def __reduce__(self) -> tuple[Callable[[Module], object], tuple[Module]]:
+        """Kernels that are pickled together still share their module, and so its variables."""
+        return operator.methodcaller("_source", self.name), (self._module,)
 
     def convert(self, given: tuple[Any, ...]) -> tuple[Any, ...]:
         """The flat arguments, then the variables, then a None if 32-bit offsets will not do."""
@@ -150,7 +157,9 @@ class CudaSource:
             return Lowered(kernel)
         from treadle.compiler.passes.pipeline import with_relaunch
 
-        sites = [site._replace(kernel=self._sibling(site.kernel)) for site in translation.sites]
+        sites = [
+            site._replace(kernel=self._module.kernel(site.kernel)) for site in translation.sites
+        ]
         return with_relaunch(kernel, sites, translation.lent)
 
     @property

@@ -15,14 +15,26 @@ from treadle.cudacpp.program import Variable
 from treadle.runtime import Array, Runtime, asarray
 
 HostArray = np.ndarray[Any, Any]
+Key = tuple[str, int]
+Snapshot = dict[Key, tuple[str, bytes]]  # the element type's name, and the bytes
 
 
 class Variables:
     """A variable has one value, which moves to the runtime of each launch that uses it."""
 
-    def __init__(self) -> None:
-        self._homes: dict[tuple[str, int], Array | HostArray] = {}
+    def __init__(self, snapshot: Snapshot) -> None:
+        self._homes: dict[Key, Array | HostArray] = {
+            key: np.frombuffer(bytearray(raw), as_dtype(element))
+            for key, (element, raw) in snapshot.items()
+        }
         self._lock = threading.Lock()
+
+    def snapshot(self) -> Snapshot:
+        """The values of those that have been used, after the work on them."""
+        with self._lock:
+            homes = dict(self._homes)
+        arrays = {key: h.numpy() if isinstance(h, Array) else h for key, h in homes.items()}
+        return {key: (array.dtype.name, array.tobytes()) for key, array in arrays.items()}
 
     def on(self, runtime: Runtime, variable: Variable) -> Array:
         with self._lock:
@@ -53,7 +65,7 @@ class Variables:
         return self._homes[key]
 
 
-def _key(variable: Variable) -> tuple[str, int]:
+def _key(variable: Variable) -> Key:
     return variable.key, variable.type.size  # an edited header may have changed its size
 
 
@@ -79,7 +91,7 @@ def _encode(variable: Variable, value: Any) -> HostArray:
 def _flatten(type: t.CppType, value: Any, name: str) -> list[Any]:
     if not isinstance(type, t.ArrayType):
         return [value]
-    if not isinstance(value, list | tuple | np.ndarray) or getattr(value, "ndim", 1) == 0:
+    if not (isinstance(value, list | tuple) or (isinstance(value, np.ndarray) and value.ndim)):
         raise ArgumentError(f"{name} is {type.name}, which takes a sequence, but got {value!r}.")
     if isinstance(type.element, t.ArrayType):
         if any(len(_flatten(type.element, row, name)) != _count(type.element) for row in value):

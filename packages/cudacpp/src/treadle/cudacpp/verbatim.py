@@ -10,6 +10,7 @@ from treadle.compiler.source import Lowered, Signature
 from treadle.core import CompileError
 from treadle.cudacpp import arguments
 from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.program import read_if_present
 
 if TYPE_CHECKING:
     from treadle.cudacpp.source import CudaSource
@@ -23,6 +24,12 @@ def lower_verbatim(source: CudaSource, signature: Signature) -> Lowered:
             raise CompileError(
                 f"{source.error}\nNor can it run as written: {parameter.name} is too large a "
                 "struct to pass by value. Pass a pointer to it."
+            )
+    for path, text in source.program.headers.items():
+        if text != read_if_present(path):
+            raise CompileError(
+                f"{source.name} would run as written, from the headers on disk, but {path} is not "
+                "as it was when the module was pickled. Make the module here from its source."
             )
     buffers: list[ir.Buffer] = []
     params: list[ir.Param] = []

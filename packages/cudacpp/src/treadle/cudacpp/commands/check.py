@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.cudacpp.program import Instances
 from treadle import core
 from treadle.core import ArgumentError, CompileError, TreadleError
 from treadle.cudacpp import CudaModule
@@ -75,9 +76,9 @@ def _check_file(path: Path, options: argparse.Namespace) -> Iterator[Verdict]:
         return
     for name in options.kernel or entries:
         entry = entries.get(name)
-        named, trials = [name], []
+        named, trials = Instances([name], [])
         if entry and entry.is_template:
-            named, trials = module._answers.ask("instances")[name]
+            named, trials = module._queries.instances()[name]
         where = (entry.file, entry.line, name) if entry else (str(path), 0, name)
         for instance in named:
             yield Verdict(*where, instance, False, _compile(module, instance, options))

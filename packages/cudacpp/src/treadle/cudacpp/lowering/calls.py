@@ -15,7 +15,7 @@ from treadle.cudacpp.lowering import (
     memory,
     statements,
 )
-from treadle.cudacpp.lowering.context import Context, Exit, Frame
+from treadle.cudacpp.lowering.context import Context, Exit, Fact, Frame
 from treadle.cudacpp.lowering.values import Place, Value
 from treadle.cudacpp.parsing.nodes import FUNCTIONS, Node
 
@@ -57,7 +57,7 @@ def call(
         cx.b.pos = here
         children.launch(cx, callee, given)
         return None
-    if cx.facts.knows("recursive", callee.definition):
+    if cx.facts.knows(Fact.RECURSIVE, callee.definition):
         return _fold_recursion(cx, node, callee)
     return inline(cx, node, callee, arguments, this, into)
 
@@ -135,7 +135,7 @@ def inline(
     function = _definition(cx, callee)
     assert function.body
     if any(frame.function is function for frame in cx.frames):
-        cx.facts.learn("recursive", function)
+        cx.facts.learn(Fact.RECURSIVE, function)
         raise cx.error(f"recursion is not supported: '{function.name}' calls itself. Use a loop")
     frame = Frame(cx.site(node), function, on_return=Exit())
     here = cx.b.pos
@@ -176,7 +176,7 @@ def inline(
 
 def _definition(cx: Context, callee: Node) -> Node:
     function = callee.definition
-    cx.facts.soundness.require(function or callee)
+    cx.facts.error_reach.require(function or callee)
     if function is None or function.body is None:
         if callee.in_prelude:
             raise cx.error(f"'{callee.name}' is not supported in a kernel")

@@ -8,7 +8,7 @@ from treadle.compiler.ir import op
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.arguments import element_types
 from treadle.cudacpp.lowering import memory, pointers
-from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.context import ArgumentKey, Context, Fact
 from treadle.cudacpp.lowering.values import NOWHERE, Allocation, Place, Pointer
 from treadle.cudacpp.parsing import instances
 from treadle.cudacpp.parsing.nodes import Node
@@ -75,10 +75,10 @@ def _view(cx: Context, pointer: Pointer, size: int) -> list[ir.Expr]:
 
 def _argument_numbers(cx: Context) -> dict[Allocation, int]:
     facts = cx.facts
-    keys = [*(("argument", n) for n in range(cx.input_count)), *facts.variables]
+    keys = [*map(ArgumentKey, range(cx.input_count)), *facts.variables]
     return {
         found: number
         for number, key in enumerate(keys)
         if (found := facts.allocations.get(key))
-        and not (found.read_only or facts.knows("by value", found))
+        and not (found.read_only or facts.knows(Fact.BY_VALUE, found))
     }

@@ -10,13 +10,14 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Hashable
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from enum import Enum, auto
+from typing import TYPE_CHECKING, NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.abi.relaunch import Site
 from treadle.core import CompileError
 from treadle.cudacpp import cpp_types as t
-from treadle.cudacpp.parsing.error_reach import Soundness
+from treadle.cudacpp.parsing.error_reach import ErrorReach
 from treadle.cudacpp.parsing.nodes import Node
 from treadle.cudacpp.parsing.unit import Unit
 from treadle.cudacpp.program import ArraySlot, Variable
@@ -25,12 +26,38 @@ if TYPE_CHECKING:
     from treadle.cudacpp.lowering.values import Allocation, Place
 
 
+class Fact(Enum):
+    # Of the kernel:
+    COMPARES_ARRAYS = auto()  # it compares pointers into different arguments
+    USES_FRAGMENTS = auto()
+    # Of a function:
+    RECURSIVE = auto()
+    # Of an object, by its site:
+    IN_MEMORY = auto()  # its address is needed at run time
+    REASSIGNED = auto()  # all its cells vary, as a loop counter's do
+    # Of a cell, by its key:
+    VARIES = auto()  # it is assigned more than once
+    ROAMS = auto()  # a pointer that is not always in the same allocation
+    WIDE = auto()  # a pointer whose position needs 64 bits
+    # Of an allocation:
+    BY_VALUE = auto()  # it holds a struct argument, which the threads share
+    WRITTEN = auto()  # the kernel writes to such a struct, so each thread needs a copy
+    NUMBERED = auto()  # a pointer into it becomes an integer
+    CHOSEN = auto()  # a pointer whose allocation is decided at run time may be in it
+
+
+class ArgumentKey(NamedTuple):
+    """The key of the allocation that a launch supplies as this input."""
+
+    number: int
+
+
 class Facts:
     """What outlives a pass. Facts are only ever added, so the passes come to an end."""
 
     def __init__(self, unit: Unit, large: bool = False, checked: bool = True) -> None:
         self.unit = unit
-        self.soundness = Soundness(unit)
+        self.error_reach = ErrorReach(unit)
         self.checked = checked
         self.size_type = ir.I64 if large else ir.I32
         self.block = tuple(ir.Var(f"block_dim_{axis}", ir.I32) for axis in "xyz")
@@ -38,20 +65,20 @@ class Facts:
         self.allocations: dict[Hashable, Allocation] = {}
         self.variables: dict[Node, tuple[Variable, ArraySlot]] = {}
         self.captures: dict[t.CppType, dict[Node | None, t.Field]] = {}  # None stands for `this`
-        self._known: set[Hashable] = set()
+        self._known: set[tuple[Fact, Hashable]] = set()
         self._scales: dict[Hashable, int] = {}
         self._sites: dict[Hashable, int] = {}
 
-    def knows(self, *fact: Hashable) -> bool:
-        return fact in self._known
+    def knows(self, fact: Fact, subject: Hashable = None) -> bool:
+        return (fact, subject) in self._known
 
-    def learn(self, *fact: Hashable) -> None:
-        self.learnt += fact not in self._known
-        self._known.add(fact)
+    def learn(self, fact: Fact, subject: Hashable = None) -> None:
+        self.learnt += (fact, subject) not in self._known
+        self._known.add((fact, subject))
 
-    def assume(self, *fact: Hashable) -> None:
+    def assume(self, fact: Fact, subject: Hashable = None) -> None:
         """Record a fact that nothing has relied on yet, which needs no further pass."""
-        self._known.add(fact)
+        self._known.add((fact, subject))
 
     def scale(self, cell: Hashable, default: int) -> int:
         return self._scales.get(cell, default)
@@ -63,7 +90,7 @@ class Facts:
     def site(self, *path: Hashable) -> int:
         return self._sites.setdefault(path, len(self._sites))
 
-    def marked(self, mark: str) -> list[Allocation]:
+    def marked(self, mark: Fact) -> list[Allocation]:
         return [each for each in self.allocations.values() if self.knows(mark, each)]
 
 

@@ -11,7 +11,6 @@ from treadle.cudacpp.lowering.context import Context
 from treadle.cudacpp.lowering.pointers import locate
 from treadle.cudacpp.lowering.values import Place, Pointer, Value
 from treadle.cudacpp.parsing.nodes import FUNCTIONS, Node
-from treadle.cudacpp.parsing.statement_bits import is_glvalue, is_unresolved
 
 Result = Value | Place | None
 
@@ -36,7 +35,7 @@ _REFUSED = {
 def value(cx: Context, node: Node) -> Value:
     inner = unwrapped(cx, node)
     is_choice = inner.kind == "CONDITIONAL_OPERATOR" and cx.layouts.of(inner) is not t.VOID
-    if is_choice and not is_unresolved(inner):
+    if is_choice and not inner.is_unresolved:
         return _choose(cx, inner, cx.layouts.of(inner), value)  # no need for their addresses
     result = evaluate(cx, node)
     if result is None:
@@ -86,12 +85,12 @@ def unwrapped(cx: Context, node: Node) -> Node:
 
 def evaluate(cx: Context, node: Node) -> Result:
     cx.at(node)
-    if is_unresolved(node):
-        raise cx.facts.soundness.unexplained(node)
+    if node.is_unresolved:
+        raise cx.facts.error_reach.unexplained(node)
     if node.kind in _REFUSED:
         raise cx.error(f"{_REFUSED[node.kind]} is not supported in a kernel")
     type = cx.layouts.of(node)
-    if isinstance(type, t.Record | t.ArrayType) and not is_glvalue(node):
+    if isinstance(type, t.Record | t.ArrayType) and not node.is_glvalue:
         temporary = memory.new_object(cx, node, type)
         initializers.initialize(cx, temporary, node)
         return temporary
@@ -118,7 +117,7 @@ def _zero(cx: Context, node: Node, type: t.CppType) -> Result:
 def _cast(cx: Context, node: Node, type: t.CppType) -> Result:
     operand = node.operands[-1]
     _require_known_bases(cx, cx.layouts.of(operand), type)
-    if is_glvalue(node):
+    if node.is_glvalue:
         return Place(place(cx, operand).pointer, type, node.is_volatile)
     if type is t.VOID:
         result = evaluate(cx, operand)
@@ -146,7 +145,7 @@ def _name(cx: Context, node: Node, type: t.CppType) -> Result:
     if node.operands and (declaration is None or declaration.kind.startswith("TEMPLATE_")):
         return evaluate(cx, node.operands[-1])  # a template parameter, and what it stands for
     if declaration is None:
-        raise cx.facts.soundness.unexplained(node)
+        raise cx.facts.error_reach.unexplained(node)
     if declaration.kind == "ENUM_CONSTANT_DECL":
         return _constant(cx, node, type)
     if declaration.kind in FUNCTIONS:
@@ -282,9 +281,9 @@ def _logical(cx: Context, symbol: str, left: Node, right: Node) -> ir.Expr:
 
 
 def _conditional(cx: Context, node: Node, type: t.CppType) -> Result:
-    if type is t.VOID and is_glvalue(node):
+    if type is t.VOID and node.is_glvalue:
         raise cx.error("a function pointer must be known at compile time")
-    if is_glvalue(node):
+    if node.is_glvalue:
         address = t.pointer_to(type)
         chosen = _choose(cx, node, address, lambda cx, arm: place(cx, arm).pointer)
         assert isinstance(chosen, Pointer)
@@ -328,7 +327,7 @@ def _choose(
 def _braced(cx: Context, node: Node, type: t.CppType) -> Result:
     if not node.operands:
         return memory.zero_of(type)
-    if is_glvalue(node):
+    if node.is_glvalue:
         return place(cx, node.operands[-1])
     return arithmetic.convert(cx, value(cx, node.operands[-1]), type)
 

@@ -11,7 +11,6 @@ from treadle.cudacpp.lowering import arithmetic, calls, expressions, memory, sta
 from treadle.cudacpp.lowering.context import Context, Frame
 from treadle.cudacpp.lowering.values import Place, Pointer
 from treadle.cudacpp.parsing.nodes import Node
-from treadle.cudacpp.parsing.statement_bits import is_glvalue, is_unresolved
 
 _LISTS = ("INIT_LIST_EXPR", "CXX_PAREN_LIST_INIT_EXPR")
 
@@ -31,8 +30,8 @@ def initialize(cx: Context, target: Place, node: Node, zeroing: bool = True) -> 
         memory.store(cx, target, arithmetic.convert(cx, value, type), is_first=True)
         return
     cx.at(node)
-    if is_unresolved(node):
-        raise cx.facts.soundness.unexplained(node)
+    if node.is_unresolved:
+        raise cx.facts.error_reach.unexplained(node)
     kind, operands = node.kind, node.operands
     if kind in _LISTS:
         _from_list(cx, target, node)
@@ -49,11 +48,9 @@ def initialize(cx: Context, target: Place, node: Node, zeroing: bool = True) -> 
         )
     elif (inner := expressions.unwrapped(cx, node)) is not node:
         initialize(cx, target, inner, zeroing)
-    elif kind == "COMPOUND_LITERAL_EXPR" or (
-        kind in expressions.CASTS[2:] and not is_glvalue(node)
-    ):
+    elif kind == "COMPOUND_LITERAL_EXPR" or (kind in expressions.CASTS[2:] and not node.is_glvalue):
         initialize(cx, target, operands[-1])
-    elif kind == "CALL_EXPR" and not is_glvalue(node):
+    elif kind == "CALL_EXPR" and not node.is_glvalue:
         calls.call(cx, node, target, zeroing)
     elif kind == "LAMBDA_EXPR":
         _closure(cx, target, node)
@@ -159,7 +156,7 @@ def _construct_hidden_base(
 
 def _construct_member(cx: Context, whole: Place, part: Place, member: Node | None) -> None:
     if member and member.initializer:
-        cx.facts.soundness.require(member)
+        cx.facts.error_reach.require(member)
         cx.frames.append(Frame(cx.site(member), this=whole))
         initialize(cx, part, member.initializer)
         cx.frames.pop()
@@ -239,7 +236,7 @@ def _from_items(cx: Context, target: Place, items: deque[Node]) -> None:
     ):
         initialize(cx, target, items.popleft())
     elif given is type and isinstance(type, t.Record):
-        if is_glvalue(item):
+        if item.is_glvalue:
             require_plain_copy(cx, type)
         initialize(cx, target, items.popleft())
     elif (narrow := t.as_number(type)) and narrow.bits == 16 and isinstance(given, t.Scalar):

@@ -8,7 +8,7 @@ import typing
 from treadle.compiler import ir
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import expressions, memory, pointers, statics
-from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.context import Context, Fact
 from treadle.cudacpp.lowering.values import Place, Pointer, Value
 from treadle.cudacpp.parsing.nodes import Node
 
@@ -47,7 +47,7 @@ def call(cx: Context, node: Node, name: str) -> Value | None:
         case "shape":
             cx.launch_shapes.append(numbers)
         case "fragments":
-            cx.facts.assume("uses fragments")
+            cx.facts.assume(Fact.USES_FRAGMENTS)
         case "mma":
             _multiply(cx, node, detail, values)
         case "fence":

@@ -6,14 +6,14 @@ from treadle.compiler import ir
 from treadle.core import CompileError
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import expressions, memory, statements, statics
-from treadle.cudacpp.lowering.context import Context, Facts
+from treadle.cudacpp.lowering.context import ArgumentKey, Context, Fact, Facts
 from treadle.cudacpp.lowering.values import Place, Pointer
 from treadle.cudacpp.parsing.nodes import Node
 from treadle.cudacpp.program import ArraySlot, Translation
 
 
 def translate(facts: Facts, kernel: Node) -> Translation:
-    facts.soundness.require(kernel)
+    facts.error_reach.require(kernel)
     while True:
         learnt = facts.learnt
         try:
@@ -27,7 +27,7 @@ def translate(facts: Facts, kernel: Node) -> Translation:
 
 def _one_pass(cx: Context, kernel: Node) -> Translation:
     if kernel.body is None:
-        raise cx.facts.soundness.unexplained(kernel)
+        raise cx.facts.error_reach.unexplained(kernel)
     cx.at(kernel)
     statics.set_coordinates(cx)
     inputs: list[ir.Var | ArraySlot] = []
@@ -36,7 +36,7 @@ def _one_pass(cx: Context, kernel: Node) -> Translation:
         cx.frame.variables[parameter] = _receive(cx, parameter, inputs)
     cx.input_count = len(inputs)
     statements.block(cx, kernel.body.children)
-    if cx.decoded_at and not cx.facts.marked("numbered"):
+    if cx.decoded_at and not cx.facts.marked(Fact.NUMBERED):
         cx.b.pos = cx.decoded_at
         raise cx.error("a pointer cannot be made from a number that never was a pointer here")
     used = cx.facts.variables.values()
@@ -46,10 +46,10 @@ def _one_pass(cx: Context, kernel: Node) -> Translation:
         cx.facts.block,
         (*inputs, *(slot for _, slot in used)),
         tuple(variable for variable, _ in used),
-        cx.facts.knows("compares arrays"),
+        cx.facts.knows(Fact.COMPARES_ARRAYS),
         tuple(cx.sites),
         tuple(cx.lent),
-        cx.facts.knows("uses fragments"),
+        cx.facts.knows(Fact.USES_FRAGMENTS),
     )
 
 
@@ -58,15 +58,15 @@ def _receive(cx: Context, parameter: Node, inputs: list[ir.Var | ArraySlot]) -> 
     type, facts = cx.layouts.of(parameter), cx.facts
 
     def array(name: str) -> Pointer:
-        key = "argument", len(inputs)
+        key = ArgumentKey(len(inputs))
         inputs.append(statics.slot(cx, key, name))
         return Pointer(facts.allocations[key])
 
     whole = memory.new_object(cx, parameter, type, parameter.name)
     if t.travels_in_memory(type):
         given = Place(array(parameter.name), type)
-        facts.assume("by value", given.pointer.base)
-        if not facts.knows("written", given.pointer.base):
+        facts.assume(Fact.BY_VALUE, given.pointer.base)
+        if not facts.knows(Fact.WRITTEN, given.pointer.base):
             return given  # the threads can share it
         memory.copy(cx, whole, given)
         return whole

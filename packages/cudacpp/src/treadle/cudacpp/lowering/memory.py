@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from treadle.compiler import ir
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import pointers
-from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.context import Context, Fact
 from treadle.cudacpp.lowering.values import (
     NOWHERE,
     NULL,
@@ -31,7 +31,7 @@ _POINTER_IN_GLOBAL = (
 def new_object(cx: Context, node: Node | str, type: t.CppType, name: str = "t") -> Place:
     site = cx.site(node)
     cx.usable(type)
-    if not cx.facts.knows("in memory", site):
+    if not cx.facts.knows(Fact.IN_MEMORY, site):
         return Place(Pointer(Registers(site, name, type.size)), type)
     return Place(Pointer(pointers.allocation(cx, site, "local", buffer(name, "local", type))), type)
 
@@ -45,7 +45,7 @@ def holding(cx: Context, node: Node, type: t.CppType, value: Value, name: str = 
 def expect_changes(cx: Context, place: Place) -> None:
     """Say that a new object will be assigned more than once, which saves a pass."""
     if isinstance(place.pointer.base, Registers) and not cx.folding:
-        cx.facts.assume("counter", place.pointer.base.site)
+        cx.facts.assume(Fact.REASSIGNED, place.pointer.base.site)
 
 
 def buffer(name: str, space: ir.nodes.Space, type: t.CppType, data: bytes = b"") -> ir.Buffer:
@@ -200,15 +200,15 @@ def _can_view(held: t.Leaf, wanted: t.Leaf) -> bool:
 
 
 def _varies(cx: Context, cell: Cell) -> bool:
-    return cx.facts.knows("varies", cell.key) or cx.facts.knows("counter", cell.key[0])
+    return cx.facts.knows(Fact.VARIES, cell.key) or cx.facts.knows(Fact.REASSIGNED, cell.key[0])
 
 
 def _read(cx: Context, cell: Cell, name: str) -> Value:
     if cell.value is None:  # read before it is written, as it may be in a loop
         if cx.folding:
             return zero_of(cell.type)
-        cx.facts.assume("varies", cell.key)
-        cx.facts.assume("roams", cell.key)
+        cx.facts.assume(Fact.VARIES, cell.key)
+        cx.facts.assume(Fact.ROAMS, cell.key)
         cell.value = _variables(cx, cell, name, NULL)
     value = cell.value
     if not _varies(cx, cell):
@@ -231,7 +231,7 @@ def _write(cx: Context, cell: Cell, value: Value, name: str, is_first: bool) -> 
         value = ir.bitcast(value, cell.type.type)
     if cx.folding or not _varies(cx, cell):
         if cell.value is not None and not cx.folding:
-            cx.facts.learn("varies", cell.key)
+            cx.facts.learn(Fact.VARIES, cell.key)
             cell.value = _variables(cx, cell, name, value)
             return
         start = len(cx.b.statements)
@@ -254,11 +254,11 @@ def _variables(cx: Context, cell: Cell, name: str, first: Value) -> Value:
     assert isinstance(first, Pointer)
     facts, base = cx.facts, first.base
     if isinstance(base, Allocation) and base.space == "any":
-        facts.assume("roams", cell.key)
-    if facts.knows("roams", cell.key):
+        facts.assume(Fact.ROAMS, cell.key)
+    if facts.knows(Fact.ROAMS, cell.key):
         size = ir.Var(f"{name}_bytes", facts.size_type)
         base = pointers.chosen(ir.Var(f"{name}_array", ir.REF), size, ir.Var("tag", ir.I32))
-    type = ir.I64 if facts.knows("long", cell.key) else facts.size_type
+    type = ir.I64 if facts.knows(Fact.WIDE, cell.key) else facts.size_type
     return Pointer(base, ir.Var(name, type), facts.scale(cell.key, cell.type.to.size or 1))
 
 
@@ -269,16 +269,16 @@ def _move(cx: Context, cell: Cell, value: Pointer) -> None:
     if (scale := math.gcd(held.scale, pointers.unit_of(value))) != held.scale:
         facts.learn_scale(cell.key, math.gcd(scale, facts.scale(cell.key, scale)))
     if pointers.position_type(cx, value) is ir.I64 and held.position.type is not ir.I64:
-        facts.learn("long", cell.key)
+        facts.learn(Fact.WIDE, cell.key)
     cx.b.assign(held.position, pointers.position_in(value, held.scale, held.position.type))
     base = held.base
     if not (isinstance(base, Allocation) and base.space == "any"):
         if value.base is not base:
-            facts.learn("roams", cell.key)
+            facts.learn(Fact.ROAMS, cell.key)
         return
     new = pointers.in_memory(cx, value)
     if new.space != "any" and new is not NOWHERE:
-        facts.learn("chosen", new)
+        facts.learn(Fact.CHOSEN, new)
     for var, part in ((base.ref, new.ref), (base.nbytes, new.nbytes), (base.tag, new.tag)):
         assert isinstance(var, ir.Var)
         cx.b.assign(var, ir.cast(part, var.type))

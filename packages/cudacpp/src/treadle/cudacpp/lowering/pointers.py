@@ -8,7 +8,7 @@ from collections.abc import Hashable
 from treadle.compiler import ir
 from treadle.compiler.ir import cast, op, select
 from treadle.cudacpp import cpp_types as t
-from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.context import Context, Fact
 from treadle.cudacpp.lowering.values import (
     NOWHERE,
     NULL,
@@ -40,7 +40,7 @@ def in_memory(cx: Context, pointer: Pointer) -> Allocation:
     """The pointer's allocation. An object in registers is given one from the next pass on."""
     base = pointer.base
     if isinstance(base, Registers):
-        cx.facts.learn("in memory", base.site)
+        cx.facts.learn(Fact.IN_MEMORY, base.site)
         return NOWHERE
     if not isinstance(base, Allocation):
         raise cx.error(f"a function pointer ('{base.name}') must be known at compile time")
@@ -48,7 +48,7 @@ def in_memory(cx: Context, pointer: Pointer) -> Allocation:
 
 
 def candidates(cx: Context, base: Allocation) -> list[Allocation]:
-    return cx.facts.marked("chosen") if base.space == "any" else [base]
+    return cx.facts.marked(Fact.CHOSEN) if base.space == "any" else [base]
 
 
 def advance(cx: Context, pointer: Pointer, count: ir.Expr, size: int) -> Pointer:
@@ -94,7 +94,7 @@ def _same_base(cx: Context, left: Pointer, right: Pointer) -> ir.Expr:
     if isinstance(a, Allocation) and isinstance(b, Allocation):
         arguments = [{c for c in candidates(cx, base) if c.space == "global"} for base in (a, b)]
         if all(arguments) and len(arguments[0] | arguments[1]) > 1:
-            cx.facts.assume("compares arrays")
+            cx.facts.assume(Fact.COMPARES_ARRAYS)
         return op("eq", a.ref, b.ref)
     for one, other in ((left, b), (right, a)):
         if isinstance(other, Allocation) and other.space == "any":
@@ -128,7 +128,7 @@ def to_integer(cx: Context, pointer: Pointer) -> ir.Expr:
     base = in_memory(cx, pointer)
     for each in candidates(cx, base):
         if each is not NOWHERE:
-            cx.facts.learn("numbered", each)
+            cx.facts.learn(Fact.NUMBERED, each)
     number = op("shl", cast(op("shr", base.tag, 8), ir.I64), _NUMBER_SHIFT)
     start = op("add", number, cast(op("and", base.tag, 255), ir.I64))
     return cast(op("add", start, position_in(pointer, 1, ir.I64)), ir.U64)
@@ -142,8 +142,8 @@ def from_integer(cx: Context, value: ir.Expr) -> Pointer:
     number = cx.let(op("shr", op("add", address, 1 << (_NUMBER_SHIFT - 1)), _NUMBER_SHIFT))
     size_type = cx.facts.size_type
     ref, nbytes, tag = NOWHERE.ref, ir.const(size_type, 0), ZERO
-    for each in cx.facts.marked("numbered"):
-        cx.facts.learn("chosen", each)
+    for each in cx.facts.marked(Fact.NUMBERED):
+        cx.facts.learn(Fact.CHOSEN, each)
         found = cx.let(op("eq", cast(number, ir.I32), op("shr", each.tag, 8)))
         ref = cx.let(select(found, each.ref, ref))
         nbytes = cx.let(select(found, cast(each.nbytes, size_type), nbytes))
@@ -192,8 +192,8 @@ def require_writable(cx: Context, pointer: Pointer) -> bool:
     """Emit the check that a store needs. False if the store can never succeed."""
     base = in_memory(cx, pointer)
     for each in candidates(cx, base):
-        if cx.facts.knows("by value", each):
-            cx.facts.learn("written", each)
+        if cx.facts.knows(Fact.BY_VALUE, each):
+            cx.facts.learn(Fact.WRITTEN, each)
         elif each.read_only:
             elsewhere = ir.FALSE if each is base else op("ne", base.ref, each.ref)
             cx.b.check(elsewhere, f"{each.name} is constant, so a kernel cannot write to it")

@@ -9,7 +9,7 @@ from treadle.compiler import ir
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import arithmetic, expressions, initializers, memory, pointers
 from treadle.cudacpp.lowering.context import Context, Exit
-from treadle.cudacpp.parsing import statement_bits as bits
+from treadle.cudacpp.parsing import clang18, statement_parts
 from treadle.cudacpp.parsing.nodes import Node
 
 _LABELS = ("CASE_STMT", "DEFAULT_STMT")
@@ -58,7 +58,7 @@ def declare(cx: Context, node: Node, is_counter: bool = False) -> None:
         return
     cx.at(node)
     if node.is_invalid:
-        raise cx.facts.soundness.unexplained(node)
+        raise cx.facts.error_reach.unexplained(node)
     _refuse_cleanup(cx, node)
     type, initial = cx.layouts.of(node), node.initializer
     if isinstance(type, t.PointerType) and type.is_reference and initial:
@@ -98,7 +98,7 @@ def _condition(cx: Context, variable: Node | None, test: Node | None) -> ir.Expr
 
 
 def _if(cx: Context, node: Node) -> None:
-    start, variable, test, then, otherwise = bits.if_parts(node)
+    start, variable, test, then, otherwise = statement_parts.if_parts(node)
     if start:
         statement(cx, start)
     branch(
@@ -138,7 +138,7 @@ def _loop(
 
 
 def _for(cx: Context, node: Node) -> None:
-    start, variable, test, step, body = bits.for_parts(node)
+    start, variable, test, step, body = statement_parts.for_parts(node)
     if start and start.kind == "DECL_STMT":
         _declarations(cx, start, is_counter=True)
     elif start:
@@ -187,7 +187,7 @@ def _for_each(cx: Context, node: Node) -> None:
 
 def _switch(cx: Context, node: Node) -> None:
     """Numbers the stretches between labels, and finds the one at which control enters."""
-    if bits.switch_has_initializer(node):
+    if clang18.switch_has_initializer(node.cursor):
         raise cx.error("an initialiser in a switch is not supported. Put it before the switch")
     *variable, test, body = node.children
     selector = cx.named(arithmetic.promoted(_condition(cx, next(iter(variable), None), test)))
@@ -204,7 +204,7 @@ def _switch(cx: Context, node: Node) -> None:
             if not values:
                 default = len(stretches) - 1
             elif (constant := values[0].constant) is None:
-                raise cx.facts.soundness.unexplained(values[0])
+                raise cx.facts.error_reach.unexplained(values[0])
             else:
                 cases.append((ir.const(selector.type, constant), len(stretches) - 1))
         if stretches:

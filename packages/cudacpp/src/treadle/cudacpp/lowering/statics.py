@@ -11,7 +11,7 @@ from treadle.compiler import ir
 from treadle.core import as_dtype
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import expressions, initializers, memory, pointers
-from treadle.cudacpp.lowering.context import Context
+from treadle.cudacpp.lowering.context import Context, Fact
 from treadle.cudacpp.lowering.values import NULL, Allocation, Place, Pointer, Registers, Value
 from treadle.cudacpp.parsing.nodes import FUNCTIONS, Node
 from treadle.cudacpp.program import ArraySlot, Variable
@@ -43,7 +43,7 @@ def variable(cx: Context, declared: Node) -> Value | Place:
         raise cx.error(f"this use of '{node.name}' is not supported")
     if not node.name:
         raise cx.error("anonymous unions are supported only inside a class")
-    cx.facts.soundness.require(node)
+    cx.facts.error_reach.require(node)
     cx.usable(type)
     if node.has("CUDASHARED_ATTR"):
         is_dynamic = type.size == 0
@@ -113,7 +113,7 @@ def _initial_bytes(cx: Context, node: Node) -> bytes:
     registers = Registers(folding.site(node), node.name, type.size)
     assert node.initializer
     initializers.initialize(folding, Place(Pointer(registers), type), node.initializer)
-    if folding.b.statements or cx.facts.knows("in memory", registers.site):
+    if folding.b.statements or cx.facts.knows(Fact.IN_MEMORY, registers.site):
         raise refusal
     data = bytearray(type.size)
     for offset, cell in registers.cells.items():

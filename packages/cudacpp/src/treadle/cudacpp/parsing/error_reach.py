@@ -38,17 +38,17 @@ _OUT_OF_REACH = {
 _ERROR_DIRECTIVE = re.compile(rb"error\b")
 
 
-class Soundness:
+class ErrorReach:
     """`warnings` gathers what may have been misread in all that was required so far."""
 
     def __init__(self, unit: Unit) -> None:
         self.unit = unit
         self.warnings: set[str] = set()
-        self._sound: set[Node] = set()
+        self._unaffected: set[Node] = set()
 
     def require(self, declaration: Node) -> None:
         """Raise CompileError unless the declaration was read exactly as it is written."""
-        if declaration in self._sound or declaration.in_prelude or not self.unit.problems:
+        if declaration in self._unaffected or declaration.in_prelude or not self.unit.problems:
             return
         problems = self.unit.problems_in(declaration)
         problems = [each for each in problems if not _is_of_another_instance(each, declaration)]
@@ -62,7 +62,7 @@ class Soundness:
             raise self.error(problems)
         if declaration.is_invalid:
             raise self.unexplained(declaration)
-        self._sound.add(declaration)
+        self._unaffected.add(declaration)
 
     def require_names(self, names: set[str]) -> None:
         """The same, for everything that these names may stand for."""
@@ -71,7 +71,7 @@ class Soundness:
         pending, seen = sorted(names), set(names)
         while pending:
             for node in self._by_name.get(pending.pop(), ()):
-                if node not in self._sound:
+                if node not in self._unaffected:
                     used = self._inspect(node) - seen
                     seen |= used
                     pending += sorted(used)

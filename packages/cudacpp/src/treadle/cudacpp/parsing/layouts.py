@@ -9,6 +9,7 @@ from typing import Any
 
 from treadle.compiler import ir
 from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.parsing import clang18
 from treadle.cudacpp.parsing.nodes import Node, Tree, library
 
 # Values of CXTypeKind. The bindings raise on those that they have no name for.
@@ -52,7 +53,7 @@ class Layouts:
 
     def convert(self, type: Any) -> t.CppType:
         type = type.get_canonical()
-        key = (type.data[0] or 0) & ~0xF  # the low bits hold const, volatile and restrict
+        key = clang18.type_identity(type)
         if key not in self._types:
             self._types[key] = self._new(type, key)
         return self._types[key]

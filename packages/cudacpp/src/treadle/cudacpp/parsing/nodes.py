@@ -10,6 +10,7 @@ from clang import cindex
 
 from treadle.compiler import ir
 from treadle.core import CompileError
+from treadle.cudacpp.parsing import clang18
 
 _BINARY = (
     *("", ".*", "->*", "*", "/", "%", "+", "-", "<<", ">>", "<=>", "<", ">", "<=", ">=", "=="),
@@ -18,15 +19,6 @@ _BINARY = (
 )
 _UNARY = ("", "x++", "x--", "++x", "--x", "&", "*", "+", "-", "~", "!", "__real", "__imag", "+")
 _UNNAMED_KINDS = {155: "CXX_PAREN_LIST_INIT_EXPR", 280: "BUILTIN_BIT_CAST_EXPR"}
-# libclang calls all of these unexposed. The numbers are clang's own, from a node's first byte.
-_STATEMENT_CLASSES = {
-    **dict.fromkeys((19, 48, 59, 77, 114), "IMPLICIT_EXPR"),  # a cast, a temporary or __func__
-    **dict.fromkeys((7, 26), "CXX_UNARY_EXPR"),  # a type trait or offsetof, which fold like sizeof
-    **dict.fromkeys((54, 98), "VALUE_INIT_EXPR"),
-    66: "DESIGNATED_INIT_EXPR",
-    110: "DEFAULT_ARGUMENT_EXPR",
-    126: "GNU_CONDITIONAL_OPERATOR",
-}
 _INTEGER_RESULT, _FLOAT_RESULT = 1, 2
 _SUPPRESS_INITIALIZERS, _TERSE = 6, 17
 _CONTINUE, _RECURSE = 1, 2
@@ -39,7 +31,7 @@ CLASS_TEMPLATES = ("CLASS_TEMPLATE", "CLASS_TEMPLATE_PARTIAL_SPECIALIZATION")
 @cache
 def library() -> Any:
     """libclang, with prototypes for the functions that its Python bindings leave out."""
-    lib, cursor, handle = cindex.conf.lib, cindex.Cursor, ctypes.c_void_p
+    lib, cursor, handle = clang18.load(), cindex.Cursor, ctypes.c_void_p
     prototypes: dict[str, tuple[Any, ...]] = {
         "Cursor_Evaluate": (handle, cursor),
         "EvalResult_getKind": (ctypes.c_int, handle),
@@ -74,11 +66,6 @@ def _kind_name(number: int) -> str:
         return _UNNAMED_KINDS.get(number, f"KIND_{number}")
 
 
-def expression_type(cursor: Any) -> int | None:
-    """Clang's own handle of an expression's type: the second word of its node."""
-    return ctypes.c_void_p.from_address(cursor.data[1] + 8).value
-
-
 class Tree:
     """A translation unit, in which each declaration has one Node."""
 
@@ -91,7 +78,7 @@ class Tree:
         number = cursor._kind_id
         if not (number < 40 or 600 <= number < 700):
             return Node(self, cursor)
-        address = cursor.data[0]
+        address = clang18.declaration_identity(cursor)
         if address not in self._declarations:
             self._declarations[address] = Node(self, cursor)
         return self._declarations[address]
@@ -110,8 +97,7 @@ class Node:
         if self.kind == "UNEXPOSED_DECL" and self.has_static_storage:
             self.kind = "VAR_DECL"  # an instance of a variable template
         elif self.kind == "UNEXPOSED_EXPR":
-            number = ctypes.c_uint8.from_address(cursor.data[1]).value
-            self.kind = _STATEMENT_CLASSES.get(number, self.kind)
+            self.kind = clang18.unexposed_kind(cursor)
         self.is_expression = 100 <= cursor._kind_id < 200 or self.kind == "BUILTIN_BIT_CAST_EXPR"
 
     def _visit(self, step: int, kind: str | None = None) -> list[Node]:
@@ -155,13 +141,21 @@ class Node:
     @cached_property
     def type(self) -> Any:
         """The canonical type. libclang shows a parameter `T p[]`, and uses of it, as arrays."""
-        shown = self.cursor.type
         if self.is_expression:
-            shown = cindex.Type.from_buffer_copy(shown)
-            shown._tu, shown.data[0] = self.tree.unit, expression_type(self.cursor)
-        elif self.kind == "PARM_DECL" and self.parent and self in self.parent.arguments:
+            return clang18.expression_type(self.cursor).get_canonical()
+        if self.kind == "PARM_DECL" and self.parent and self in self.parent.arguments:
             return self.parent.type.argument_types()[self.parent.arguments.index(self)]
-        return shown.get_canonical()
+        return self.cursor.type.get_canonical()
+
+    @property
+    def is_glvalue(self) -> bool:
+        """Whether this expression names an object, rather than computes a value."""
+        return clang18.is_glvalue(self.cursor)
+
+    @property
+    def is_unresolved(self) -> bool:
+        """Whether this expression holds an error, or depends on a template parameter."""
+        return clang18.is_unresolved(self.cursor)
 
     @cached_property
     def is_volatile(self) -> bool:

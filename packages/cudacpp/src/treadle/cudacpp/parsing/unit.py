@@ -109,11 +109,16 @@ class Unit:
         )
         includes = [f"-I{each}" for each in self.program.include_dirs if not _is_toolkit(each)]
         virtual = [(os.path.join(HEADERS, name), text + "\n") for name, text in _FORWARDING.items()]
+        brought = [
+            (path, text)
+            for path, text in self.program.headers.items()
+            if path != self.program.path and text is not None and text != read_if_present(path)
+        ]
         try:
             unit = cindex.Index.create().parse(
                 self.program.path,
                 [*_OPTIONS, "-include", start, *includes],
-                [(self.program.path, self._text), (start, prelude), *virtual],
+                [(self.program.path, self._text), (start, prelude), *virtual, *brought],
                 _MACRO_RECORD | _KEEP_GOING,
             )
         except cindex.TranslationUnitLoadError:
@@ -168,7 +173,7 @@ class Unit:
             names = [*map(os.fsdecode, _INCLUDED.findall(text)), *self._unread]
             folders = (os.path.dirname(path), *self.program.include_dirs)
             places.update(os.path.join(folder, name) for folder in folders for name in names)
-        return {**{path: read_if_present(path) for path in places - read.keys()}, **read}
+        return {**{path: self.program.read(path) for path in places - read.keys()}, **read}
 
     @cached_property
     def declarations(self) -> list[Node]:
@@ -188,13 +193,7 @@ class Unit:
     @cached_property
     def kernels(self) -> dict[str, Node]:
         """By name. Overloads are told apart by their parameter lists."""
-        found = [
-            node
-            for node in self.declarations
-            if node.kind in ("FUNCTION_DECL", "FUNCTION_TEMPLATE")
-            and node.has("CUDAGLOBAL_ATTR")
-            and (node.body or node.is_invalid)
-        ]
+        found = [node for node in self.declarations if is_kernel(node)]
         templates = {node.qualified_name for node in found if node.kind == "FUNCTION_TEMPLATE"}
         plain = [node for node in found if node.kind == "FUNCTION_DECL" and not node.template]
         uses = Counter([*templates, *(node.qualified_name for node in plain)])
@@ -218,6 +217,12 @@ class Unit:
         if file and node.kind in ("VAR_DECL", "FIELD_DECL"):  # a bad initialiser is cut off
             end = max(end, self.contents(file).find(b";", end))
         return [p for p in self.problems if p.file == file and start <= p.offset <= end]
+
+
+def is_kernel(node: Node) -> bool:
+    """Whether it defines one, or would but for an error."""
+    is_function = node.kind in ("FUNCTION_DECL", "FUNCTION_TEMPLATE")
+    return is_function and node.has("CUDAGLOBAL_ATTR") and bool(node.body or node.is_invalid)
 
 
 def _is_toolkit(folder: str) -> bool:

@@ -1,18 +1,11 @@
-"""What libclang knows about a statement but has no function to tell.
-
-Its children do not say whether `(T)x` is an lvalue, or which parts of `for (;;)` are present, and
-tokens mislead inside macros. A cursor points at clang's own node, whose first words hold the
-answers. Their layout is that of clang 18, to which this package is pinned.
-"""
+"""The parts of an `if` or a `for`. Its children alone do not say which are present."""
 
 from __future__ import annotations
 
-import ctypes
 from typing import NamedTuple
 
+from treadle.cudacpp.parsing import clang18
 from treadle.cudacpp.parsing.nodes import Node
-
-_CLASS_BITS = 8
 
 
 class ForParts(NamedTuple):
@@ -31,35 +24,16 @@ class IfParts(NamedTuple):
     otherwise: Node | None
 
 
-def _flags(node: Node) -> int:
-    return ctypes.c_uint32.from_address(node.cursor.data[1]).value >> _CLASS_BITS
-
-
-def is_glvalue(expression: Node) -> bool:
-    """Whether the expression names an object, rather than computes a value."""
-    return _flags(expression) & 0b11 != 0
-
-
-def is_unresolved(expression: Node) -> bool:
-    """Whether the expression holds an error, or depends on a template parameter."""
-    return _flags(expression) >> 5 & 0b11111 != 0
-
-
-def switch_has_initializer(statement: Node) -> bool:
-    return _flags(statement) & 1 != 0
-
-
 def for_parts(statement: Node) -> ForParts:
-    slots = (ctypes.c_void_p * 6).from_address(statement.cursor.data[1])[1:]
-    present = [bool(slots[index]) for index in (0, 2, 3, 4)]
+    present = [*clang18.for_has(statement.cursor), True]
     variable, (start, condition, step, body) = _deal(statement, present)
     assert body
     return ForParts(start, variable, condition, step, body)
 
 
 def if_parts(statement: Node) -> IfParts:
-    flags = _flags(statement)
-    present = [bool(flags & 0b100000), True, True, bool(flags & 0b1000)]
+    has_start, has_else = clang18.if_has(statement.cursor)
+    present = [has_start, True, True, has_else]
     variable, (start, condition, then, otherwise) = _deal(statement, present)
     assert condition and then
     return IfParts(start, variable, condition, then, otherwise)
