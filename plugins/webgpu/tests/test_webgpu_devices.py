@@ -1,5 +1,6 @@
 """Finding adapters, and the life of a process that uses one."""
 
+import ctypes
 import os
 import subprocess
 import sys
@@ -7,7 +8,7 @@ import sys
 import pytest
 
 from treadle import core
-from treadle_webgpu import devices, native, probes
+from treadle_webgpu import devices, mesa, native, probes
 
 PRELUDE = """
 import os, signal, sys, threading, warnings
@@ -61,6 +62,41 @@ def test_no_adapter(tmp_path):
     text = "from treadle import core; core.device('webgpu')"
     done = script(tmp_path, text, VK_ICD_FILENAMES=absent, VK_DRIVER_FILES=absent)
     assert "DeviceNotFoundError" in done.stderr and "lavapipe" in done.stderr
+
+
+def test_listing_devices_prints_nothing_without_a_desktop(tmp_path, monkeypatch):
+    """Wayland would, where Mesa's device-selection layer is installed."""
+    monkeypatch.delenv("XDG_RUNTIME_DIR", raising=False)
+    done = script(tmp_path, "from treadle import core; core.devices()")
+    assert done.returncode == 0 and "XDG_RUNTIME_DIR" not in done.stderr, done.stderr
+
+
+@pytest.mark.parametrize("folder", [None, "", "relative"])
+@pytest.mark.parametrize("display", [None, "wayland-1"])
+def test_wayland_is_quiet_only_while_adapters_are_listed(folder, display, monkeypatch, capfd):
+    try:
+        connect = ctypes.CDLL("libwayland-client.so.0").wl_display_connect
+    except OSError:
+        pytest.skip("needs libwayland-client")
+    settings = {"XDG_RUNTIME_DIR": folder, "WAYLAND_DISPLAY": display, "WAYLAND_SOCKET": None}
+    for name, value in settings.items():
+        monkeypatch.delenv(name, raising=False)
+        if value is not None:
+            monkeypatch.setenv(name, value)
+    with mesa.no_wayland_search():
+        assert not connect(None)
+        os.write(2, b"a driver's own warning")
+    assert capfd.readouterr().err == "a driver's own warning"
+    assert os.environ.get("WAYLAND_DISPLAY") == display
+    if folder is None:
+        assert not connect(None) and "XDG_RUNTIME_DIR" in capfd.readouterr().err
+
+
+def test_a_desktops_display_is_left_alone(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_RUNTIME_DIR", str(tmp_path))
+    monkeypatch.setenv("WAYLAND_DISPLAY", "wayland-1")
+    with mesa.no_wayland_search():
+        assert os.environ["WAYLAND_DISPLAY"] == "wayland-1"
 
 
 def test_a_misspelt_feature_level(device, monkeypatch):

@@ -1,8 +1,4 @@
-"""Keeps Mesa's LLVM apart from another one in the same process.
-
-PoCL makes its LLVM's symbols global. A Mesa driver loaded after that takes some of them in place of
-its own, and crashes at its first shader if the versions differ.
-"""
+"""What Mesa's Vulkan drivers need from the process that loads them."""
 
 from __future__ import annotations
 
@@ -10,14 +6,40 @@ import ctypes
 import json
 import os
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 _DRIVERS_WITH_LLVM = ("lvp", "radeon")
 
 
+@contextmanager
+def no_wayland_search() -> Iterator[None]:
+    """Tells Wayland that there is no display, where it has no folder in which to look for one.
+
+    Mesa's layer that orders the adapters asks Wayland which of them has the screen, and without
+    XDG_RUNTIME_DIR Wayland prints an error. Given a full path, it fails in silence. Turning the
+    layer off would renumber the devices, and ignore DRI_PRIME.
+    """
+    display = os.environ.get("WAYLAND_DISPLAY")
+    if os.path.isabs(os.environ.get("XDG_RUNTIME_DIR", "")) or os.path.isabs(display or ""):
+        yield
+        return
+    os.environ["WAYLAND_DISPLAY"] = os.devnull
+    try:
+        yield
+    finally:
+        if display is None:
+            os.environ.pop("WAYLAND_DISPLAY", None)
+        else:
+            os.environ["WAYLAND_DISPLAY"] = display
+
+
 def isolate_llvm() -> None:
-    """Load those drivers before the Vulkan loader does, so that their own symbols come first."""
+    """Load Mesa's drivers before the Vulkan loader does, so that their own symbols come first.
+
+    PoCL makes its LLVM's symbols global. A Mesa driver loaded after that takes some of them in
+    place of its own, and crashes at its first shader if the versions differ.
+    """
     deep = getattr(os, "RTLD_DEEPBIND", 0)
     if not deep or not hasattr(ctypes.CDLL(None), "LLVMContextCreate"):
         return

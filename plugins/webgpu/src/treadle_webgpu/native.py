@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from treadle.core import LaunchError, OutOfMemoryError, TreadleError, UnsupportedError
 from treadle_webgpu.c_types import TYPES, cast, ffi, lib, new
 from treadle_webgpu.layout import round_up
-from treadle_webgpu.mesa import isolate_llvm
+from treadle_webgpu.mesa import isolate_llvm, no_wayland_search
 
 Handle = Any  # a cffi pointer that releases its object when it is dropped
 
@@ -105,10 +105,11 @@ def _instance() -> Handle:
 
 @functools.cache
 def adapters() -> tuple[Adapter, ...]:
-    handles = new(
-        "WGPUAdapter[]", lib.wgpuInstanceEnumerateAdapters(_instance(), ffi.NULL, ffi.NULL)
-    )
-    lib.wgpuInstanceEnumerateAdapters(_instance(), ffi.NULL, handles)
+    instance = _instance()
+    with no_wayland_search():
+        count = lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, ffi.NULL)
+        handles = new("WGPUAdapter[]", count)
+        lib.wgpuInstanceEnumerateAdapters(instance, ffi.NULL, handles)
     return tuple(_describe(handle) for handle in handles)
 
 
