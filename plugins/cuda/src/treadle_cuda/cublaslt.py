@@ -11,7 +11,7 @@ import numpy as np
 from treadle.core import PluginError, TreadleError
 from treadle.cupy.context import Context
 from treadle.cupy.gemm import DATA_TYPES, Gemm, Matrix
-from treadle_cuda.devices import INSTALL
+from treadle_cuda.devices import how_to_install
 
 COMPUTE_32F, COMPUTE_64F, COMPUTE_TF32 = 68, 70, 77  # of cublasComputeType_t
 _DECLINED = (7, 8, 15)  # the statuses for an invalid value, an old card and no support
@@ -42,7 +42,7 @@ class Library(_Owner):
             with context.current("start cuBLASLt"):
                 self.handle = self.own(self.lt.destroy, self.lt.create())
         except (ImportError, RuntimeError) as error:
-            raise PluginError(f"cuBLASLt is unusable ({error})", INSTALL) from None
+            raise PluginError(f"cuBLASLt is unusable ({error})", how_to_install()) from None
 
 
 class Plan(_Owner):

@@ -19,8 +19,11 @@ from typing import Any
 from treadle.core import Device, PluginError
 from treadle.core.extras import add_extra
 
-INSTALL = f"{add_extra('cuda13', 'cuda12')} A driver older than 580 needs cuda12."
 _NO_DEVICE = 100
+
+
+def how_to_install() -> str:
+    return f"{add_extra('cuda13', 'cuda12')} A driver older than 580 needs cuda12."
 
 
 def require_driver() -> None:
@@ -34,11 +37,11 @@ def require_driver() -> None:
 def list_devices() -> list[Device]:
     require_driver()
     if find_spec("cupy") is None:
-        raise PluginError("CuPy is not installed", INSTALL)
+        raise PluginError("CuPy is not installed", how_to_install())
     try:
         cuda = import_module("cuda.bindings.driver")
     except ImportError as error:
-        raise PluginError(f"cuda-bindings cannot be imported ({error})", INSTALL) from None
+        raise PluginError(f"cuda-bindings cannot be imported ({error})", how_to_install()) from None
     (status,) = cuda.cuInit(0)
     if status == _NO_DEVICE:
         visible = os.environ.get("CUDA_VISIBLE_DEVICES")
@@ -51,7 +54,7 @@ def list_devices() -> list[Device]:
         raise PluginError(
             f"the driver supports CUDA {version // 1000}, but the installed packages are for "
             f"CUDA {cuda.CUDA_VERSION // 1000}",
-            INSTALL,
+            how_to_install(),
         )
     with _nvml() as nvml:
         return [_describe(cuda, nvml, n, version) for n in range(_value(cuda.cuDeviceGetCount()))]

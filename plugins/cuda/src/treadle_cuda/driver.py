@@ -12,7 +12,7 @@ from treadle.runtime.driver import Code, Interface
 from treadle.runtime.extend import source_stamp
 from treadle_cuda import nvrtc
 from treadle_cuda.backend import CudaGenerator
-from treadle_cuda.devices import INSTALL
+from treadle_cuda.devices import how_to_install
 from treadle_cuda.verbatim import VerbatimProgram
 
 _TENSOR_CORES = {"float16": 75, "int8": 75, "uint8": 75, "bfloat16": 80}  # from this capability on
@@ -23,7 +23,7 @@ class CudaDriver(CupyDriver):
         assert device.compute_capability
         major, minor = device.compute_capability
         self.capability = 10 * major + minor
-        context = Context(device.id, False, INSTALL)
+        context = Context(device.id, False, how_to_install)
         compiler, target = nvrtc.compiler_for(self.capability)
         key = f"{compiler.version()} {compiler.options} {source_stamp('treadle.cupy')}"
         super().__init__(context, CudaGenerator(target, key), compiler)

@@ -9,7 +9,7 @@ from treadle.core import PluginError
 from treadle.core.extras import add_extra
 from treadle.cupy.rtc import Compiler
 from treadle_cuda.backend import OLDEST_CAPABILITY
-from treadle_cuda.devices import INSTALL
+from treadle_cuda.devices import how_to_install
 
 _IEEE = ("--ftz=false", "--prec-div=true", "--prec-sqrt=true")
 
@@ -19,7 +19,7 @@ def library_path() -> str:
         return str(import_module("cuda.pathfinder").load_nvidia_dynamic_lib("nvrtc").abs_path)
     except (ImportError, RuntimeError) as error:
         reason = str(error).partition("\n")[0]
-        raise PluginError(f"NVRTC was not found ({reason})", INSTALL) from None
+        raise PluginError(f"NVRTC was not found ({reason})", how_to_install()) from None
 
 
 def compiler_for(capability: int) -> tuple[Compiler, int]:

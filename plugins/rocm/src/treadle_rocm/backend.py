@@ -39,9 +39,9 @@ class RocmBackend(Backend):
         from treadle.cupy.context import Context
         from treadle.cupy.driver import CupyDriver, properties_of
         from treadle_rocm import hiprtc
-        from treadle_rocm.devices import INSTALL
+        from treadle_rocm.devices import how_to_install
 
-        context = Context(device.id, True, INSTALL)
+        context = Context(device.id, True, how_to_install)
         compiler = hiprtc.compiler_for(properties_of(context)["gcnArchName"].decode())
         with context.current("read its version"):  # hiprtc's own does not change with ROCm's
             version = context.runtime.runtimeGetVersion()

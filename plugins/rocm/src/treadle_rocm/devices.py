@@ -11,8 +11,11 @@ from typing import Any
 from treadle.core import Device, PluginError
 from treadle.core.extras import add_extra
 
-INSTALL = f"Install ROCm 7, and remove any other build of CuPy. {add_extra('rocm')}"
 ROOT = Path("/")
+
+
+def how_to_install() -> str:
+    return f"Install ROCm 7, and remove any other build of CuPy. {add_extra('rocm')}"
 
 
 def list_devices() -> list[Device]:
@@ -23,9 +26,9 @@ def list_devices() -> list[Device]:
         raise PluginError("AMD's compute driver was not found (there is no /dev/kfd)", remedy)
     from treadle.cupy.context import import_cupy
 
-    runtime = import_cupy("cupy_backends.cuda.api.runtime", INSTALL)
+    runtime = import_cupy("cupy_backends.cuda.api.runtime", how_to_install)
     if not runtime.is_hip:
-        raise PluginError("the installed CuPy was built for CUDA", INSTALL)
+        raise PluginError("the installed CuPy was built for CUDA", how_to_install())
     try:
         return [_describe(runtime, ordinal) for ordinal in range(runtime.getDeviceCount())]
     except runtime.CUDARuntimeError as error:

@@ -15,7 +15,7 @@ from treadle.cupy.driver import CupyDriver
 from treadle.cupy.gemm import DATA_TYPES, Gemm, gemm_of, name_of, sums_of
 from treadle.runtime import Array, Runtime
 from treadle.runtime.extend import submit_external, temporary
-from treadle_rocm.devices import INSTALL
+from treadle_rocm.devices import how_to_install
 
 # By the operands' type, the accumulator's. CuPy ends the process on any other, bfloat16 included.
 _ACCUMULATORS = {"float16": np.float32, "float32": np.float32, "float64": np.float64}
@@ -40,8 +40,8 @@ class HipBlasProvider(Provider):
     def __init__(self, runtime: Runtime) -> None:
         assert isinstance(runtime.driver, CupyDriver)
         self._runtime, self._context = runtime, runtime.driver.context
-        self._blas = import_cupy("cupy_backends.cuda.libs.cublas", INSTALL)
-        self._borrow = import_cupy("cupy.cuda", INSTALL).Stream.from_external
+        self._blas = import_cupy("cupy_backends.cuda.libs.cublas", how_to_install)
+        self._borrow = import_cupy("cupy.cuda", how_to_install).Stream.from_external
         with self._context.current("start hipBLAS"):
             self._handle = self._blas.create()
         # The handle has one workspace. Each product writes this, so that no two overlap.

@@ -18,23 +18,23 @@ _NO_RESOURCES = 701
 _FATAL = frozenset({700, 702, 710, 714, 715, 716, 717, 718, 719})
 
 
-def import_cupy(module: str, remedy: str) -> Any:
+def import_cupy(module: str, remedy: Callable[[], str]) -> Any:
     try:
         import_module("cupy")  # it loads the libraries that its low-level modules link to
         return import_module(module)
     except (ImportError, OSError) as error:
         cause = error.__cause__ or error  # CuPy's own message fills a screen
-        raise PluginError(f"CuPy cannot be imported ({str(cause).strip()})", remedy) from error
+        raise PluginError(f"CuPy cannot be imported ({str(cause).strip()})", remedy()) from error
 
 
 class Context:
     """Other libraries rely on the thread's current device, so every call puts theirs back."""
 
-    def __init__(self, ordinal: int, is_hip: bool, remedy: str) -> None:
+    def __init__(self, ordinal: int, is_hip: bool, remedy: Callable[[], str]) -> None:
         self.runtime = import_cupy("cupy_backends.cuda.api.runtime", remedy)
         self.api = import_cupy("cupy_backends.cuda.api.driver", remedy)
         if self.runtime.is_hip != is_hip:
-            raise PluginError("the installed CuPy was built for another maker's GPUs", remedy)
+            raise PluginError("the installed CuPy was built for another maker's GPUs", remedy())
         self.ordinal = ordinal
         self.is_hip = is_hip
         self.name = "ROCm" if is_hip else "CUDA"
