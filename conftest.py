@@ -1,14 +1,19 @@
-"""Keeps the tests away from the user's cache, verifies their IR, and sanitizes them on request."""
+"""Keeps the tests away from the user's cache, verifies their IR, and adds options and a summary."""
 
 import os
 import shutil
 import tempfile
+import textwrap
+from collections import defaultdict
+from pathlib import Path
 
 import pytest
 
 
 def pytest_addoption(parser):
     parser.addoption("--sanitize", action="store_true", help="run each test in td.sanitize()")
+    parser.addoption("--save-passed", type=Path, metavar="FILE", help="add passed tests to FILE")
+    parser.addoption("--omit-passed", type=Path, metavar="FILE", help="deselect the tests in FILE")
 
 
 def pytest_configure(config):
@@ -23,6 +28,35 @@ def pytest_configure(config):
             config.add_cleanup(lambda: shutil.rmtree(folder, ignore_errors=True))
         os.environ["TREADLE_CACHE_DIR"] = folder
         os.environ.pop("TREADLE_CACHE_SIZE_MB", None)
+
+
+def pytest_collection_modifyitems(config, items):
+    if file := config.getoption("--omit-passed"):
+        passed = set(file.read_text(encoding="utf-8").splitlines())
+        config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])
+        items[:] = [item for item in items if item.nodeid not in passed]
+
+
+def pytest_terminal_summary(terminalreporter, config):
+    if not hasattr(config, "workerinput"):
+        list_skips(terminalreporter)
+        if file := config.getoption("--save-passed"):
+            with file.open("a", encoding="utf-8") as names:
+                names.writelines(f"{r.nodeid}\n" for r in terminalreporter.stats.get("passed", ()))
+
+
+def list_skips(terminal):
+    """One entry for each reason. pytest's own -rs has one for each reason and line."""
+    files = defaultdict(list)
+    for report in terminal.stats.get("skipped", ()):
+        reason = report.longrepr[2].removeprefix("Skipped: ")
+        files[reason].append(report.nodeid.partition("::")[0])
+    if files:
+        terminal.section("skipped, by reason (-rs lists the lines)", yellow=True)
+    for reason, names in sorted(files.items(), key=lambda entry: (-len(entry[1]), entry[0])):
+        count = len(set(names))
+        text = f"{len(names):5}  {reason} [{names[0] if count == 1 else f'{count} files'}]"
+        terminal.line(textwrap.fill(text, 100, subsequent_indent=" " * 7, break_on_hyphens=False))
 
 
 class Sanitizing:
