@@ -1,11 +1,11 @@
-"""Rewrites the tables and the chart of docs/benchmarks.md from the benchmarks' --json files."""
+"""Rewrites docs/benchmarks.md's tables and chart, and the README's figures, from --json files."""
 
 import argparse
 import json
-import re
 import statistics
 from pathlib import Path
 
+from headline import headline, with_section
 from matplotlib import rc_context
 from matplotlib.figure import Figure
 from workloads import WORKLOADS
@@ -18,10 +18,8 @@ def duration(times):
     return f"{seconds * 1e3:.1f} ms" if seconds >= 1e-3 else f"{seconds * 1e6:.1f} µs"
 
 
-def goal_line(goal):
-    bounds = {"at least": goal["at_least"], "at most": goal["at_most"]}
-    aims = [f" (goal: {words} {bound:g})" for words, bound in bounds.items() if bound is not None]
-    return f"- {goal['name']}: {goal['value']:.2f}{goal['unit']}{''.join(aims)}"
+def figure_line(goal):
+    return f"- {goal['name']}: {goal['value']:.2f}{goal['unit']}"
 
 
 def section(report):
@@ -31,7 +29,7 @@ def section(report):
             ours, theirs = next(iter(row["seconds"].values())), row["seconds"][row["peer"]]
             cells = row["name"], duration(ours), row["peer"], duration(theirs)
             lines.append(f"| {' | '.join(cells)} | {row['speedup']:.2f} |")
-    return "\n".join([*lines, "", *map(goal_line, report["goals"])]).rstrip()
+    return "\n".join([*lines, "", *map(figure_line, report["goals"])]).rstrip()
 
 
 def draw(report):
@@ -49,18 +47,23 @@ def draw(report):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("files", nargs="+", type=Path, help="each named after its benchmark")
-    page = DOCS / "benchmarks.md"
+    parser.add_argument("files", nargs="*", type=Path, help="each named after its benchmark")
+    page, readme = DOCS / "benchmarks.md", DOCS.parent / "README.md"
     text = page.read_text(encoding="utf-8")
-    for file in parser.parse_args().files:
-        report = json.loads(file.read_text(encoding="utf-8"))
-        marks = rf"(?s)(<!-- {re.escape(file.stem)} -->\n).*?(<!-- end -->)"
-        text, found = re.subn(marks, rf"\g<1>\n{section(report)}\n\n\g<2>", text)
-        if report["quick"] or not found:
-            parser.error(f"{file} must be a full run, named after a section of {page}.")
-        if file.stem == "kernels":
-            draw(report)
+    reports = {f.stem: json.loads(f.read_text(encoding="utf-8")) for f in parser.parse_args().files}
+    for name, report in reports.items():
+        if report["quick"] or f"<!-- {name} -->" not in text:
+            parser.error(f"{name}.json must be a full run, named after a section of {page}.")
+        text = with_section(text, name, section(report))
+    try:
+        figures = headline(text)
+    except ValueError:
+        parser.error("The README needs rows that are missing. Run the benchmark without --only.")
+    if "kernels" in reports:
+        draw(reports["kernels"])
     page.write_text(text, encoding="utf-8")
+    front = with_section(readme.read_text(encoding="utf-8"), "headline", figures)
+    readme.write_text(front, encoding="utf-8")
 
 
 if __name__ == "__main__":

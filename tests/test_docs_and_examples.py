@@ -3,6 +3,7 @@
 import ast
 import os
 import re
+import runpy
 import subprocess
 import sys
 from pathlib import Path
@@ -68,13 +69,22 @@ def test_fragments_parse_and_links_lead_somewhere(page):
 def test_nothing_says_to_install_treadle_by_name():
     """It is not on PyPI."""
     by_name = re.compile(
-        r"""(?:[Ii]nstall|uv add) (?:it as )?["'`]?treadle[-\w]*+(?:\[\S*\])?+(?! @)"""
+        r"""(?:(?<!un)[Ii]nstall|uv add) (?:it as )?["'`]?treadle[-\w]*+(?:\[\S*\])?+(?! @)"""
     )
     assert by_name.search('pip install "treadle[sim]"') and not by_name.search(
         "install treadle @ x"
     )
     texts = {f: f.read_text(encoding="utf-8") for f in (*PAGES, *ROOT.glob("p*/*/src/**/*.py"))}
     assert [relative(f) for f, text in texts.items() if by_name.search(text)] == []
+
+
+def test_the_readmes_figures_are_the_benchmarks():
+    tools = runpy.run_path(str(ROOT / "benchmarks/headline.py"))
+    readme, page = (
+        (ROOT / name).read_text("utf-8") for name in ("README.md", "docs/benchmarks.md")
+    )
+    renewed = tools["with_section"](readme, "headline", tools["headline"](page))
+    assert readme == renewed, "run `hatch run bench:report`"
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=relative)
