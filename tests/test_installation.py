@@ -10,6 +10,7 @@ import sys
 import tomllib
 import zipfile
 from pathlib import Path
+from urllib.parse import unquote
 
 import pytest
 
@@ -76,6 +77,18 @@ for target in ("cuda", "rocm", "metal", "webgpu", "opencl"):
     assert "twice" in module.kernel("twice").source(x, target=target)
 """
 
+USE_SIM = "import treadle; treadle.device('sim')"
+DEPENDENT = """
+[build-system]
+requires = ["hatchling"]
+build-backend = "hatchling.build"
+
+[project]
+name = "dependent"
+version = "1"
+dependencies = ["treadle"]
+"""
+
 
 def run(*command, cwd, status=0):
     unwanted = ("PYTHONPATH", "VIRTUAL_ENV", "TREADLE_DEVICE")
@@ -96,6 +109,61 @@ def python(uv, tmp_path):
     return tmp_path / "venv" / ("Scripts" if os.name == "nt" else "bin") / "python"
 
 
+@pytest.fixture
+def clone(tmp_path):
+    """A repository of the working tree, with a space in its path."""
+    if not shutil.which("git"):
+        pytest.skip("needs git")
+    folder = tmp_path / "a clone"
+    for name in ("packages", "plugins", "scripts"):
+        unwanted = shutil.ignore_patterns("tests", "__pycache__")
+        shutil.copytree(ROOT / name, folder / name, ignore=unwanted)
+    shutil.copy(ROOT / "pyproject.toml", folder)
+    run("git", "init", cwd=folder)
+    commit(folder)
+    return folder
+
+
+def commit(folder):
+    run("git", "add", ".", cwd=folder)
+    author = "-c", "user.name=test", "-c", "user.email=test@invalid"
+    run("git", *author, "commit", "--no-gpg-sign", "--no-verify", "-m", "test", cwd=folder)
+
+
+@pytest.fixture
+def shell(uv, python, tmp_path):
+    """Runs a `pip` or `uv pip` command line on the environment.
+
+    Unless `online`, pip has no index, so it fails if it looks anything up by name.
+    """
+
+    def shell(line, cwd=tmp_path, online=False):
+        words = shlex.split(line)
+        if words[0] == "uv":
+            return run(uv, *words[1:], "--python", python, cwd=cwd)
+        if words[1] == "install":
+            others = "cloudpickle editables hatchling llvmlite ml_dtypes numpy pip pluggy"
+            run(uv, "pip", "install", "--python", python, *others.split(), cwd=cwd)
+            words += ["--no-compile"] + ([] if online else ["--no-index", "--no-build-isolation"])
+        return run(python, "-m", *words, cwd=cwd)
+
+    return shell
+
+
+def installed(python):
+    """Where each part came from."""
+    records = python.parents[1].glob("**/site-packages/treadle*.dist-info/direct_url.json")
+    return {r.parent.name.partition("-")[0]: json.loads(r.read_text()) for r in records}
+
+
+def check_remedy(python, shell, folder, installer):
+    refusal = run(python, "-c", USE_SIM, cwd=folder, status=1)
+    (remedy,) = re.findall(r"`(.*? install .*?)`", refusal)
+    assert remedy.split()[0] == installer
+    shell(remedy)
+    run(python, "-c", USE_SIM, cwd=folder)
+
+
 def check_first_use(python, folder):
     (folder / "first_use.py").write_text(FIRST_USE)
     run(python, "first_use.py", cwd=folder)
@@ -104,7 +172,7 @@ def check_first_use(python, folder):
     assert report["unusable"] == []
 
 
-def test_from_wheels(uv, python, tmp_path):
+def test_from_wheels(uv, python, shell, tmp_path):
     dist = tmp_path / "dist"
     run(uv, "build", "--all-packages", "--out-dir", dist, cwd=ROOT)  # each wheel from its sdist
     wheels = {}
@@ -120,6 +188,7 @@ def test_from_wheels(uv, python, tmp_path):
             assert archive.read(licence) == (ROOT / "LICENSE").read_bytes()
     run(uv, "pip", "install", "--python", python, *(wheels[m] for m in BASE), cwd=tmp_path)
     check_first_use(python, tmp_path)
+    check_remedy(python, shell, tmp_path, "uv")
 
     # Every other part, without CuPy and PyTorch, which take gigabytes.
     run(uv, "pip", "install", "--python", python, *wheels.values(), cwd=tmp_path)
@@ -130,19 +199,62 @@ def test_from_wheels(uv, python, tmp_path):
     assert answered == {"cpu", "cuda", "rocm", "metal", "webgpu", "opencl", "sim"}
 
 
-@pytest.mark.parametrize("installer", ["uv", "pip"])
-def test_from_a_git_url(uv, python, tmp_path, installer):
-    if not (ROOT / ".git").exists():
-        pytest.skip("needs a git checkout")
-    url = f"git+{ROOT.as_uri()}#subdirectory="
-    if installer == "uv":
-        run(uv, "pip", "install", "--python", python, f"{url}packages/treadle", cwd=tmp_path)
-    else:
-        pip = sys.executable, "-m", "pip", "--python", python
-        run(*pip, "install", "--no-compile", *(url + member for member in BASE), cwd=tmp_path)
+def test_the_root_from_git_with_pip(python, shell, clone, tmp_path):
+    shell(f"pip install git+{clone.as_uri()}", online=True)
     check_first_use(python, tmp_path)
+    first = run("git", "rev-parse", "HEAD", cwd=clone).strip()
 
-    refusal = run(python, "-c", "import treadle; treadle.device('sim')", cwd=tmp_path, status=1)
-    (remedy,) = re.findall(r"`uv (pip install .*?)`", refusal)
-    run(uv, *shlex.split(remedy), "--python", python, cwd=tmp_path)
-    run(python, "-c", "import treadle; treadle.device('sim')", cwd=tmp_path)
+    # pip's own clone is gone by now, and the repository moves on.
+    (clone / "packages/core/src/treadle/core/newer.py").touch()
+    commit(clone)
+    check_remedy(python, shell, tmp_path, "pip")
+    (tmp_path / "dependent").mkdir()
+    (tmp_path / "dependent/pyproject.toml").write_text(DEPENDENT)
+    (tmp_path / "dependent/dependent.py").touch()
+    shell("pip install ./dependent")
+    frozen = [line for line in shell("pip freeze").splitlines() if line.startswith("treadle")]
+    assert len(frozen) == len(BASE) + 1
+    assert all(f"{clone}@{first}" in unquote(line) for line in frozen), frozen
+
+    shell(
+        f'pip install "treadle[sim] @ git+{clone.as_uri()}" --force-reinstall --no-build-isolation',
+        online=True,
+    )
+    assert first not in shell("pip freeze")
+    run(python, "-c", f"import treadle.core.newer; {USE_SIM}", cwd=tmp_path)
+
+
+@pytest.mark.parametrize("install", ["pip install", "uv pip install --no-sources"])
+def test_the_root_from_a_folder(python, shell, clone, tmp_path, install):
+    shell(f'{install} ".[metal]"', cwd=clone)
+    assert "treadle_metal" in installed(python)
+    check_remedy(python, shell, tmp_path, install.split()[0])
+    clone.rename(tmp_path / "moved")
+    run(python, "-c", USE_SIM, cwd=tmp_path)
+
+    uninstall = "pip uninstall -y" if install == "pip install" else "uv pip uninstall"
+    shell(f"{uninstall} {' '.join(installed(python))}")
+    assert not list(python.parents[1].glob("**/site-packages/treadle*/*"))
+    assert not python.with_name("treadle").exists()
+
+
+@pytest.mark.parametrize("install", ["pip install", "uv pip install"])
+def test_the_root_as_an_editable(python, shell, clone, tmp_path, install):
+    shell(f"{install} -e .", cwd=clone)
+    check_remedy(python, shell, tmp_path, install.split()[0])
+    assert installed(python)["treadle"]["dir_info"]["editable"]
+
+
+@pytest.mark.parametrize("place", ["", "#subdirectory=packages/treadle"])
+def test_from_git_with_uv(python, shell, clone, tmp_path, place):
+    shell(f'uv pip install "treadle[metal] @ git+{clone.as_uri()}{place}"')
+    check_remedy(python, shell, tmp_path, "uv")
+    origins = installed(python).values()
+    assert [origin["url"] for origin in origins] == [clone.as_uri()] * (len(BASE) + 2)
+
+
+def test_part_by_part_from_git_with_pip(python, shell, clone, tmp_path):
+    url = f"git+{clone.as_uri()}#subdirectory="
+    shell(f"pip install {' '.join(url + member for member in BASE)}")
+    shell(f"pip install {url}plugins/metal")
+    check_remedy(python, shell, tmp_path, "pip")

@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
-import os
+import re
 
-from treadle.core.entry_points import distributions
+_FRONT = "packages/treadle"
 
 
 def add_extra(*extras: str) -> str:
     """Tells the user to add one of these extras of `treadle`, with a command for the first."""
     names = " or ".join(f"treadle[{extra}]" for extra in extras)
     text = f"Add the extra {names} from where you got Treadle, which is not on PyPI"
-    if requirement := _requirement(extras[0]):
-        return f"{text}: `uv pip install {requirement}`."
+    if command := _command(extras[0]):
+        return f"{text}: `{command}`."
     return f"{text}: its docs/install.md has the commands."
 
 
@@ -28,23 +28,46 @@ def add_backend(backend: str) -> str | None:
     return add_extra(*newest_first) if newest_first else None
 
 
-def _requirement(extra: str) -> str | None:
-    """Names the commit or folder that the installer recorded. uv finds the other parts there."""
+def _command(extra: str) -> str | None:
+    """Installs from the commit, folder or wheels that the installer recorded."""
     import json
+    from importlib import metadata
+    from urllib.parse import quote
 
-    folder = next((path for name, path in distributions() if name == "treadle"), None)
-    if folder is None:
-        return None
     try:
-        with open(os.path.join(folder, "direct_url.json"), encoding="utf-8") as file:
-            origin = json.load(file)
+        treadle = metadata.distribution("treadle")
+        origin = json.loads(treadle.read_text("direct_url.json") or "")
         url = origin["url"]
         if "vcs_info" in origin:
             url = "{vcs}+{0}@{commit_id}".format(url, **origin["vcs_info"])
-        elif "dir_info" not in origin:
-            return None  # a wheel, whose siblings an installer would look up by name
-    except (OSError, ValueError, KeyError):
+    except (metadata.PackageNotFoundError, ValueError, KeyError):
         return None
-    place = f"#subdirectory={origin['subdirectory']}" if "subdirectory" in origin else ""
-    editable = "-e " if origin.get("dir_info", {}).get("editable") else ""
-    return f'{editable}"treadle[{extra}] @ {url}{place}"'
+    if "subdirectory" in origin:
+        url += f"#subdirectory={origin['subdirectory']}"
+    url = quote(url, safe="%/:@+=#?&[]")  # leaves nothing that a shell expands in double quotes
+    is_uv = (treadle.read_text("INSTALLER") or "").strip() == "uv"
+    install = "uv pip install" if is_uv else "pip install"
+    requirements = treadle.requires or []
+    is_root = any(" @ " in text for text in requirements)  # the root gives its parts' URLs
+
+    if "archive_info" in origin and not is_root:
+        parts = _files_beside(url, requirements, extra)
+        return f"{install} {parts}" if parts else None
+    if not (is_root or is_uv):  # uv finds the parts from packages/treadle, but pip needs the root
+        url = url.removesuffix(_FRONT).removesuffix("#subdirectory=").rstrip("/")
+    if origin.get("dir_info", {}).get("editable"):
+        return f'{install} -e "{url}[{extra}]"'
+    if is_root and is_uv:
+        install += " --no-sources"  # or it would link some parts to the folder
+    return f'{install} "treadle[{extra}] @ {url}"'
+
+
+def _files_beside(url: str, requirements: list[str], extra: str) -> str:
+    """The extra's parts, as wheels or sdists in the folder of Treadle's own."""
+    folder, _, file = url.rpartition("/")
+    pattern = rf"(treadle-(\w+)(?:\[.*\])?)==.*; extra == .{re.escape(extra)}."
+    return " ".join(
+        f'"{part[1]} @ {folder}/treadle_{part[2]}{file.removeprefix("treadle")}"'
+        for text in requirements
+        if (part := re.fullmatch(pattern, text))
+    )
