@@ -56,3 +56,6 @@ class Device:
 
     def __repr__(self) -> str:
         return f"<Device {self} {self.name!r}>"
+
+
+Device.__module__ = "treadle.core"  # pickles name it, so it is the public one

@@ -126,3 +126,7 @@ def axes(topology: Topology, world_size: int) -> dict[str, tuple[int, int]]:
         rows, columns = topology.mesh_shape
         found |= {"tp_row": (columns, 1), "tp_col": (rows, columns)}
     return found
+
+
+for _public in (Topology, *Topology.__subclasses__()):
+    _public.__module__ = "treadle.mesh"  # pickles name it

@@ -3,6 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from treadle.runtime import released_paths
 from treadle.runtime.arrays.array import Array
 from treadle.runtime.arrays.creation import empty, full, zeros
 from treadle.runtime.arrays.exchange import asarray, from_dlpack
@@ -17,6 +18,9 @@ from treadle.runtime.execution.runtime import (
 )
 from treadle.runtime.execution.streams import Stream
 from treadle.runtime.launch.kernels import Kernel, kernel
+
+released_paths.register()
+asarray.__module__ = __name__  # pickles of arrays name it
 
 _LAZY = {
     "Graph": "launch.graphs",
