@@ -29,6 +29,7 @@ SECTIONS = {
 CONTRACTS = [
     "treadle.runtime.driver",
     "treadle.runtime.extend",
+    "treadle.runtime.cfamily",
     "treadle.blas.provider",
     "treadle.mesh.communicator",
 ]
@@ -85,14 +86,10 @@ def fill_reference(app, page, source):
     ]
     for home in CONTRACTS:
         module = importlib.import_module(home)
-        classes = [name for name in module.__all__ if inspect.isclass(getattr(module, name))]
+        shown = [name for name in module.__all__ if callable(getattr(module, name))]
         sections[f"For plugins: ``{home}``"] = [
             module.__doc__,
-            *(
-                line
-                for name in classes
-                for line in entries(f"{home}.{name}", getattr(module, name))
-            ),
+            *(line for name in shown for line in entries(f"{home}.{name}", getattr(module, name))),
         ]
     for title, directives in sections.items():
         source[0] += f"\n## {title}\n\n```{{eval-rst}}\n" + "\n\n".join(directives) + "\n```\n"

@@ -24,6 +24,7 @@ PACKAGES = sorted(f.parent.name for f in ROOT.glob("packages/*/src/treadle/*/py.
 CONTRACTS = [
     "treadle.runtime.driver",
     "treadle.runtime.extend",
+    "treadle.runtime.cfamily",
     "treadle.blas.provider",
     "treadle.mesh.communicator",
 ]
@@ -79,7 +80,7 @@ def members(cls):
     found = {}
     for base in filter(is_ours, cls.__mro__):
         found = dict.fromkeys(vars(base)) | inspect.get_annotations(base) | found
-        for node in ast.walk(ast.parse(textwrap.dedent(inspect.getsource(base)))):
+        for node in ast.walk(source_of(base)):
             if is_own_attribute(node):
                 found.setdefault(node.attr)
             elif isinstance(node, ast.AnnAssign) and is_own_attribute(node.target):
@@ -87,14 +88,28 @@ def members(cls):
     return {n: found[n] for n in sorted(found) if not n.startswith("_") or n in PROTOCOLS}
 
 
+def source_of(cls):
+    """That of its methods. `inspect` cannot find a class that gives a public module as its own."""
+    methods = [m for m in vars(cls).values() if inspect.isfunction(m)]
+    written = [
+        m for m in methods if Path(inspect.unwrap(m).__code__.co_filename).is_relative_to(ROOT)
+    ]
+    return ast.parse("".join(textwrap.dedent(inspect.getsource(method)) for method in written))
+
+
 def is_own_attribute(node):
     is_assigned = isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store)
     return is_assigned and ast.unparse(node.value) == "self"
 
 
+def globals_of(owner):
+    functions = vars(owner).values() if inspect.isclass(owner) else [inspect.unwrap(owner)]
+    return {k: v for f in functions for k, v in getattr(f, "__globals__", {}).items()}
+
+
 def results(owner, annotation):
     """Our classes that an annotation names."""
-    known = vars(sys.modules[owner.__module__])
+    known = {**vars(sys.modules[owner.__module__]), **globals_of(owner)}
     found = (known.get(word) for word in re.findall(r"[\w.]+", str(annotation)))
     return [value for value in found if inspect.isclass(value) and is_ours(value)]
 

@@ -1,1 +1,1 @@
-"""An example back end for Treadle."""
+"""An example back end for Treadle, written from stable names alone."""

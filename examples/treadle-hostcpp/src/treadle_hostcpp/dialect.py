@@ -2,8 +2,7 @@
 
 from __future__ import annotations
 
-from treadle.compiler import ir
-from treadle.compiler.cfamily import Dialect, Entry
+from treadle.runtime.cfamily import TYPES, Dialect, Entry, Type
 
 # All threads reach each barrier together, so it is enough to resume them in turn.
 _LAUNCHER = """
@@ -50,8 +49,8 @@ class HostCpp(Dialect):
     end_thread = "co_return"
 
     def __init__(self) -> None:
-        self.types = {type: f"{type.name}_t" for type in ir.TYPES.values() if type.is_integer}
-        self.types |= {ir.BOOL: "bool", ir.F32: "float", ir.F64: "double"}
+        self.types = {type: f"{type.name}_t" for type in TYPES.values() if type.is_integer}
+        self.types |= {TYPES["bool"]: "bool", TYPES["float32"]: "float", TYPES["float64"]: "double"}
         self.storage = {"shared": "static thread_local", "constant": "static const"}
         self.specials = {
             "thread_idx": "place.thread[{axis}]",
@@ -64,9 +63,9 @@ class HostCpp(Dialect):
             builtin = f"__builtin_f{name}" if name in ("min", "max", "abs") else f"__builtin_{name}"
             self.functions |= {f"{name}.float32": f"{builtin}f", f"{name}.float64": builtin}
         cas = "__sync_val_compare_and_swap({pointer}, {expected}, {value})"
-        self.atomics = {("cas", ir.U32): cas, ("cas", ir.U64): cas}
+        self.atomics = {("cas", TYPES["uint32"]): cas, ("cas", TYPES["uint64"]): cas}
 
-    def bitcast(self, operand: str, source: ir.Type, result: ir.Type) -> str:
+    def bitcast(self, operand: str, source: Type, result: Type) -> str:
         return f"__builtin_bit_cast({self.types[result]}, {operand})"
 
     def preamble(self, entry: Entry) -> str:

@@ -1,4 +1,4 @@
-"""The code generator, the driver and its queue, which does all work at once."""
+"""The driver and its queue, which does all work at once."""
 
 from __future__ import annotations
 
@@ -11,23 +11,13 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from treadle.compiler import ir
 from treadle.core import CompileError, Device
 from treadle.runtime import driver
+from treadle.runtime.cfamily import CFamilyGenerator, to_bits
+from treadle_hostcpp.dialect import HostCpp
 from treadle_hostcpp.plugin import find_compiler
 
 _FLAGS = ("-std=c++20", "-shared", "-fPIC", "-w", "-x", "c++")
-
-
-class HostGenerator(driver.CodeGenerator):
-    key = f"hostcpp {platform.machine()}"
-
-    def generate(self, kernel: ir.Kernel, aliases: tuple[int, ...]) -> driver.Code:
-        from treadle.compiler.cfamily import print_kernel
-        from treadle_hostcpp.dialect import HostCpp
-
-        source = print_kernel(kernel, HostCpp())
-        return driver.Code(source.text, shared_bytes=source.shared_bytes)
 
 
 class _Arguments(ctypes.Structure):
@@ -59,7 +49,7 @@ class HostQueue(driver.Queue):
         run, types = launch.program
         shared = np.empty(launch.shared_bytes, np.uint8)
         buffers = np.array([r.memory.ctypes.data + r.offset for r in launch.buffers], np.uintp)
-        params = np.array([*map(ir.to_bits, types, launch.params)], np.uint64)
+        params = np.array([*map(to_bits, types, launch.params)], np.uint64)
         addresses = (array.ctypes.data for array in (shared, buffers, params))
         run(ctypes.byref(_Arguments(launch.grid, launch.shared_bytes, *addresses)))
 
@@ -74,7 +64,7 @@ class HostQueue(driver.Queue):
 
 
 class HostDriver(driver.Driver):
-    generator = HostGenerator()
+    generator = CFamilyGenerator(HostCpp(), key=f"{platform.machine()} {_FLAGS}")
     capabilities = driver.Capabilities(
         float64=True, int64=True, atomics64=True, grid_sync=True, child_launches=True
     )
@@ -108,7 +98,7 @@ class HostDriver(driver.Driver):
 
 class HostBackend(driver.Backend):
     def generator(self, architecture: str | None) -> driver.CodeGenerator:
-        return HostGenerator()
+        return HostDriver.generator
 
     def open(self, device: Device) -> driver.Driver:
         return HostDriver()

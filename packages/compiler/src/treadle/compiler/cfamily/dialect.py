@@ -5,11 +5,13 @@ from __future__ import annotations
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
 from types import MappingProxyType
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.common.fragments import Arithmetic
-from treadle.compiler.passes.portability import Target
+
+if TYPE_CHECKING:  # a cache hit needs no passes
+    from treadle.compiler.passes.common.fragments import Arithmetic
+    from treadle.compiler.passes.portability import Target
 
 _NOTHING: Mapping[Any, Any] = MappingProxyType({})
 
@@ -50,7 +52,7 @@ class Dialect(ABC):
     long_suffix: str = "L"
 
     spaces: Mapping[str, str] = _NOTHING
-    """By `Buffer.space`, the qualifier of a pointer into it."""
+    """By "global", "constant", "shared", "dynamic_shared" or "local": a pointer's qualifier."""
 
     storage: Mapping[str, str]
     """The qualifier that declares a "shared" or a "constant" array."""
@@ -64,7 +66,8 @@ class Dialect(ABC):
     """A pointer as an integer."""
 
     specials: Mapping[str, str]
-    """By `Special.name`, of any integer type, with {axis} as 0, 1, 2 or {xyz} as a letter.
+    """"thread_idx", "block_idx", "grid_dim" and "shared_bytes", of any integer type, with {axis}
+    as 0, 1, 2 or {xyz} as a letter.
 
     "global_idx", if given, stands for `block_idx * block + thread_idx`. "lane" is optional too.
     """
@@ -127,6 +130,8 @@ class Dialect(ABC):
 
     def target(self, kernel: ir.Kernel) -> Target:
         """What the portability passes may leave in `kernel`."""
+        from treadle.compiler.passes.portability import Target
+
         missing = set(_UNDEFINED)
         for name in _OPTIONAL:
             for type in (ir.I32, ir.U32, ir.F32, ir.I64, ir.U64, ir.F64):
