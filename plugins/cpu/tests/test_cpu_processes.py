@@ -258,3 +258,15 @@ def test_a_cache_that_cannot_be_written_costs_only_time(start, tmp_path):
     (tmp_path / "file").touch()
     process = start(IMPORTS, TREADLE_CACHE_DIR=str(tmp_path / "file" / "cache"))
     assert words(process) == ["True", "True"]
+
+
+@pytest.mark.slow
+def test_an_exit_from_a_handler_of_sigterm_ends_the_process(start):
+    body = """
+        signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGTERM))
+        signal.signal(signal.SIGTERM, lambda *_: print("left") or sys.exit())
+        spin[1, 1](np.ones(2, np.int32))
+        signal.setitimer(signal.ITIMER_REAL, 0.3)
+        spin[64, 32](flags)
+    """
+    assert words(start(body)) == ["left"]

@@ -8,6 +8,7 @@ import json
 import os
 import platform
 import threading
+import time
 import warnings
 from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
@@ -26,10 +27,12 @@ from treadle.mesh.job import Job
 from treadle.mesh.local import Hub, LocalCommunicator, alone
 from treadle.mesh.topologies import Topology
 from treadle.runtime import Stream
+from treadle.runtime.internal import stop_threads
 
 Result = TypeVar("Result")
 
 # Without its plugin, each process of such a job would take itself for the whole world.
+_GRACE_SECONDS = 1.0
 _LAUNCHERS = (
     ("gloo", ("RANK", "WORLD_SIZE", "MASTER_ADDR")),
     ("mpi", ("PMI_SIZE",)),
@@ -115,6 +118,9 @@ def spawn(
     errors: list[BaseException] = []
     jobs = [Job(LocalCommunicator(hub, rank), seconds) for rank in range(hub.size)]
     ended = threading.Semaphore(0)
+    threads: list[threading.Thread] = []
+    streams: list[Stream] = []
+    interrupts: list[BaseException] = []
 
     def run(job: Job) -> None:
         try:
@@ -123,6 +129,9 @@ def spawn(
             mesh._rank, mesh._job = job.rank, job
             _spawned.set(mesh)
             with Stream(mesh.device) as stream:
+                streams.append(stream)
+                if interrupts:
+                    return
                 results[job.rank] = fn(mesh)
                 stream.synchronize()
             hub.end(job.rank)
@@ -134,16 +143,22 @@ def spawn(
         finally:
             ended.release()
 
-    for job in jobs:
-        # Daemons, since a rank that never returns must not keep the process alive.
-        name, context = f"treadle-rank-{job.rank}", contextvars.copy_context()
-        threading.Thread(target=context.run, args=(run, job), name=name, daemon=True).start()
     try:
+        for job in jobs:
+            # Daemons, since a rank that never returns must not keep the process alive.
+            name, context = f"treadle-rank-{job.rank}", contextvars.copy_context()
+            threads.append(threading.Thread(None, context.run, name, (run, job), daemon=True))
+            threads[-1].start()
         for _ in jobs:
             if not ended.acquire(timeout=max(job.timeout for job in jobs) if hub.failure else None):
                 break
     except BaseException as interrupt:
+        interrupts.append(interrupt)
         hub.end(0, f"was stopped by {interrupt!r}")
+        stop_threads({thread.ident for thread in threads}, streams, interrupt)
+        deadline = time.monotonic() + _GRACE_SECONDS  # for each to see that its work was stopped
+        for thread in filter(threading.Thread.is_alive, threads):
+            thread.join(max(deadline - time.monotonic(), 0))
         raise
     if errors:  # a MeshError often only reports another rank's exception
         raise min(errors, key=lambda error: isinstance(error, MeshError))

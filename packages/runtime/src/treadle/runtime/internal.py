@@ -10,6 +10,7 @@ from collections.abc import Callable
 from operator import attrgetter
 
 from treadle.compiler.source import source_of
+from treadle.runtime import cache
 from treadle.runtime.arrays.array import Array, choose_stream
 from treadle.runtime.arrays.exchange import imported, operands, share
 from treadle.runtime.arrays.transfers import settle
@@ -18,8 +19,9 @@ from treadle.runtime.execution.failures import CTRL_C, Interrupted
 from treadle.runtime.execution.memory import BufferView
 from treadle.runtime.execution.packets import SHAPE, Packet, packet_format
 from treadle.runtime.execution.programs import Binary, compiling
-from treadle.runtime.execution.runtime import driver_for
+from treadle.runtime.execution.runtime import driver_for, stop_threads
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, Scheduler, StreamQueue
+from treadle.runtime.execution.signals import ctrl_c_interrupts, signal_may_need_python
 from treadle.runtime.formats import dlpack, host
 from treadle.runtime.formats.host import HostArray
 from treadle.runtime.formats.layout import Layout, strided
@@ -41,10 +43,12 @@ __all__ = [
     "Scheduler",
     "StreamQueue",
     "backend_named",
+    "cache",
     "choose_stream",
     "compile_kernel",
     "compiling",
     "converted_arguments",
+    "ctrl_c_interrupts",
     "dlpack",
     "driver_for",
     "host",
@@ -57,7 +61,9 @@ __all__ = [
     "refuse_in_capture",
     "settle",
     "share",
+    "signal_may_need_python",
     "source_of",
+    "stop_threads",
     "strided",
     "unchecked_view",
 ]

@@ -8,9 +8,7 @@ from __future__ import annotations
 
 import ctypes
 import math
-import signal
 import struct
-import threading
 from collections.abc import Sequence
 from contextlib import AbstractContextManager
 from typing import Any
@@ -30,8 +28,10 @@ from treadle.runtime.internal import (
     Packet,
     Scheduler,
     StreamQueue,
+    ctrl_c_interrupts,
     layout_of,
     packet_format,
+    signal_may_need_python,
 )
 from treadle_cpu import abi
 from treadle_cpu.queue import records as r
@@ -41,13 +41,9 @@ _HEADER = struct.Struct("=6q")
 _COMMAND = struct.Struct("=7q")
 _SLICE_NS = 50_000_000  # how long Python's signal handlers may have to wait
 _CANCEL_SLICE_NS = 1_000_000
-_SIGINT = int(signal.SIGINT)
 _BYTES_PER_COST = 16
 
 _HEAD, _TAIL, _HALTS, _TIMES = r.HEAD // 8, r.TAIL // 8, r.HALTS // 8, r.TIMES // 8
-
-# The public `signal.getsignal` looks for an enum member, which takes a microsecond.
-_handler_of = getattr(signal, "_signal", signal).getsignal
 
 
 class Entry:
@@ -121,14 +117,12 @@ class NativeStreamQueue(StreamQueue):
         return self.words[_HEAD]
 
     def wait(self, position: int, lock: AbstractContextManager[Any]) -> None:
-        mode = r.HELPING
-        if threading.get_ident() == threading.main_thread().ident:
-            # Under another handler, Ctrl-C need not mean "stop", but the handler must get to run.
-            handler = _handler_of(_SIGINT)
-            if handler is signal.default_int_handler:
-                mode = r.HELPING_UNTIL_CTRL_C
-            elif callable(handler):
-                mode = r.PASSIVELY
+        if self.words[_HEAD] >= position:
+            return
+        if signal_may_need_python():
+            mode = r.PASSIVELY  # a block may take any time
+        else:
+            mode = r.HELPING_UNTIL_CTRL_C if ctrl_c_interrupts() else r.HELPING
         self._pool.wait(self.handle, position, mode, _SLICE_NS)
 
     def retire(self, position: int) -> int:

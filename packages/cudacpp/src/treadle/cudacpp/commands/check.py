@@ -9,10 +9,10 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.cudacpp.program import Instances
 from treadle import core
 from treadle.core import ArgumentError, CompileError, TreadleError
 from treadle.cudacpp import CudaModule
+from treadle.cudacpp.program import Instances
 from treadle.cudacpp.source import CudaSource
 from treadle.runtime.internal import backend_named, compile_kernel, source_of
 

@@ -124,7 +124,7 @@ def upload(target: Array, values: HostArray) -> Event:
     with tracing.host_span("copy", "upload", bytes=target.nbytes):
         np.copyto(host_view(target), values)
     if _is_whole(target):
-        allocation.failures = ()
+        failures.clear(allocation)
     return new_event(stream)
 
 

@@ -30,7 +30,7 @@ def _finish() -> None:
     """Ends all work, and reports the failures that nobody has seen."""
     is_crashing = hasattr(sys, "last_value")
     for runtime in {stream.runtime for stream in list(streams.busy)}:
-        with suppress(KeyboardInterrupt):
+        with suppress(KeyboardInterrupt, SystemExit):
             if is_crashing:
                 runtime._cancel("The program ended before this work did.", threading.get_ident())
             else:
@@ -49,6 +49,7 @@ def _before_fork() -> None:
         if runtime.driver.survives_fork:
             stack.enter_context(runtime._lock)
             _let_finish(runtime)
+    stack.enter_context(failures._lock)
 
 
 def _let_finish(runtime: Runtime) -> None:

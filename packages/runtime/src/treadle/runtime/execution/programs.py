@@ -23,6 +23,11 @@ from treadle.runtime.limits import check_kernel
 # Threads that need one kernel compile it once, and a fork never splits a compile.
 compiling = threading.RLock()
 
+# Where a launch finds each field of a Param in an array's layout.
+LAYOUT_FIELDS = {"shape": "shape", "stride": "strides", "size": "size", "offset": "first"}
+BY_AXIS = ("shape", "stride")
+ALIGNMENT = 256
+
 _CACHE_KIND = "kernel"
 _STARTED = time.time_ns()
 _FEATURES = {
@@ -125,12 +130,10 @@ def _field(param: ir.Param, value: Any) -> Any:
         return value
     if param.field == "item":
         return value[param.axis]
-    layout = value._layout
-    if param.field in ("shape", "stride"):
-        return (layout.shape if param.field == "shape" else layout.strides)[param.axis]
     if param.field == "alignment":
-        return value._address % 256
-    return layout.size if param.field == "size" else layout.first
+        return value._address % ALIGNMENT
+    found = getattr(value._layout, LAYOUT_FIELDS[param.field])
+    return found[param.axis] if param.field in BY_AXIS else found
 
 
 def aliases_of(values: Sequence[Any], driver: Driver) -> tuple[int, ...]:

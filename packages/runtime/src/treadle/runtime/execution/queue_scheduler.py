@@ -23,11 +23,14 @@ from treadle.compiler.abi.reports import Fault
 from treadle.runtime.driver import Driver, Launch, Marker, Queue, Region
 from treadle.runtime.execution.memory import Allocation, BufferView, Page
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, Scheduler, StreamQueue
+from treadle.runtime.execution.signals import raised_by_handler, signal_may_need_python
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
 
+_POLL_PRECISION = 32  # a wait that polls ends at most one part in this many late
+_LONGEST_POLL = 0.005
 _RECORDS = 4096
 _SPARE = 4  # one part in this many of the records and words is kept free for the next submission
 _TAGS = 2**32 - 1
@@ -193,6 +196,8 @@ class QueueScheduler(Scheduler):
                 queue.drain()
             self._collect_faults()
         except Exception as error:  # nothing says that any of this work ended well
+            if raised_by_handler(error):
+                raise
             for queue in queues:
                 queue.drain()
                 queue.fail(error)
@@ -330,6 +335,8 @@ class DriverStreamQueue(StreamQueue):
                 if position not in self._broken and not marker.done():
                     break
             except Exception as error:
+                if raised_by_handler(error):
+                    raise
                 self._broken[position] = error
             self._markers.popleft()
             earlier, self.done = self.done, position
@@ -346,10 +353,26 @@ class DriverStreamQueue(StreamQueue):
             found = self.marker_after(position)
         if found:
             position, marker = found
+            if signal_may_need_python():
+                return self._poll(position, marker)
             try:
                 marker.wait()
             except Exception as error:
                 self._broken[position] = error
+
+    def _poll(self, position: int, marker: Marker) -> None:
+        """A driver's own wait may keep signals' handlers from running."""
+        start = time.perf_counter()
+        while True:
+            try:
+                if marker.done():
+                    return
+            except Exception as error:
+                if raised_by_handler(error):
+                    raise
+                self._broken[position] = error
+                return
+            time.sleep(min((time.perf_counter() - start) / _POLL_PRECISION, _LONGEST_POLL))
 
     def drain(self) -> None:
         while self.reached() < self._submitted:

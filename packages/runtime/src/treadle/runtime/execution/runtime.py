@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any, NoReturn
 
 from treadle import core
@@ -86,7 +87,7 @@ class Runtime:
         """Waits for every stream, and raises the first failure that nobody has seen."""
         context.refuse_in_capture("synchronize")
         self._drain()
-        failures.raise_first(self._unseen())
+        failures.raise_unseen(lambda failure: failure.runtime is self)
 
     def close(self) -> None:
         """Synchronizes, releases cached memory and refuses further work. Arrays stay readable."""
@@ -123,7 +124,7 @@ class Runtime:
             is_entered = self._depth > 0 and not self._closed  # by another thread, just now
             self._open = self._open and (is_entered or defaults.get(self.device) is self)
         if isinstance(error, KeyboardInterrupt):
-            self._abort(error)
+            self._interrupt(error)
         else:
             self._drain()
         with self._lock:
@@ -158,12 +159,13 @@ class Runtime:
         return [stream for stream in list(streams.busy) if stream.runtime is self]
 
     def _pending(self) -> list[Event]:
-        events = [event for stream in self._busy_streams() for event in stream._pending]
-        return sorted(events, key=lambda event: event._order)
+        queued = [stream._pending for stream in self._busy_streams()]
+        if len(queued) == 1:
+            return list(queued[0])
+        return sorted(itertools.chain(*queued), key=attrgetter("_order"))
 
     def _unseen(self) -> list[failures.Failure]:
-        own = [failure for failure in tuple(failures.unseen) if failure.runtime is self]
-        return sorted(own, key=lambda failure: failure.order)
+        return [failure for failure in tuple(failures.unseen) if failure.runtime is self]
 
     def _poll(self) -> None:
         for stream in self._busy_streams():
@@ -184,11 +186,15 @@ class Runtime:
         self._scheduler.resume(device_failures)
 
     def _abort(self, error: BaseException) -> None:
-        """Retires all work before an exception leaves a submission or a wait."""
-        if not isinstance(error, KeyboardInterrupt):
+        """Retires all work before an exception leaves a submission."""
+        if isinstance(error, Exception):
             self._drain()
         else:
-            self._cancel(failures.CTRL_C, threading.get_ident())
+            self._interrupt(error)
+
+    def _interrupt(self, error: BaseException) -> None:
+        """Stops the work, which might never end, for Ctrl-C or what another signal has raised."""
+        self._cancel(failures.stopped_by(error), threading.get_ident())
 
     def _cancel(self, reason: str, informed_thread: int | None = None) -> None:
         """Stops all work, where the device can. One thread needs no telling: it has an error."""
@@ -255,8 +261,20 @@ def synchronize(device: Runtime | Device | str | None = None) -> None:
         if wanted in (None, stream.device):
             stream._drain()
     if failures.unseen:
-        left = tuple(failures.unseen)
-        failures.raise_first([f for f in left if wanted in (None, f.runtime.device)])
+        failures.raise_unseen(lambda failure: wanted in (None, failure.runtime.device))
+
+
+def stop_threads(
+    threads: Collection[int | None], own: Sequence[Stream], error: BaseException
+) -> None:
+    """Passes an interrupt on to other threads: stops their work, and closes their `own` streams."""
+    reason = failures.stopped_by(error)
+    for stream in own:
+        stream._refuse_work(reason)
+    for runtime in {stream.runtime for stream in list(streams.busy)}:
+        with runtime._lock:
+            if any(event._thread in threads for event in runtime._pending()):
+                runtime._cancel(reason, threading.get_ident())
 
 
 def memory_stats(device: Runtime | Device | str | None = None) -> MemoryStats:

@@ -23,6 +23,7 @@ _RETIRE_EVERY = 32
 # Streams with unretired work. This keeps them, their runtimes and all that the work uses alive.
 busy: dict[Stream, None] = {}
 
+_recording = context.recording.get
 _ids = itertools.count(1)
 _orders = itertools.count(1)
 
@@ -38,7 +39,8 @@ class Stream:
         self.id = next(_ids)
         self._pending: deque[Event] = deque()
         self._configurations: dict[Any, Any] = {}  # see `Kernel.__getitem__`
-        self._retired = 0
+        self._retired = self._unseen_count = 0
+        self._stopped_by: str | None = None
         self._next_check = _RETIRE_EVERY  # the length of `_pending` at which to `_keep_up`
         with self.runtime._lock:
             self.runtime._check_open()
@@ -69,8 +71,8 @@ class Stream:
         """Waits for all submitted work, and raises its first failure that nobody has seen."""
         context.refuse_in_capture("synchronize")
         self._drain()
-        if failures.unseen:
-            failures.raise_first(self._unseen(next(_orders)))
+        if self._unseen_count:
+            failures.raise_unseen(lambda failure: self in failure.streams)
 
     def __enter__(self) -> Stream:
         context.enter(self)
@@ -128,8 +130,7 @@ class Stream:
                 return event
             event = self._submit(action, (step,), reads, writes, label)
             if overwrites and writes[0].failures:
-                failures.note_cleared(event, 0, failures.poisoning(writes[0]))
-                writes[0].failures = ()
+                failures.note_cleared(event, 0, failures.clear(writes[0]))
             return event
 
     def _submit(
@@ -165,6 +166,31 @@ class Stream:
         if event is None:
             raise Declined
         return event
+
+    def _submit_packet(
+        self,
+        submit: Callable[[bytes], int],
+        packet: bytes,
+        step: Step,
+        allocations: Sequence[Allocation],
+    ) -> Event | None:
+        """A launcher's short way, for when nothing must be ordered or observed. Else gives None."""
+        if tracing.observers or _recording() is not None:
+            return None
+        if len(self._pending) >= self._next_check:
+            self._keep_up()
+        runtime = self.runtime
+        with runtime._lock:
+            for allocation in allocations:
+                if allocation.stream is not self:
+                    return None
+            if not runtime._open:
+                return None
+            try:
+                return self._admit(submit(packet), (step,), step[1], step[2])
+            except BaseException as error:
+                runtime._abort(error)
+                raise
 
     def _observed(
         self,
@@ -213,10 +239,12 @@ class Stream:
 
     def _keep_up(self) -> None:
         """Retires finished work, and waits if the host is too far ahead. Call it unlocked."""
+        if self._stopped_by:
+            raise failures.Interrupted(self._stopped_by)
         self._progress()
         if len(self._pending) >= MAX_PENDING:
             self._wait_until(self._retired + _RETIRE_EVERY)
-        self._next_check = len(self._pending) + _RETIRE_EVERY
+        self._next_check = 0 if self._stopped_by else len(self._pending) + _RETIRE_EVERY
 
     def _order_write(self, allocation: Allocation) -> None:
         for use in allocation.unfinished_uses():
@@ -254,7 +282,7 @@ class Stream:
                 event._steps, event._keeps = (), None
             self._retired = max(reached, self._retired)
             if not pending:
-                self._next_check = _RETIRE_EVERY
+                self._next_check = 0 if self._stopped_by else _RETIRE_EVERY
                 busy.pop(self, None)
 
     def _wait_until(self, position: int) -> None:
@@ -264,9 +292,14 @@ class Stream:
                     self.runtime._check_open()
                 self._queue.wait(position, self.runtime._lock)
                 self._progress()
-        except KeyboardInterrupt as interrupt:
-            self.runtime._abort(interrupt)
+        except BaseException as error:  # from a signal's handler
+            self.runtime._interrupt(error)
             raise
+
+    def _refuse_work(self, reason: str) -> None:
+        """For good. Every submission meets `_keep_up` from now on."""
+        with self.runtime._lock:
+            self._stopped_by, self._next_check = reason, 0
 
     def _drain(self) -> None:
         with self.runtime._lock:
@@ -274,7 +307,8 @@ class Stream:
         self._wait_until(position)
 
     def _unseen(self, order: int) -> list[failures.Failure]:
-        return [f for f in tuple(failures.unseen) if f.streams.get(self, order + 1) <= order]
+        left = tuple(failures.unseen) if self._unseen_count else ()
+        return [f for f in left if f.streams.get(self, order + 1) <= order]
 
 
 class Declined(Exception):

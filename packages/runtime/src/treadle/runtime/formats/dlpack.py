@@ -53,6 +53,10 @@ _capsule_pointer = ctypes.PYFUNCTYPE(ctypes.c_void_p, ctypes.py_object, ctypes.c
 )
 
 
+# Their arrays never change, and may share memory, but they export them without saying so.
+_IMMUTABLE = ("jax", "jaxlib", "pyarrow", "tensorflow")
+
+
 class DLTensor(NamedTuple):
     """A tensor in someone's memory. `pointer` is its first element; `strides` count elements."""
 
@@ -101,7 +105,8 @@ def consume(source: Any, stream: int | None = None) -> tuple[DLTensor, object]:
     if not data and all(shape) and device_type == CPU:
         raise _refusal(source, "it has no memory behind it")
     device = (device_type, device_id)
-    return DLTensor(data + offset, shape, strides, dtype, device, bool(flags & _READ_ONLY)), capsule
+    readonly = bool(flags & _READ_ONLY) or type(source).__module__.partition(".")[0] in _IMMUTABLE
+    return DLTensor(data + offset, shape, strides, dtype, device, readonly), capsule
 
 
 def export(

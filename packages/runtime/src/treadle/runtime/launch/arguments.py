@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
+from numbers import Real
+from types import FunctionType
 from typing import Any
 
 import numpy as np
@@ -133,7 +135,7 @@ class Arguments:
             if not self.values[number]._layout.kind.writable:
                 raise ArgumentError(
                     f"{self.label(number)} is read-only or broadcast, but the kernel writes to it. "
-                    "Pass a copy."
+                    "Pass a copy from td.asarray(x, copy=True), and read the result from that."
                 )
             if number in self._tangled:
                 raise ArgumentError(
@@ -175,9 +177,17 @@ class Arguments:
                 f"a {name}",
                 "Convert it with td.asarray.",
             )
-        remedy = "Annotate the parameter with td.Const to fix it at compile time"
+        from treadle.compiler.frontend.constants import can_be_constant
+
+        remedy = "Pass its numbers and arrays one by one"
         if isinstance(value, list) or hasattr(value, "__array__"):
             remedy = "Convert it with td.asarray"
+        elif can_be_constant(value):
+            remedy = "Annotate the parameter with td.Const to fix it at compile time"
+        elif isinstance(value, FunctionType):
+            remedy = "Mark it with @td.func, and annotate the parameter with td.Const"
+        elif isinstance(value, Real):
+            remedy = "Convert it with float()"
         return ArgumentError(f"a {name} is not an array or a real number. {remedy}.")
 
     def _host_arrays(self) -> list[tuple[int, HostArray]]:

@@ -25,6 +25,7 @@ from treadle.runtime.execution import context, programs
 from treadle.runtime.execution.events import Event, check_event
 from treadle.runtime.execution.packets import SHAPE
 from treadle.runtime.execution.programs import Program, Specialization
+from treadle.runtime.execution.progress import announced
 from treadle.runtime.execution.runtime import current_stream, defaults
 from treadle.runtime.execution.streams import Stream
 from treadle.runtime.formats import torch_interop
@@ -120,7 +121,7 @@ class Kernel(Launchable, Decorated):
         generator = backend_named(backend).generator(architecture or None)
         arguments = Arguments(self._definition, self._converted(args, named))
         arguments.assume_staged()
-        with programs.compiling:
+        with programs.compiling, announced(f"compiling {self.name} for {name} ..."):
             lowered = _lower(self._definition, _signature(arguments, self[1, block]), generator)
             kernel = programs.prepared(lowered, generator.takes_fragments)
             return programs.generate(lowered, kernel, generator, ())[2].text
@@ -211,7 +212,7 @@ class Kernel(Launchable, Decorated):
         key = (driver, configuration.block, configuration.wide, aliases, *arguments.keys)
         found = self._specializations.get(key)
         if found is None or (found.changed and found.changed()):
-            with programs.compiling:
+            with programs.compiling, announced(f"compiling {self.name} for {device} ..."):
                 found = self._specialize(key, _signature(arguments, configuration), stream, aliases)
         program = found.program
         shared_bytes = program.shared_bytes + configuration.shared_bytes

@@ -6,8 +6,9 @@ are not, or if anything else is unusual. `Kernel._launch` then does the same wor
 
 from __future__ import annotations
 
+import linecache
 import struct
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -19,12 +20,19 @@ from treadle.compiler.source import ConstArg, ScalarArg
 from treadle.core import ArgumentError
 from treadle.runtime.arrays import exchange
 from treadle.runtime.arrays.array import Array
-from treadle.runtime.execution import context, tracing
+from treadle.runtime.execution import context
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.packets import PARAM_FORMATS, Packet
-from treadle.runtime.execution.programs import Specialization, convert
+from treadle.runtime.execution.programs import (
+    ALIGNMENT,
+    BY_AXIS,
+    LAYOUT_FIELDS,
+    Specialization,
+    convert,
+)
 from treadle.runtime.execution.runtime import Runtime, current_stream
 from treadle.runtime.execution.scheduler import BoundLaunch
+from treadle.runtime.execution.streams import Stream
 from treadle.runtime.formats import host
 from treadle.runtime.formats.layout import ArrayClass, of_numpy
 from treadle.runtime.launch.arguments import Arguments, constant_key
@@ -40,14 +48,6 @@ _PACKED_CASTS = {
     *((ir.BOOL, type) for type in PARAM_FORMATS),
 }
 
-_FIELDS = {
-    "shape": "layout{n}.shape[{axis}]",
-    "stride": "layout{n}.strides[{axis}]",
-    "size": "layout{n}.size",
-    "offset": "layout{n}.first",
-    "alignment": "{address} % 256",
-}
-
 _HOST_LAYOUT = """\
 global last{n}
 dtype, shape, strides, writable, layout{n} = last{n}
@@ -57,27 +57,6 @@ if not (arg{n}.dtype is dtype and arg{n}.shape == shape and arg{n}.strides == st
     layout{n} = host_layout(geometry)
     if not (layout{n} and layout{n}.kind is {kind} and layout{n}.size): return None
     last{n} = *geometry, layout{n}
-"""
-
-_SUBMIT_PACKET = """\
-if observers or recording() is not None: return None
-if len(stream._pending) >= stream._next_check: stream._keep_up()
-try: packet = pack(stream._queue.handle, header, configuration.packed, 0, {fields})
-except (OverflowError, PackError): return None
-with runtime._lock:
-    if not runtime._open{unordered}: return None
-    try:
-        position = submit(packet)
-        if position < 0:
-            event = new(Event)
-            event._stream = stream
-            event._stamp = -position
-            return event
-        reads, writes = ({reads}), ({writes})
-        event = stream._admit(position, ((program, reads, writes, False),), reads, writes)
-    except BaseException as error:
-        runtime._abort(error)
-        raise
 """
 
 
@@ -131,7 +110,6 @@ class _Writer:
         self.scalars: dict[ir.Argument, ScalarArg] = {}
         self.names: dict[str, Any] = {
             "Array": Array,
-            "Event": Event,
             "PackError": struct.error,
             "BoundLaunch": BoundLaunch,
             "ambient": context.stream.get,
@@ -141,11 +119,10 @@ class _Writer:
             "driver": runtime.driver,
             "fits_float32": fits_float32,
             "host_layout": _host_layout,
-            "new": object.__new__,
-            "observers": tracing.observers,
             "program": self.program,
-            "recording": context.recording.get,
             "same_constant": _same_constant,
+            "submit_packet": Stream._submit_packet,
+            "submit_run": Stream._run,
             "tools": context.tools_in_use,
             "word_at": host.word_at,
         }
@@ -227,10 +204,12 @@ class _Writer:
             params = "".join(f"{self.param(param, False)}, " for param in self.program.params)
             shape = "configuration.grid, configuration.shared_bytes"
             self.lines.append(
-                f"return stream._run(BoundLaunch(program, {shape}, ({buffers}), ({params})))"
+                f"return submit_run(stream, BoundLaunch(program, {shape}, ({buffers}), ({params})))"
             )
         text = "\n    ".join(["def launch(configuration, args):", *self.lines])
-        exec(compile(text, f"<launch of {self.program.name}>", "exec"), self.names)
+        file = f"<launch of {self.program.name} {hash(text) & 0xFFFFFFFF:08x}>"
+        linecache.cache[file] = (len(text), None, text.splitlines(True), file)  # for tracebacks
+        exec(compile(text, file, "exec"), self.names)
         launcher: Launcher = self.names["launch"]
         return launcher
 
@@ -262,25 +241,29 @@ class _Writer:
         fields = [self.addresses[n] for n in buffers]
         fields += [self.param(param, True) for param in program.params]
 
-        def memories(numbers: Any) -> list[str]:
-            return [f"memory{buffers[n]}" for n in numbers if buffers[n] in self.arrays]
+        def memories(numbers: Iterable[int]) -> str:
+            ours = [buffers[n] for n in numbers if buffers[n] in self.arrays]
+            return "(" + "".join(f"memory{n}, " for n in ours) + ")"
 
-        self.lines += _SUBMIT_PACKET.format(
-            fields=", ".join(fields),
-            unordered="".join(
-                f" or {m}.stream is not stream" for m in memories(range(len(buffers)))
-            ),
-            reads="".join(f"{memory}, " for memory in memories(program.reads)),
-            writes="".join(f"{memory}, " for memory in memories(program.writes)),
-        ).splitlines()
+        step = f"(program, {memories(program.reads)}, {memories(program.writes)}, False)"
+        values = ", ".join(["stream._queue.handle", "header", "configuration.packed", "0", *fields])
+        used = memories(range(len(buffers)))
+        self.lines += [
+            f"try: packet = pack({values})",
+            "except (OverflowError, PackError): return None",
+            f"event = submit_packet(stream, submit, packet, {step}, {used})",
+        ]
         if len(self.addresses) > len(self.arrays):
-            self.lines += ["event._keeps = args", "event.wait()"]
+            self.lines += ["if event: event._keeps = args; event.wait()"]
         self.lines.append("return event")
 
     def param(self, param: ir.Param, is_packed: bool) -> str:
         n = param.arg
         if param.field != "value":
-            text = _FIELDS[param.field].format(n=n, axis=param.axis, address=self.addresses[n])
+            text = f"{self.addresses[n]} % {ALIGNMENT}"
+            if param.field != "alignment":
+                axis = f"[{param.axis}]" if param.field in BY_AXIS else ""
+                text = f"layout{n}.{LAYOUT_FIELDS[param.field]}{axis}"
             exact = param.type in (ir.I32, ir.I64)
         else:
             text, given = f"arg{n}", self.scalars[n]

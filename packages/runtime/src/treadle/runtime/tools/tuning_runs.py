@@ -18,6 +18,7 @@ from treadle.core.text import format_seconds
 from treadle.runtime import cache
 from treadle.runtime.arrays.array import Array, temporary
 from treadle.runtime.execution import context
+from treadle.runtime.execution.progress import is_terminal
 from treadle.runtime.execution.streams import Stream
 from treadle.runtime.formats.layout import dense
 from treadle.runtime.launch.arguments import Arguments
@@ -217,8 +218,7 @@ class _Progress:
 
     def __init__(self, name: str) -> None:
         self._name = name
-        on_terminal = sys.stderr is not None and sys.stderr.isatty()
-        self._show_from = time.perf_counter() + (_QUIET_SECONDS if on_terminal else math.inf)
+        self._show_from = time.perf_counter() + (_QUIET_SECONDS if is_terminal() else math.inf)
         self._width = 0
 
     def show(self, text: str) -> None:
