@@ -137,13 +137,13 @@ def shell(uv, python, tmp_path):
     Unless `online`, pip has no index, so it fails if it looks anything up by name.
     """
 
-    def shell(line, cwd=tmp_path, online=False):
+    def shell(line, cwd=tmp_path, online=False, pip="pip"):
         words = shlex.split(line)
         if words[0] == "uv":
             return run(uv, *words[1:], "--python", python, cwd=cwd)
         if words[1] == "install":
-            others = "cloudpickle editables hatchling llvmlite ml_dtypes numpy pip pluggy"
-            run(uv, "pip", "install", "--python", python, *others.split(), cwd=cwd)
+            others = "cloudpickle editables hatchling llvmlite ml_dtypes numpy pluggy"
+            run(uv, "pip", "install", "--python", python, *others.split(), pip, cwd=cwd)
             words += ["--no-compile"] + ([] if online else ["--no-index", "--no-build-isolation"])
         return run(python, "-m", *words, cwd=cwd)
 
@@ -255,6 +255,24 @@ def test_from_git_with_uv(python, shell, clone, tmp_path, place):
 
 def test_part_by_part_from_git_with_pip(python, shell, clone, tmp_path):
     url = f"git+{clone.as_uri()}#subdirectory="
-    shell(f"pip install {' '.join(url + member for member in BASE)}")
+    # The pip that Debian 12 has is stricter about URLs, and stays for the later commands.
+    shell(f"pip install {' '.join(url + member for member in BASE)}", pip="pip==23.0.1")
     shell(f"pip install {url}plugins/metal")
     check_remedy(python, shell, tmp_path, "pip")
+
+
+@pytest.mark.parametrize(
+    ("origin", "is_named"),
+    [("ssh://git@host.invalid/treadle", True), ("https://me:secret@host.invalid/treadle", False)],
+)
+def test_the_parts_urls_name_the_origin_but_never_a_password(uv, clone, tmp_path, origin, is_named):
+    run("git", "remote", "add", "origin", origin, cwd=clone)
+    folder = clone.rename(tmp_path / "pip-req-build-abc")
+    run(uv, "build", "--wheel", "--out-dir", tmp_path, cwd=folder)
+    (wheel,) = tmp_path.glob("treadle-*.whl")
+    with zipfile.ZipFile(wheel) as archive:
+        (name,) = (name for name in archive.namelist() if name.endswith("/METADATA"))
+        url = re.search(r"treadle-core @ (\S+)", archive.read(name).decode())[1]
+    head = run("git", "rev-parse", "HEAD", cwd=folder).strip()
+    place = f"git+{origin}@{head}#subdirectory=" if is_named else f"{folder.as_uri()}/"
+    assert url == f"{place}packages/core"

@@ -66,6 +66,7 @@ def _url_prefix() -> str:
     clone = next((folder for folder in (ROOT, *ROOT.parents) if (folder / ".git").exists()), None)
     if clone and any(PIPS_FOLDER.fullmatch(folder.name) for folder in (clone, clone.parent)):
         origin = quote(_git("config", "remote.origin.url"), safe="%/:@[]")
+        origin = origin.replace("file:///", "file://localhost/")  # pip before 24.1 wants a host
         if not re.match(r"https?://[^/]*@", origin):  # a password must stay out of the metadata
             commit, inside = _git("rev-parse", "HEAD"), _git("rev-parse", "--show-prefix")
             return f"git+{origin}@{commit}#subdirectory={inside}"

@@ -28,8 +28,8 @@ SIBLINGS = (
 @pytest.mark.parametrize(
     ("installer", "requirements", "origin", "arguments"),
     [
-        ("pip", URLS, GIT, '"treadle[cuda13] @ git+file:///x@abc"'),
-        ("pip", PINS, GIT_PART, '"treadle[cuda13] @ git+file:///x@abc"'),
+        ("pip", URLS, GIT, '"treadle[cuda13] @ git+file://localhost/x@abc"'),
+        ("pip", PINS, GIT_PART, '"treadle[cuda13] @ git+file://localhost/x@abc"'),
         ("pip", URLS, FOLDER, '"treadle[cuda13] @ file:///x"'),
         ("pip", PINS, FOLDER_PART, '"treadle[cuda13] @ file:///x"'),
         ("pip", URLS, FOLDER | EDITABLE, '-e "file:///x[cuda13]"'),

@@ -55,6 +55,8 @@ def _command(extra: str) -> str | None:
         return f"{install} {parts}" if parts else None
     if not (is_root or is_uv):  # uv finds the parts from packages/treadle, but pip needs the root
         url = url.removesuffix(_FRONT).removesuffix("#subdirectory=").rstrip("/")
+    if not is_uv:  # before 24.1, pip wants a host
+        url = url.replace("git+file:///", "git+file://localhost/")
     if origin.get("dir_info", {}).get("editable"):
         return f'{install} -e "{url}[{extra}]"'
     if is_root and is_uv:
