@@ -185,9 +185,10 @@ def test_private_names_and_calls_on_globals_that_are_not_imports(module, lower):
         class Tools:
             seven = td.func(lambda: 7.5)
         class Owner:
+            zero = 0
             def make(self):
                 def k(x):
-                    __value = math.floor(Tools.seven())
+                    __value = math.floor(Tools.seven()) + Owner.zero
                     x[0] = __value
                 return k
     """

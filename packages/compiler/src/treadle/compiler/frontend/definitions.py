@@ -4,6 +4,7 @@ from __future__ import annotations
 import __future__
 
 import ast
+import inspect
 import threading
 import types
 from collections.abc import Iterable, Iterator
@@ -121,9 +122,10 @@ def _compiled(
     """The definition's code in scopes like those of `code`. A call on an import compiles apart."""
     lines = [f"import {name}" for name in imported if name.isidentifier()]
     lines.append(f"def {_OUTER}({', '.join(code.co_freevars)}):")
-    if code.co_name not in (*code.co_freevars, "<lambda>"):
-        lines.append(f" global {code.co_name}")
     owner = _enclosing_class(code.co_qualname)
+    lines += [
+        f" global {name}" for name in {code.co_name, owner} - {*code.co_freevars, "<lambda>", None}
+    ]
     lines.append(f" class {owner}: pass" if owner else " pass")
     try:
         with _PARSING:
@@ -152,6 +154,8 @@ def _enclosing_class(qualname: str) -> str | None:
 def _fingerprint(value: object) -> object:
     """Equal for code that does the same, wherever it stands. 1 is not 1.0, nor 0.0 -0.0."""
     if isinstance(value, types.CodeType):
+        if not value.co_flags & inspect.CO_OPTIMIZED:  # a class's body, which says where it stands
+            return value.co_name
         names = value.co_names, value.co_varnames, value.co_freevars, value.co_cellvars
         counts = value.co_argcount, value.co_posonlyargcount, value.co_kwonlyargcount
         return value.co_code, names, counts, _fingerprint(value.co_consts)
