@@ -253,3 +253,10 @@ def test_a_python_file_that_fails_gets_a_plain_message(treadle, command, text, m
     Path("b.py").write_bytes(text)
     said = treadle(f"{command} b.py k", 1)
     assert message in said and "Traceback" not in said
+
+
+def test_advice_on_a_python_file(treadle):
+    Path("b.py").write_text(PYTHON.replace('if __name__ == "__main__":', "if True:"))
+    assert 'under `if __name__ == "__main__":`' in treadle("run b.py fill x.npy 7", 1)
+    treadle("run a.py fill x.npy 7")
+    assert held("x.out.npy")[1] == [7, 2]

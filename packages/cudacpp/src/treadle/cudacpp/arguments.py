@@ -59,7 +59,10 @@ def _pointer_acceptor(type: t.PointerType, label: str) -> Acceptor:
         if value.dtype.names is None and value.dtype.kind != "c":
             return value
         if type.to is not t.VOID:
-            _require_layout(label, type.to, value.dtype)
+            element = t.innermost(type.to)  # NumPy makes an array's lengths into axes
+            _require_layout(
+                label, element if element.size == value.itemsize else type.to, value.dtype
+            )
         if not value.flags.c_contiguous:
             raise _not_contiguous(label, type)
         return value.reshape(-1).view(as_dtype(t.storage_type(type.to).name))

@@ -88,9 +88,7 @@ def parts(type: Record) -> list[Field]:
     if not type.is_union:
         return type.fields
     for member in type.fields:
-        held = [leaf for _, leaf in leaves(member.type)]
-        keeps_bits = not any(isinstance(leaf, Scalar) and leaf.type is ir.BOOL for leaf in held)
-        if keeps_bits and sum(leaf.size for leaf in held) == type.size:
+        if ir.BOOL not in leaf_types(member.type) and leaf_bytes(member.type) == type.size:
             return [member]
     return [Field("", words(type.size, type.align), 0)]
 
@@ -105,6 +103,15 @@ def leaves(type: CppType, offset: int = 0) -> Iterator[tuple[int, Leaf]]:
     elif isinstance(type, Record):
         for part in parts(type):
             yield from leaves(part.type, offset + part.offset)
+
+
+def leaf_bytes(type: CppType) -> int:
+    """The size of an object without its padding."""
+    if isinstance(type, ArrayType):
+        return type.count * leaf_bytes(type.element)
+    if isinstance(type, Record):
+        return sum(leaf_bytes(part.type) for part in parts(type))
+    return type.size if isinstance(type, Scalar | PointerType) else 0
 
 
 def path_to(type: CppType, offset: int) -> str:

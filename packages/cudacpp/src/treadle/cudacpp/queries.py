@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import re
-import sys
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import cached_property
+from itertools import chain, islice
 
+from treadle.compiler.limits import ARGUMENTS
 from treadle.core import ArgumentError, CompileError
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import statics
 from treadle.cudacpp.lowering.context import Context, Facts
 from treadle.cudacpp.lowering.kernel import translate
-from treadle.cudacpp.parsing import instances, lost_kernels
+from treadle.cudacpp.parsing import instances, lost_kernels, risks
 from treadle.cudacpp.parsing.error_reach import ErrorReach
 from treadle.cudacpp.parsing.nodes import Node
 from treadle.cudacpp.parsing.unit import PROBE, Unit
@@ -25,8 +24,6 @@ from treadle.cudacpp.program import (
     Program,
     Variable,
 )
-
-_RECURSION_LIMIT = 20_000  # a level of C++ takes several of Python
 
 
 class Queries:
@@ -44,8 +41,12 @@ class Queries:
     def _lost(self) -> dict[str, Node]:
         return lost_kernels.find(self._plain)
 
+    @cached_property
+    def _is_risky(self) -> bool:
+        return risks.may_exhaust_clang(self.program)
+
     def _parse(self, probe: str) -> Unit:
-        unit = Unit(self.program, probe)
+        unit = Unit(self.program, probe, self._is_risky)
         self.files = unit.dependencies() | self.files
         return unit
 
@@ -74,9 +75,10 @@ class Queries:
         if kernel.is_invalid:
             facts.error_reach.require(kernel)
         parameters = tuple(_parameter(unit, node) for node in kernel.arguments)
+        if _count_inputs(parameters) > ARGUMENTS.most:
+            raise kernel.error(ARGUMENTS.refusal)
         try:
-            with _deep_recursion():
-                translation = translate(facts, kernel)
+            translation = translate(facts, kernel)
         except CompileError as error:
             return Compiled(parameters, error.with_traceback(None))
         return Compiled(parameters, translation, tuple(sorted(facts.error_reach.warnings)))
@@ -91,7 +93,7 @@ class Queries:
         return statics.describe(cx, node)
 
     def type(self, name: str) -> t.CppType:
-        unit, probe = self._probe(name, f"typedef {name} {PROBE}")
+        unit, probe = self._probe(name, f"using {PROBE} = {name}")
         type = unit.layouts.of(probe)
         if type.problem or type is t.VOID:
             raise CompileError(type.problem or f"{name} has no layout")
@@ -132,6 +134,13 @@ def _is_on_device(node: Node) -> bool:
     return node.has("CUDADEVICE_ATTR") or node.has("CUDACONSTANT_ATTR")
 
 
+def _count_inputs(parameters: tuple[KernelParameter, ...]) -> int:
+    """A struct counts for each number and pointer in it. The count stops past the limit."""
+    types = [parameter.type for parameter in parameters]
+    parts = ([type] if t.travels_in_memory(type) else t.leaves(type) for type in types)
+    return sum(1 for _ in islice(chain.from_iterable(parts), ARGUMENTS.most + 1))
+
+
 def _parameter(unit: Unit, node: Node) -> KernelParameter:
     type, default = unit.layouts.of(node), node.initializer
     if default and isinstance(type, t.Scalar) and (value := default.constant) is not None:
@@ -142,13 +151,3 @@ def _parameter(unit: Unit, node: Node) -> KernelParameter:
     nulls = ("CXX_NULL_PTR_LITERAL_EXPR", "GNU_NULL_EXPR", "INTEGER_LITERAL")
     is_null = isinstance(type, t.PointerType) and default and default.kind in nulls
     return KernelParameter(node.name, type, (None,) if is_null else ())
-
-
-@contextmanager
-def _deep_recursion() -> Iterator[None]:
-    limit = sys.getrecursionlimit()
-    sys.setrecursionlimit(max(limit, _RECURSION_LIMIT))
-    try:
-        yield
-    finally:
-        sys.setrecursionlimit(limit)

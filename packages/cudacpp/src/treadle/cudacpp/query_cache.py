@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, TypeVar
 from treadle.compiler import ir
 from treadle.core import ArgumentError, CompileError
 from treadle.cudacpp.cpp_types import VOID, CppType
+from treadle.cudacpp.limits import room_for_levels
 from treadle.cudacpp.program import Compiled, Instances, KernelEntry, Program, Variable
 from treadle.runtime import cache
 
@@ -75,7 +76,7 @@ class QueryCache:
             if _digests(files) == digests:
                 self._remember(files)
                 return answer
-        with _parsing:
+        with room_for_levels(), _parsing:
             from treadle.cudacpp.queries import Queries
 
             queries = self._parsed

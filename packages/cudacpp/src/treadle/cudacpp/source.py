@@ -111,6 +111,8 @@ class CudaSource:
             for number in self._packed:
                 flat[number] = asarray(flat[number], runtime)
             flat += [self._variables.on(runtime, each) for each in translation.variables]
+            if any(each.type.size >= _LARGE_BYTES for each in translation.variables):
+                return *flat, None
         for number in self._pointers:
             if flat[number] is not None and flat[number].nbytes >= _LARGE_BYTES:
                 return *flat, None

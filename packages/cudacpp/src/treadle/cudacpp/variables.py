@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import ir
-from treadle.core import ArgumentError, as_dtype
+from treadle.core import ArgumentError, OutOfMemoryError, as_dtype
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.arguments import pack
 from treadle.cudacpp.program import Variable
@@ -60,7 +60,13 @@ class Variables:
     def _home(self, variable: Variable) -> Array | HostArray:
         key = _key(variable)
         if key not in self._homes:
-            raw = bytearray(variable.initial or variable.type.size)
+            try:
+                raw = bytearray(variable.initial or variable.type.size)
+            except MemoryError:
+                size = variable.type.size
+                raise OutOfMemoryError(
+                    f"There is no room for {variable.name}, of {size:,} bytes."
+                ) from None
             self._homes.setdefault(key, np.frombuffer(raw, _element(variable)))
         return self._homes[key]
 

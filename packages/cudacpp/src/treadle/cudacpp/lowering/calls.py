@@ -137,6 +137,8 @@ def inline(
     if any(frame.function is function for frame in cx.frames):
         cx.facts.learn(Fact.RECURSIVE, function)
         raise cx.error(f"recursion is not supported: '{function.name}' calls itself. Use a loop")
+    cx.step()
+    cx.descend()
     frame = Frame(cx.site(node), function, on_return=Exit())
     here = cx.b.pos
     is_assignment = _ASSIGNMENT.fullmatch(callee.name)  # which evaluates its right side first
@@ -163,6 +165,7 @@ def inline(
             _run_initializer_list(cx, function)
         statements.block(cx, function.body.children)
     cx.frames.pop()
+    cx.levels -= 1
     cx.b.pos = here
     assert frame.on_return
     cx.close(frame.on_return, body)

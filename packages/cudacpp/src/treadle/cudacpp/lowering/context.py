@@ -15,15 +15,21 @@ from typing import TYPE_CHECKING, NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.abi.relaunch import Site
+from treadle.compiler.limits import STATEMENTS, Limit
 from treadle.core import CompileError
 from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.limits import LEVELS
 from treadle.cudacpp.parsing.error_reach import ErrorReach
+from treadle.cudacpp.parsing.inlined_sizes import InlinedSizes
 from treadle.cudacpp.parsing.nodes import Node
 from treadle.cudacpp.parsing.unit import Unit
 from treadle.cudacpp.program import ArraySlot, Variable
 
 if TYPE_CHECKING:
     from treadle.cudacpp.lowering.values import Allocation, Place
+
+# A kernel that gets this far may be running away, and its calls tell that sooner than it would.
+_STEPS_BEFORE_FORECAST = 5000
 
 
 class Fact(Enum):
@@ -62,6 +68,7 @@ class Facts:
         self.size_type = ir.I64 if large else ir.I32
         self.block = tuple(ir.Var(f"block_dim_{axis}", ir.I32) for axis in "xyz")
         self.learnt = 0
+        self.inlined_sizes = InlinedSizes()
         self.allocations: dict[Hashable, Allocation] = {}
         self.variables: dict[Node, tuple[Variable, ArraySlot]] = {}
         self.captures: dict[t.CppType, dict[Node | None, t.Field]] = {}  # None stands for `this`
@@ -130,6 +137,8 @@ class Context:
         self.launch_shapes: list[list[ir.Expr]] = []  # configured, and not yet launched
         self.sites: list[Site] = []
         self.lent: set[int] = set()
+        self.levels = 0
+        self._steps = 0
         self._visits: Counter[Hashable] = Counter()
 
     @property
@@ -150,6 +159,23 @@ class Context:
     def error(self, message: str) -> CompileError:
         pos = self.b.pos
         return CompileError(message, *((pos.file, pos.line, pos.column + 1) if pos else ()))
+
+    def require(self, limit: Limit, count: int) -> None:
+        if count > limit.most:
+            raise self.error(limit.refusal)
+
+    def step(self) -> None:
+        """Counts a statement, a call or an unrolled element."""
+        self._steps += 1
+        self.require(STATEMENTS, self._steps)
+        if self._steps == _STEPS_BEFORE_FORECAST:
+            functions = [frame.function for frame in self.frames if frame.function]
+            self.require(STATEMENTS, max(map(self.facts.inlined_sizes.of, functions), default=0))
+
+    def descend(self) -> None:
+        """The caller lowers `levels` again, unless an error ends the pass."""
+        self.levels += 1
+        self.require(LEVELS, self.levels)
 
     def usable(self, type: t.CppType) -> t.CppType:
         if type.problem:

@@ -98,9 +98,12 @@ def evaluate(cx: Context, node: Node) -> Result:
 
 
 def dispatch(cx: Context, node: Node, type: t.CppType) -> Result:
-    if handler := _HANDLERS.get(node.kind):
-        return handler(cx, node, type)
-    raise cx.error(f"this kind of expression ({node.kind.lower()}) is not supported")
+    if (handler := _HANDLERS.get(node.kind)) is None:
+        raise cx.error(f"this kind of expression ({node.kind.lower()}) is not supported")
+    cx.descend()
+    result = handler(cx, node, type)
+    cx.levels -= 1
+    return result
 
 
 def _constant(cx: Context, node: Node, type: t.CppType) -> Result:

@@ -94,18 +94,25 @@ def construct_default(cx: Context, target: Place) -> None:
     if info.hides_default:
         raise cx.error(
             f"an implicit call of a constructor template of '{type.name}' is not supported. "
-            "Name the member in its class's initialiser list"
+            + _write_the_call(type)
         )
     if (constructor := info.default_constructor) is None:
         construct_members(cx, target, {})
     elif info.is_instance:
         raise cx.error(
             f"an implicit call of the constructor of '{type.name}', an instance of a template, "
-            "is not supported. Name the member in its class's initialiser list"
+            "is not supported. " + _write_the_call(type)
         )
     else:
         defaults = [parameter.operands[-1] for parameter in constructor.arguments]
         calls.inline(cx, constructor, constructor, defaults, target, None)
+
+
+def _write_the_call(type: t.CppType) -> str:
+    return (
+        "In a constructor, name the member or base in the initialiser list. "
+        f"In braces, give {type.name}() for each element"
+    )
 
 
 def has_defaults(cx: Context, type: t.CppType) -> bool:
@@ -186,9 +193,7 @@ def _fill(cx: Context, target: Place, items: deque[Node]) -> None:
                 raise cx.error("array designators are not supported")
             _from_items(cx, target.part(type.element, index * type.element.size), items)
             index += 1
-        for (element,) in memory.elements(cx, target, start=index):
-            memory.clear(cx, element)
-            construct_default(cx, element)
+        _fill_rest(cx, target, index)
         return
     assert isinstance(type, t.Record)
     info = cx.layouts.classes[type]
@@ -213,6 +218,14 @@ def _fill(cx: Context, target: Place, items: deque[Node]) -> None:
             _construct_member(cx, target, inner, member)
         if type.is_union:
             break
+
+
+def _fill_rest(cx: Context, array: Place, start: int) -> None:
+    if cx.folding and not has_defaults(cx, array.type):  # see `memory.clear`
+        return
+    for (element,) in memory.elements(cx, array, start=start):
+        memory.clear(cx, element)
+        construct_default(cx, element)
 
 
 def _designated(item: Node) -> list[Node]:
@@ -257,10 +270,11 @@ def _hidden_constructor(cx: Context, type: t.CppType) -> Exception:
 
 def _from_string(cx: Context, target: Place, node: Node) -> None:
     text = statics.literal_bytes(cx, node)
-    for offset, leaf in t.leaves(target.type):
-        assert isinstance(leaf, t.Scalar)
-        character = ir.const(leaf.type, text[offset] if offset < len(text) else 0)
-        memory.store(cx, target.part(leaf, offset), character)
+    type = target.type
+    assert isinstance(type, t.ArrayType) and isinstance(type.element, t.Scalar)
+    for offset, character in enumerate(text[: type.count]):
+        memory.store(cx, target.part(type.element, offset), ir.const(type.element.type, character))
+    _fill_rest(cx, target, min(len(text), type.count))
 
 
 def _closure(cx: Context, target: Place, node: Node) -> None:

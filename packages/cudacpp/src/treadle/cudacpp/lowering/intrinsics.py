@@ -82,7 +82,7 @@ def _copy(cx: Context, node: Node, target: Value, source: Value) -> None:
     assert isinstance(type, t.PointerType)
     assert isinstance(target, Pointer) and isinstance(source, Pointer)
     copied = type.to
-    has_padding = sum(leaf.size for _, leaf in t.leaves(copied)) < copied.size
+    has_padding = t.leaf_bytes(copied) < copied.size
     if has_padding and ir.REF not in t.leaf_types(copied):  # memcpy, unlike `=`, copies that too
         copied = t.words(copied.size, copied.align)
     memory.copy(cx, Place(target, copied), Place(source, copied))

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.core import CompileError
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import expressions, memory, statements, statics
@@ -22,6 +22,7 @@ def translate(facts: Facts, kernel: Node) -> Translation:
             if facts.learnt == learnt:
                 raise
         if facts.learnt == learnt:
+            limits.check(ir.Kernel(kernel.name, (1, 1, 1), (), (), translation.body))
             return translation
 
 
@@ -29,6 +30,7 @@ def _one_pass(cx: Context, kernel: Node) -> Translation:
     if kernel.body is None:
         raise cx.facts.error_reach.unexplained(kernel)
     cx.at(kernel)
+    cx.frame.function = kernel
     statics.set_coordinates(cx)
     inputs: list[ir.Var | ArraySlot] = []
     for parameter in kernel.arguments:

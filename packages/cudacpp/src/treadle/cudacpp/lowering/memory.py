@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 
-from treadle.compiler import ir
+from treadle.compiler import ir, limits
 from treadle.cudacpp import cpp_types as t
 from treadle.cudacpp.lowering import pointers
 from treadle.cudacpp.lowering.context import Context, Fact
@@ -21,7 +21,8 @@ from treadle.cudacpp.lowering.values import (
 )
 from treadle.cudacpp.parsing.nodes import Node
 
-_UNROLLED_ELEMENTS = 32
+_UNROLLED_ELEMENTS, _UNROLLED_NUMBERS = 32, 1024
+_MOST_BYTES = {"local": limits.LOCAL_BYTES, "shared": limits.SHARED_BYTES}
 _POINTER_IN_GLOBAL = (
     "a pointer cannot be {} global or constant memory. "
     "Pass the array as an argument, or keep an index in place of the pointer"
@@ -33,7 +34,9 @@ def new_object(cx: Context, node: Node | str, type: t.CppType, name: str = "t") 
     cx.usable(type)
     if not cx.facts.knows(Fact.IN_MEMORY, site):
         return Place(Pointer(Registers(site, name, type.size)), type)
-    return Place(Pointer(pointers.allocation(cx, site, "local", buffer(name, "local", type))), type)
+    return Place(
+        Pointer(pointers.allocation(cx, site, "local", buffer(cx, name, "local", type))), type
+    )
 
 
 def holding(cx: Context, node: Node, type: t.CppType, value: Value, name: str = "t") -> Place:
@@ -48,7 +51,11 @@ def expect_changes(cx: Context, place: Place) -> None:
         cx.facts.assume(Fact.REASSIGNED, place.pointer.base.site)
 
 
-def buffer(name: str, space: ir.nodes.Space, type: t.CppType, data: bytes = b"") -> ir.Buffer:
+def buffer(
+    cx: Context, name: str, space: ir.nodes.Space, type: t.CppType, data: bytes = b""
+) -> ir.Buffer:
+    if space in _MOST_BYTES:
+        cx.require(_MOST_BYTES[space], type.size)
     element = t.storage_type(type)
     return ir.Buffer(name, space, element, -(-type.size // element.size), data=data)
 
@@ -112,8 +119,13 @@ def elements(cx: Context, *arrays: Place, start: int = 0) -> Iterator[list[Place
     type = arrays[0].type
     assert isinstance(type, t.ArrayType)
     element = type.element
-    if cx.folding or type.count - start <= _UNROLLED_ELEMENTS:
+    count = type.count - start
+    is_short = (
+        count <= _UNROLLED_ELEMENTS and count * element.size // element.align <= _UNROLLED_NUMBERS
+    )
+    if cx.folding or is_short or count == 1:
         for index in range(start, type.count):
+            cx.step()
             yield [array.part(element, index * element.size) for array in arrays]
         return
     with cx.b.range(start, ir.const(ir.I32, type.count)) as counter:
@@ -143,6 +155,9 @@ def copy(cx: Context, target: Place, source: Place) -> None:
 
 
 def clear(cx: Context, target: Place) -> None:
+    """Zeroes a new object."""
+    if cx.folding:  # where whatever is not written reads as zero
+        return
     for (leaf,) in _leaves(cx, target):
         store(cx, leaf, zero_of(leaf.type))
 

@@ -24,6 +24,8 @@ _REFUSED = {
 
 def statement(cx: Context, node: Node) -> None:
     cx.at(node)
+    cx.step()
+    cx.descend()
     if node.is_expression:
         expressions.discard(cx, node)
     elif handler := _HANDLERS.get(node.kind):
@@ -31,6 +33,7 @@ def statement(cx: Context, node: Node) -> None:
     else:
         unknown = f"this kind of statement ({node.kind.lower()}) is not supported"
         raise cx.error(_REFUSED.get(node.kind, unknown))
+    cx.levels -= 1
 
 
 def block(cx: Context, nodes: Sequence[Node]) -> None:

@@ -8,8 +8,10 @@ from collections.abc import Hashable
 import numpy as np
 
 from treadle.compiler import ir
+from treadle.compiler.limits import CONSTANT_BYTES
 from treadle.core import as_dtype
 from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.limits import INITIAL_BYTES
 from treadle.cudacpp.lowering import expressions, initializers, memory, pointers
 from treadle.cudacpp.lowering.context import Context, Fact
 from treadle.cudacpp.lowering.values import NULL, Allocation, Place, Pointer, Registers, Value
@@ -47,7 +49,7 @@ def variable(cx: Context, declared: Node) -> Value | Place:
     cx.usable(type)
     if node.has("CUDASHARED_ATTR"):
         is_dynamic = type.size == 0
-        buffer = memory.buffer(node.name, "dynamic_shared" if is_dynamic else "shared", type)
+        buffer = memory.buffer(cx, node.name, "dynamic_shared" if is_dynamic else "shared", type)
         base = pointers.allocation(cx, "extern" if is_dynamic else node, "shared", buffer)
     elif is_constant(node):
         assert node.initializer
@@ -56,9 +58,10 @@ def variable(cx: Context, declared: Node) -> Value | Place:
         if isinstance(type, t.PointerType):
             return expressions.value(cx, node.initializer)
         if node not in cx.facts.allocations:
-            data = _initial_bytes(cx, node)
+            cx.require(CONSTANT_BYTES, type.size)
+            data = _initial_bytes(cx, node) or bytes(type.size)
             pointers.allocation(
-                cx, node, "constant", memory.buffer(node.name, "constant", type, data)
+                cx, node, "constant", memory.buffer(cx, node.name, "constant", type, data)
             )
         base = cx.facts.allocations[node]
     elif node.has_static_storage and declared.definition:
@@ -108,6 +111,7 @@ def slot(cx: Context, key: Hashable, name: str, is_read_only: bool = False) -> A
 
 
 def _initial_bytes(cx: Context, node: Node) -> bytes:
+    """Empty if they are all zero."""
     type, folding = cx.layouts.of(node), Context(cx.facts, folding=True)
     refusal = node.error(f"the initial value of '{node.name}' is too complex to compute")
     registers = Registers(folding.site(node), node.name, type.size)
@@ -115,7 +119,7 @@ def _initial_bytes(cx: Context, node: Node) -> bytes:
     initializers.initialize(folding, Place(Pointer(registers), type), node.initializer)
     if folding.b.statements or cx.facts.knows(Fact.IN_MEMORY, registers.site):
         raise refusal
-    data = bytearray(type.size)
+    pieces: dict[int, bytes] = {}
     for offset, cell in registers.cells.items():
         value = cell.value
         if isinstance(value, ir.Const):
@@ -123,9 +127,16 @@ def _initial_bytes(cx: Context, node: Node) -> bytes:
         elif isinstance(value, ir.Op) and isinstance(source := value.args[0], ir.Const):
             raw = _fold_conversion(value, source)
         else:
-            raw = bytes(8) if value == NULL else b""
+            raw = bytes(8) if value is None or value == NULL else b""
         if not raw:
             raise refusal
+        if any(raw):
+            pieces[offset] = raw
+    if not pieces:
+        return b""
+    cx.require(INITIAL_BYTES, type.size)
+    data = bytearray(type.size)
+    for offset, raw in pieces.items():
         data[offset : offset + len(raw)] = raw
     return bytes(data)
 
@@ -151,7 +162,7 @@ def literal_bytes(cx: Context, node: Node) -> bytes:
 def string(cx: Context, node: Node) -> Place:
     data = literal_bytes(cx, node)
     type = t.array_of(t.scalar(ir.I8), len(data))
-    buffer = memory.buffer("string", "constant", type, data)
+    buffer = memory.buffer(cx, "string", "constant", type, data)
     return Place(Pointer(pointers.allocation(cx, data, "constant", buffer)), type)
 
 

@@ -30,6 +30,7 @@ _OUT_OF_REACH = {
     r"|cuda(Read|Boundary)Mode\w+)'",
     "inline PTX (asm) is": r"(in asm|inline assembly)",
     "cub and thrust are": r"'(cub|thrust)'",
+    "FP8 types are": r"'(__nv_fp8\w*)'",
     "this part of cuRAND is": r"'(curand\w*)'",
     "launches from device code in a header are": r"call to non-global function '(\w+)'",
 }

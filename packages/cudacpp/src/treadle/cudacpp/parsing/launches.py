@@ -39,11 +39,11 @@ def as_calls(text: bytes) -> bytes:
     for launch in _CONFIGURATION.finditer(code):
         back = len(code) - len(code[: launch.start()].rstrip())
         if backwards[back : back + 1] == b">":
-            back = _after_closing(backwards, back, b"><")
+            back = after_closing(backwards, back, b"><")
         name = _REVERSED_NAME.match(backwards, back)
         if name is None or (start := len(code) - name.end()) < done:
             continue
-        end = _after_closing(code, code.index(b"(", launch.end()), b"()")
+        end = after_closing(code, code.index(b"(", launch.end()), b"()")
         shape = text[launch.start(1) : launch.end(1)]
         call = text[start : launch.start()] + text[launch.end() : end]
         pieces += [text[done:start], b"(__td_configure(%b), %b)" % (shape, call)]
@@ -51,7 +51,7 @@ def as_calls(text: bytes) -> bytes:
     return b"".join([*pieces, text[done:]])
 
 
-def _after_closing(code: bytes, start: int, brackets: bytes) -> int:
+def after_closing(code: bytes, start: int, brackets: bytes) -> int:
     depth = 0
     for index in range(start, len(code)):
         depth += (code[index] == brackets[0]) - (code[index] == brackets[1])

@@ -9,6 +9,7 @@ from typing import Any
 
 from treadle.compiler import ir
 from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp import limits
 from treadle.cudacpp.parsing import clang18
 from treadle.cudacpp.parsing.nodes import Node, Tree, library
 
@@ -34,6 +35,8 @@ class ClassInfo:
     part_copies_itself: bool = False  # a member or a base has
     hides_base: bool = False  # a base depends on a template parameter, so it is only bytes here
     base_may_act: bool = False  # and it may have work to do when it is made or copied
+    levels: int = 1  # of structs within it, and itself
+    total_members: int = 0  # with those of its members. An array counts as one element
 
 
 class Layouts:
@@ -45,6 +48,7 @@ class Layouts:
         self.classes: dict[t.CppType, ClassInfo] = {}
         self._types: dict[int, t.CppType] = {}
         self._of_nodes: dict[Node, t.CppType] = {}
+        self._depth = 0
 
     def of(self, node: Node) -> t.CppType:
         if node not in self._of_nodes:
@@ -55,11 +59,15 @@ class Layouts:
         type = type.get_canonical()
         key = clang18.type_identity(type)
         if key not in self._types:
+            if self._depth == limits.TYPE_LEVELS.most:
+                return t.CppType(type.spelling, problem=limits.TYPE_LEVELS.refusal)
+            self._depth += 1
             self._types[key] = self._new(type, key)
+            self._depth -= 1
         return self._types[key]
 
     def _new(self, type: Any, key: int) -> t.CppType:
-        kind, name = type._kind_id, type.spelling
+        kind, name = type._kind_id, type.spelling.replace("(anonymous namespace)::", "")
         if kind == _VOID or kind in _FUNCTIONS:
             return t.VOID
         if kind == _POINTER or kind in _REFERENCES:
@@ -95,8 +103,13 @@ class Layouts:
         info = self.classes[record] = ClassInfo()
         written = _as_written(declaration)
         info.is_instance = written is not declaration
-        for cursor in type.get_fields():
-            member = self.tree.node(cursor)
+        members = [self.tree.node(cursor) for cursor in type.get_fields()]
+        bases = [child for child in written.children if child.kind == "CXX_BASE_SPECIFIER"]
+        record.problem = self._excess(info, [*members, *bases])
+        if record.problem:  # for each offset, libclang would walk over all that is within
+            return record
+        for member in members:
+            cursor = member.cursor
             member_type, offset = self.of(member), cursor.get_field_offsetof() // 8
             if cursor.is_bitfield():
                 record.problem = f"bit-fields are not supported ('{member.name}' of '{name}')"
@@ -113,6 +126,17 @@ class Layouts:
             info.part_copies_itself |= inner in self.classes and self.classes[inner].copies_itself
         info.copies_itself |= info.part_copies_itself
         return record
+
+    def _excess(self, info: ClassInfo, parts: list[Node]) -> str:
+        """The refusal, if a class with these members and bases is past a limit."""
+        info.total_members = len(parts)
+        for part in parts:
+            if inner := self.classes.get(t.innermost(self.of(part))):
+                info.levels = max(info.levels, inner.levels + 1)
+                info.total_members += inner.total_members
+        if info.levels > limits.STRUCT_LEVELS.most:
+            return limits.STRUCT_LEVELS.refusal
+        return limits.MEMBERS.refusal if info.total_members > limits.MEMBERS.most else ""
 
     def _add_bases(self, record: t.Record, info: ClassInfo, written: Node, type: Any) -> None:
         """Only layouts in which every base with data starts at offset 0 are accepted."""

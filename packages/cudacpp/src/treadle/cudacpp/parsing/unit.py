@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from clang import cindex
 
 from treadle.core import CompileError
-from treadle.cudacpp.parsing import launches
+from treadle.cudacpp.parsing import launches, trial_parse
 from treadle.cudacpp.parsing.layouts import Layouts
 from treadle.cudacpp.parsing.nodes import Node, Tree, library
 from treadle.cudacpp.program import Program, read_if_present
@@ -45,16 +45,18 @@ _FORWARDING = {
 }
 _MACRO_RECORD, _KEEP_GOING = 0x1, 0x200
 _SCOPES = ("NAMESPACE", "LINKAGE_SPEC", "UNEXPOSED_DECL")
-_INCLUDED = re.compile(rb'(?:#\s*include(?:_next)?|__has_include\s*\()\s*[<"]([^>"\n]+)[>"]')
+INCLUDED = re.compile(rb'(?:#\s*include(?:_next)?|__has_include\s*\()\s*[<"]([^>"\n]+)[>"]')
 _NOT_READ = re.compile(
     r"'(.+)' file not found|.* byte order mark detected in '(.+)', but|cannot open file '(.+)':"
 )
 # The headers of C++, C, POSIX and CUDA's libraries, which set none of a program's own macros.
 _STANDARD = re.compile(
-    r"[a-z_]+|(sys|cuda|cub|thrust|nvtx3)/.+|(std(arg|bool|def)|ctype|errno|fcntl|float|getopt"
+    r"[a-z_]+|(sys|crt|cuda|cub|thrust|nvtx3)/.+|(std(arg|bool|def)|ctype|errno|fcntl|float|getopt"
     r"|inttypes|limits|m(alloc|emory|pi)|omp|pthread|signal|strings?|time|unistd|[wW]indows"
     r"|cuda_(runtime_api|profiler_api|gl_interop)|cublas|cudnn|curand|nccl|nvrtc|nvToolsExt"
-    r"|device_(launch_parameters|functions)|vector_(types|functions))\.h"
+    r"|cuda_(fp[468]|awbarrier|occupancy|device_runtime_api|pipeline_primitives)|cusolver(Dn|Sp)"
+    r"|(builtin|driver|texture|surface)_types|math_functions|sm_\d+_\w+|nvml|npp"
+    r"|device_(atomic_functions|launch_parameters|functions)|vector_(types|functions))\.h"
 )
 _UNDEFINED = re.compile(r"'(\w+)' is not defined, evaluates to 0")
 _INSTANCE = re.compile(r"in instantiation of function template specialization '(.+)' requested")
@@ -74,14 +76,17 @@ class Problem(NamedTuple):
 
 
 class Unit:
-    """A parsed program. `probe`, a declaration of `PROBE`, is appended to its text."""
+    """A parsed program. `probe`, a declaration of `PROBE`, is appended to its text.
 
-    def __init__(self, program: Program, probe: str = "") -> None:
+    One that `is_risky` is first parsed in another process, which it may safely crash.
+    """
+
+    def __init__(self, program: Program, probe: str = "", is_risky: bool = False) -> None:
         self.program = program
         self.probe_offset = len(program.text)
         self._text = program.text + (f"\n\n{probe};\n".encode() if probe else b"")
         self._redefinitions: Sequence[str] = ()
-        self._parse(())
+        self._parse((), is_risky)
         # A program may define uint64_t or float3 for itself. Ours then step aside.
         if clashes := {self._word_at(p) for p in self.problems if p.clashes_with_prelude}:
             self._parse(sorted(clashes))
@@ -92,7 +97,7 @@ class Unit:
             self._parse(sorted(clashes))
         self.layouts = Layouts(self.tree, self.declarations)
 
-    def _parse(self, hidden: Sequence[str]) -> None:
+    def _parse(self, hidden: Sequence[str], is_risky: bool = False) -> None:
         library()
         start = os.path.join(HEADERS, "treadle_start.h")
         # The program's macros come last, or one named T would change our templates.
@@ -114,13 +119,21 @@ class Unit:
             for path, text in self.program.headers.items()
             if path != self.program.path and text is not None and text != read_if_present(path)
         ]
-        try:
-            unit = cindex.Index.create().parse(
+        request = trial_parse.Request(
+            self.program.path,
+            [*_OPTIONS, "-include", start, *includes],
+            [(self.program.path, self._text), (start, prelude), *virtual, *brought],
+            _MACRO_RECORD | _KEEP_GOING,
+        )
+        if is_risky and not trial_parse.survives(request):
+            raise CompileError(
+                f"clang runs out of stack, of memory or of its {trial_parse.SECONDS} seconds on "
+                "this text. Write a loop in place of a very long expression, a very long chain of "
+                "`else if`, or macros or templates that multiply",
                 self.program.path,
-                [*_OPTIONS, "-include", start, *includes],
-                [(self.program.path, self._text), (start, prelude), *virtual, *brought],
-                _MACRO_RECORD | _KEEP_GOING,
             )
+        try:
+            unit = cindex.Index.create().parse(*request)
         except cindex.TranslationUnitLoadError:
             raise CompileError(f"libclang could not read {self.program.path}") from None
         self.tree = Tree(unit)
@@ -170,7 +183,7 @@ class Unit:
         read = {path: self.contents(path) for path in included if not path.startswith(HEADERS)}
         places: set[str] = set()
         for path, text in {**read, self.program.path: self.program.text}.items():
-            names = [*map(os.fsdecode, _INCLUDED.findall(text)), *self._unread]
+            names = [*map(os.fsdecode, INCLUDED.findall(text)), *self._unread]
             folders = (os.path.dirname(path), *self.program.include_dirs)
             places.update(os.path.join(folder, name) for folder in folders for name in names)
         return {**{path: self.program.read(path) for path in places - read.keys()}, **read}

@@ -1,0 +1,199 @@
+"""Each remedy that a message gives is followed, and must give the right value."""
+
+import ast
+import re
+
+import numpy as np
+import pytest
+
+from treadle.compiler import ir
+from treadle.compiler.source import ArrayArg, Signature
+from treadle.core import ArgumentError, CompileError
+from treadle.cudacpp import CudaModule
+from treadle.runtime import asarray
+
+BOX = "template <class T> struct A { T n; __device__ A() : n(7) {} };"
+ANY = "struct A { int n; template <class... T> __device__ A(T...) : n(7) {} };"
+COPIED = "struct A { int n; A() = default; __device__ A(const A& a) : n(a.n + 1) {} };"
+NEGATED = "struct A { int n; __device__ A(int n) : n(-n) {} };"
+BASE = "template <class T> struct A { T n = 7; }; template <class T> struct S : A<T> {"
+
+# The advice, declarations and a body. In them, <<x|y>> is x before it is followed, and y after.
+# `o` starts as {3, 4}, and must end with 7 in front.
+IN_CODE = [
+    ("Use break", "", "<<again: if (++*o < 7) goto again|for (;;) if (++*o >= 7) break>>;"),
+    (
+        "Use a loop",
+        "__device__ int f(int n) { <<return n ? n + f(n - 1) : 1;"
+        "|int s = 1; while (n) s += n--; return s;>> }",
+        "*o = f(*o);",
+    ),
+    (
+        "Call the function yourself",
+        "__device__ void f(int** p) { **p = 7; }",
+        "int* p <<__attribute__((cleanup(f))) = o|= o; f(&p)>>;",
+    ),
+    ("Drop the &", "", "const int<<&|>> most = std::max(o[0], o[1]); *o += most;"),
+    (
+        "Put it before the switch",
+        "",
+        "<<switch (int n = *o; n)|int n = *o; switch (n)>> { case 3: *o = 7; }",
+    ),
+    (
+        "keep an index",
+        "__device__ <<int*|int>> kept;",
+        "kept = <<o + |>>1; *o += <<*kept|o[kept]>>;",
+    ),
+    (
+        "Launch it with <<<grid, block>>>",
+        "__global__ void child(int* o) { *o = 7; }",
+        "child<<|LAUNCH>>(o);",
+    ),
+    (
+        "Write the copy out",
+        COPIED + "struct S { A a; <<|S() = default; __device__ S(const S& s) : a(s.a) {}>> };",
+        "S s; s.a.n = 6; S t = s; *o = t.a.n;",
+    ),
+    ("Write the copy out", COPIED, "A a; a.n = 6; A row[1] = {<<a|A(a)>>}; *o = row[0].n;"),
+    ("Write the copy out", COPIED, "A a; a.n = 6; [<<a|a = A(a)>>, o] { *o = a.n; }();"),
+    *(
+        row
+        for type, name in ((BOX, "A<int>"), (ANY, "A"))
+        for row in (
+            (
+                "name the member or base",
+                f"{type} struct S {{ {name} a; <<|__device__ S() : a() {{}}>> }};",
+                "S s; *o = s.a.n;",
+            ),
+            (
+                "name the member or base",
+                f"{type} struct S : {name} {{ <<|__device__ S() : {name}() {{}}>> }};",
+                "S s; *o = s.n;",
+            ),
+            (f"give {name}() for each", type, f"{name} a[1] = {{<<|{name}()>>}}; *o = a[0].n;"),
+        )
+    ),
+    (
+        "must be named in the constructor's initialiser list",
+        BASE + "<<|__device__ S() : A<T>() {}>> };",
+        "S<int> s; *o = s.n;",
+    ),
+    ("Write A(...)", f"namespace {{ {NEGATED} }}", "A a[] = {<<-7|A(-7)>>}; *o = a[0].n;"),
+    (
+        "define FAST, as 0",
+        '#include "absent.h"\n<<|#define FAST 0>>\n#if !FAST\n#define N 7\n#endif',
+        "*o = N;",
+    ),
+    (
+        "Keep the data in an array argument",
+        "",
+        "<<int a[1 + 0x10000000];|int* a = o;>> a[*o - 2] = 7; *o = a[*o - 2];",
+    ),
+    pytest.param(
+        "Put them one after another",
+        "",
+        f"int x = *o; <<{'if (x) ' * 257}|{'if (!x) return; ' * 257}>> *o = 7;",
+        marks=pytest.mark.slow,
+    ),
+]
+
+
+def result(module, *more, name="k"):
+    module.kernel(name)[1, 1](out := np.int32([3, 4]), *more)
+    return out[0]
+
+
+@pytest.mark.parametrize(("advice", "before", "body"), IN_CODE, ids=lambda text: text[:20])
+def test_advice_on_code(advice, before, body):
+    text = f"{before}\n__global__ void k(int* o) {{ {body} }}"
+    wrong, right = (re.sub(r"<<([^|]*)\|(.*?)>>(?!>)", side, text) for side in (r"\1", r"\2"))
+    with pytest.raises(CompileError, match=re.escape(advice)):
+        result(CudaModule(wrong))
+    assert result(CudaModule(right.replace("LAUNCH", "<<<1, 1>>>"))) == 7
+
+
+@pytest.fixture(scope="module")
+def module():
+    return CudaModule("""namespace { struct Mixed { char tag; int n; }; }
+    typedef struct { char tag; int n; } Plain;
+    __global__ void k(int* o, const int* x) { *o = x[1]; }
+    __global__ void mixed(int* o, Mixed* x) { *o = x->n; }
+    __global__ void plain(int* o, Plain* x) { *o = x->n; }
+    __global__ void rows(int* o, Plain (*x)[2]) { *o = x[0][1].n; }
+    __global__ void same(int* o, int* x) { *o = o == x ? 0 : *x + 4; }
+    namespace a { __global__ void twin(int* o) { *o = 7; } }
+    namespace b { __global__ void twin(int* o) { *o = 0; } }""")
+
+
+@pytest.mark.parametrize("place", [np.asarray, asarray], ids=["numpy", "treadle"])
+def test_advice_on_arrays(module, place):
+    columns = place(np.int32([[0, 1], [7, 1]]))
+    copy = np.ascontiguousarray if place is np.asarray else lambda a: a.contiguous()
+    for wrong, advice, follow in [
+        (place(np.float32([0, 7])), "astype", lambda a: a.astype(np.int32)),
+        (place(np.uint32([0, 7])), "view", lambda a: a.view(np.int32)),
+        (columns[:, 0], r"np.ascontiguousarray\(a\), or a.contiguous\(\)", copy),
+    ]:
+        with pytest.raises(ArgumentError, match=advice):
+            result(module, wrong)
+        assert result(module, follow(wrong)) == 7
+
+
+@pytest.mark.parametrize("name", ["mixed", "plain", "rows"])
+def test_the_dtype_that_a_message_names(module, name):
+    with pytest.raises(ArgumentError) as raised:
+        result(module, np.zeros(2, [("n", "i8")]), name=name)
+    dtype = module.dtype(ast.literal_eval(re.search(r"module.dtype\((.*)\)", str(raised.value))[1]))
+    (records := np.zeros(2, dtype))["n"] = 7
+    assert result(module, records, name=name) == result(module, records.view("u1"), name=name) == 7
+
+
+def test_advice_on_calls(module, tmp_path):
+    with pytest.raises(ArgumentError, match=r"a::twin; b::twin\. Name one in full"):
+        module.kernel("twin")
+    assert result(module, name="a::twin") == 7
+    with pytest.raises(ArgumentError, match="Pass a copy"):
+        module.kernel("same")[1, 1](x := np.int32([3]), x)
+    assert result(module, x.copy(), name="same") == 7
+    (path := tmp_path / "k.cu").write_text("__global__ void k(int* o) { *o = N; }")
+    with pytest.raises(ArgumentError, match=r"use CudaModule\.from_file"):
+        CudaModule(path)
+    with pytest.raises(ArgumentError, match="must be a dict"):
+        CudaModule.from_file(path, defines=["N=7"])
+    assert result(CudaModule.from_file(path, defines={"N": 7})) == 7
+
+
+@pytest.mark.parametrize(
+    ("use", "header", "problem", "advice"),
+    [
+        ("int n = N;", "#define N 7", CompileError, "add its include folder"),
+        ("#if N\nint n = N;\n#endif", "#define N 7", CompileError, "Add its include folder"),
+        ("#ifndef N\nint n = 7;\n#endif", "", RuntimeWarning, "an empty header of that name"),
+    ],
+)
+def test_advice_on_headers(tmp_path, use, header, problem, advice):
+    text = f'#include "own.h"\n__global__ void k(int* o) {{\n{use}\n*o = n; }}'
+    with (pytest.warns if problem is RuntimeWarning else pytest.raises)(problem, match=advice):
+        result(CudaModule(text))
+    (tmp_path / "own.h").write_text(header)
+    assert result(CudaModule(text, [tmp_path])) == 7
+
+
+def test_the_toolkits_folder_is_never_advised_since_it_is_not_read():
+    module = CudaModule("""#include <cuda_fp8.h>
+    __global__ void k(int* o) { __nv_fp8_e4m3 x; }
+    __global__ void other(int* o) { *o = typo; }""")
+    for name, message in (("k", "FP8 types are not supported"), ("other", "'typo'$")):
+        with pytest.raises(CompileError) as raised:
+            result(module, name=name)
+        assert re.search(message, raised.value.message)
+
+
+def test_advice_on_running_as_written():
+    """Only the description for NVRTC is made here. Nothing is compiled or run."""
+    text = 'struct S { int n[100]; }; __global__ void k(S%s s) { asm("trap;"); }'
+    by_value, by_pointer = (CudaModule(text % star).kernel("k")._definition for star in ("", "*"))
+    signature = Signature((ArrayArg(ir.I32, 1),), (1, 1, 1))
+    with pytest.raises(CompileError, match="Pass a pointer to it"):
+        by_value.lower_verbatim(signature)
+    assert [buffer.name for buffer in by_pointer.lower_verbatim(signature).kernel.buffers] == ["s"]
