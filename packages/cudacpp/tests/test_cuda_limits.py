@@ -130,6 +130,26 @@ def test_what_would_crash_or_hang_clang_is_refused(tmp_path, name):
     assert "CompileError" in done.stderr and "clang runs out of" in done.stderr
 
 
+@pytest.mark.parametrize(
+    ("text", "is_risky"),
+    [
+        ("template <int N> int f() { return f<N - 1>(); }", False),
+        (
+            "template <int N> int g() { return N; } template <int N> int f() { g<1>() + g<2>(); }",
+            False,
+        ),
+        ("template <class T> int f(T) { return f(A<T>()) + f(B<T>()); }", True),
+        ("template <long N> struct S : S<2 * N>, S<2 * N + 1> {};", True),
+        (
+            "template <int N> int g() { f<N>(); } template <int N> int f() { g<2*N>(), g<3*N>(); }",
+            True,
+        ),
+    ],
+)
+def test_templates_that_may_multiply_get_a_trial(text, is_risky):
+    assert risks.may_exhaust_clang(Program(text.encode(), "k.cu", (), (), {})) == is_risky
+
+
 def test_a_false_alarm_still_runs_and_ordinary_code_raises_none(launch):
     table = kernel("x = t[x]", f"__device__ int t[] = {{{', '.join(map(str, range(5, 600)))}}};")
     texts = table, doubling_calls(3)

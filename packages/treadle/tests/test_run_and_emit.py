@@ -260,3 +260,13 @@ def test_advice_on_a_python_file(treadle):
     assert 'under `if __name__ == "__main__":`' in treadle("run b.py fill x.npy 7", 1)
     treadle("run a.py fill x.npy 7")
     assert held("x.out.npy")[1] == [7, 2]
+
+
+def test_structs_that_are_only_read_are_not_saved(treadle):
+    text = "struct S { char c; int n; }; __global__ void k(S* s, float* x) { *x = s[1].n; }"
+    Path("b.cu").write_text(text)
+    records = np.full(16, 0x55, np.uint8).view(np.dtype("i1,i4", align=True))
+    records["f1"] = 7
+    np.save("s.npy", records)
+    assert treadle("run b.cu k s.npy x.npy") == "saved x.out.npy: float32[2]\n"
+    assert held("x.out.npy")[1] == [7, 2]

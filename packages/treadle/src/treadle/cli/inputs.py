@@ -115,7 +115,8 @@ def _read_array(parts: re.Match[str]) -> Argument:
     location = array_files.locate(path, parts["name"], is_new=bool(parts["shape"]))
     if not parts["dtype"]:
         stored = array_files.read(location)
-        return Argument(stored.copy(), location, stored)
+        raw = stored.view(f"V{stored.itemsize}")  # so that a struct's padding is copied too
+        return Argument(raw.copy().view(stored.dtype), location, stored)
     dtype = conversion.dtype_named(parts["dtype"])
     if not parts["shape"]:
         stored = array_files.read(location)

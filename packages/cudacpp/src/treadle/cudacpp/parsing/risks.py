@@ -18,8 +18,11 @@ _MOST_TOKENS = 1000  # between semicolons. Clang's stack holds fewer than 5,000 
 _MOST_ELSES = 500
 _TOKEN = re.compile(rb"\w+|\S")
 _DEFINE = re.compile(rb"#[ \t]*define[ \t]+(\w+)(?:\(([^)]*)\))?([^\r\n]*)")
-_TEMPLATE = re.compile(rb"\btemplate\s*<([^;{]*)\{")
-_INSTANCE = re.compile(rb"\b(\w+)\s*<")
+_TEMPLATE = re.compile(rb"\btemplate\s*<")
+_HEADING = re.compile(
+    rb"\s*(?:(?:struct|class)\s+(\w+)|[^;{]*?\b(?!__\w+__\b)(\w+)\s*\()([^;{]*)\{"
+)
+_USE = re.compile(rb"\b(\w+)\s*[<(]")
 
 
 def may_exhaust_clang(program: Program) -> bool:
@@ -47,13 +50,16 @@ def _texts(program: Program) -> Iterator[bytes]:
 
 
 def _has_branching_template(code: bytes) -> bool:
-    """Whether one names two instances of itself, each of which may name two more."""
-    for head in _TEMPLATE.finditer(code):
-        whole = code[head.start(1) : after_closing(code, head.end() - 1, b"{}")]
-        used = _INSTANCE.findall(whole)
-        if any(used.count(name) > 1 for name in re.findall(rb"(\w+)\s*(?:[(:<]|$)", head[1])):
-            return True
-    return False
+    """Whether one names two instances that lead to recursion, and so may each name two more."""
+    uses: list[tuple[bytes, list[bytes]]] = []
+    for start in _TEMPLATE.finditer(code):
+        if head := _HEADING.match(code, after_closing(code, start.end() - 1, b"<>")):
+            rest = code[head.start(3) : after_closing(code, head.end() - 1, b"{}")]
+            uses.append((head[1] or head[2], _USE.findall(rest)))
+    endless = {name for name, _ in uses}
+    while endless != (fewer := {name for name, used in uses if not endless.isdisjoint(used)}):
+        endless = fewer
+    return any(sum(each in endless for each in used) > 1 for _, used in uses)
 
 
 class _Expansion(NamedTuple):
