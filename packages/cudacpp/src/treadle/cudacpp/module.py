@@ -51,7 +51,7 @@ class CudaModule:
             )
         data = text.encode(errors="replace") if isinstance(text, str) else text
         name = f"<cuda-{hashlib.sha256(data).hexdigest()[:8]}>"
-        self._load(data, name, include_dirs, defines, Switches(bool(checked), bool(strict)))
+        self._take_text(data, name, include_dirs, defines, Switches(bool(checked), bool(strict)))
 
     @classmethod
     def from_file(
@@ -67,7 +67,7 @@ class CudaModule:
         with open(os.fspath(path), "rb") as file:
             data = file.read()
         module = cls.__new__(cls)
-        module._load(
+        module._take_text(
             data,
             os.path.abspath(path),
             include_dirs,
@@ -76,7 +76,7 @@ class CudaModule:
         )
         return module
 
-    def _load(
+    def _take_text(
         self,
         data: bytes,
         path: str,

@@ -15,7 +15,7 @@ from treadle.core import ArgumentError, CompileError
 from treadle.cudacpp.cpp_types import VOID, CppType
 from treadle.cudacpp.limits import room_for_levels
 from treadle.cudacpp.program import Compiled, Instances, KernelEntry, Program, Variable
-from treadle.runtime import cache
+from treadle.runtime.internal import cache
 
 if TYPE_CHECKING:
     from treadle.cudacpp.queries import Queries

@@ -27,7 +27,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
     try:
         arguments = build_parser(words[0] if words else None).parse_args(words)
-        status: int | None = arguments._run(arguments)
+        status: int | None = arguments._subcommand(arguments)
         sys.stdout.flush()
     except BrokenPipeError:  # the reader has left; keep Python's last flush quiet too
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
@@ -56,7 +56,7 @@ def build_parser(chosen: str | None = None) -> argparse.ArgumentParser:
         description="Write a GPU kernel once; run it on any GPU, or at vector speed on the CPU.",
     )
     parser.add_argument("--version", action=_ShowVersion, nargs=0, help="show the version and exit")
-    parser.set_defaults(_run=lambda _: parser.print_help())
+    parser.set_defaults(_subcommand=lambda _: parser.print_help())
     commands = parser.add_subparsers(title="commands", metavar="COMMAND")
     for name, target in targets.items():
         try:
@@ -76,7 +76,7 @@ def build_parser(chosen: str | None = None) -> argparse.ArgumentParser:
             formatter_class=argparse.RawDescriptionHelpFormatter,
         )
         add_arguments(command)
-        command.set_defaults(_run=run)
+        command.set_defaults(_subcommand=run)
     return parser
 
 
