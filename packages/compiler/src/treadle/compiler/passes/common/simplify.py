@@ -44,6 +44,9 @@ class Known:
 class Propagator:
     """Rewrites statements in order with what is known, and updates that as it goes."""
 
+    def __init__(self) -> None:
+        self.assigned: list[ir.Var] = []  # so far, which saves walking nested branches again
+
     def body(self, body: ir.Body, known: Known) -> ir.Body:
         out: list[ir.Stmt] = []
         for stmt in body:
@@ -64,6 +67,7 @@ class Propagator:
         if isinstance(stmt, ir.Assign) and stmt.value is stmt.var:
             return ()
         if var := ir.target(stmt):
+            self.assigned.append(var)
             known.forget([var])
             if isinstance(stmt, ir.Assign) and not isinstance(stmt.value, ir.Op):
                 known.learn(var, stmt.value)
@@ -72,8 +76,9 @@ class Propagator:
     def branch(self, stmt: ir.If, known: Known) -> ir.Body:
         if isinstance(stmt.cond, ir.Const):
             return self.body(stmt.then if stmt.cond.value else stmt.otherwise, known)
+        first = len(self.assigned)
         new = ir.map_bodies(stmt, lambda body: self.body(body, known.copy()))
-        known.forget(ir.assigned([new]))
+        known.forget(self.assigned[first:])
         return (new,)
 
     def labelled(self, stmt: ir.Loop | ir.Scope, known: Known) -> ir.Body:

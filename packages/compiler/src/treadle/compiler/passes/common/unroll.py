@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from dataclasses import replace
 
 from treadle.compiler import ir
@@ -12,7 +13,13 @@ from treadle.compiler.passes.common.simplify import Known, Propagator, remove_de
 _PLAIN_LIMIT = 320
 _LOCAL_ARRAY_LIMIT = 8000
 _MAX_TRIPS = 64
+_MAX_FAILURES = 6
 _MAX_PROMOTED_ELEMENTS = 128
+
+# What all of a kernel's loops may add to its `_cost`. Those that come later stay loops.
+BUDGET = 10_000
+_COSTS = {ir.Check: 10, ir.If: 16, ir.Loop: 100, ir.Atomic: 100, ir.Print: 100, ir.Barrier: 50}
+_ACCESS_COST, _UNKNOWN_ELEMENT_COST, _MATH_COST = 6, 100, 40
 
 
 def unroll(kernel: ir.Kernel, shared_sweeps: bool = True) -> ir.Kernel:
@@ -20,9 +27,7 @@ def unroll(kernel: ir.Kernel, shared_sweeps: bool = True) -> ir.Kernel:
 
     Without `shared_sweeps`, a loop that goes through shared memory between two barriers stays.
     """
-    unroller = _Unroller()
-    unroller.shared_sweeps = shared_sweeps
-    body = remove_dead_code(unroller.body(kernel.body, Known()))
+    body = remove_dead_code(_Unroller(shared_sweeps).body(kernel.body, Known()))
     promoted = _promote_locals(body)
     kernel = replace(kernel, body=promoted)
     return kernel if promoted is body else simplify(kernel)
@@ -34,31 +39,63 @@ def size(body: ir.Body) -> int:
     return effects + sum(isinstance(expr, ir.Op) for expr in ir.expressions(body))
 
 
+def _cost(body: ir.Body) -> int:
+    """Beside `size`, a measure of the time to compile the statements that take long."""
+    total = 0
+    for stmt in ir.walk(body):
+        total += _COSTS.get(type(stmt), 0)
+        if address := ir.address_of(stmt):
+            if not _is_small_local(address.buffer):
+                total += _ACCESS_COST
+            elif not isinstance(address.index, ir.Const):  # so the array stays in memory
+                total += _UNKNOWN_ELEMENT_COST
+        elif isinstance(stmt, ir.Assign):
+            parts = ir.subexpressions(stmt.value)
+            total += _MATH_COST * sum(isinstance(e, ir.Op) and e.op in ir.MATH for e in parts)
+    return total
+
+
 class _Unroller(Propagator):
-    shared_sweeps = True
+    def __init__(self, shared_sweeps: bool) -> None:
+        super().__init__()
+        self.shared_sweeps = shared_sweeps
+        self.budget = BUDGET
+        # To try a loop again in each trial of each loop around it would take exponential time.
+        self.failures: Counter[ir.Loop] = Counter()
 
     def labelled(self, stmt: ir.Loop | ir.Scope, known: Known) -> ir.Body:
-        trial = known.copy()
-        unrolled = self.unrolled(stmt, trial) if isinstance(stmt, ir.Loop) else None
-        if unrolled is None:
-            return super().labelled(stmt, known)
-        known.values = trial.values
-        return unrolled
+        if isinstance(stmt, ir.Loop) and self.failures[stmt] < _MAX_FAILURES:
+            trial, budget, first = known.copy(), self.budget, len(self.assigned)
+            if (unrolled := self.unrolled(stmt, trial)) is not None:
+                known.values = trial.values
+                return unrolled
+            self.budget = budget
+            del self.assigned[first:]
+        return super().labelled(stmt, known)
 
     def unrolled(self, loop: ir.Loop, known: Known) -> ir.Body | None:
         out: list[ir.Stmt] = []
         room = _LOCAL_ARRAY_LIMIT if _steps_through_local(loop) else _PLAIN_LIMIT
         if room == _PLAIN_LIMIT and not self.shared_sweeps and _sweeps_shared(loop):
             return None
+        budget = self.budget + size((loop,)) + _cost((loop,))
         for _ in range(_MAX_TRIPS + 1):
             for stmt in loop.body:
                 for new in self.statement(stmt, known):
                     if isinstance(new, ir.Break):
+                        self.budget = min(budget, self.budget)
                         return tuple(out)
-                    room -= size((new,))
-                    if room < 0 or breaks_to(loop.label, new):
+                    if breaks_to(loop.label, new):
+                        self.failures[loop] += bool(out)
+                        return None
+                    operations = size((new,))
+                    room, budget = room - operations, budget - operations - _cost((new,))
+                    if room < 0 or budget < 0:
+                        # A trial around it that fails may give the budget back.
+                        self.failures[loop] += _MAX_FAILURES if room < 0 else 1
                         return None
                     out.append(new)
+        self.failures[loop] = _MAX_FAILURES
         return None
 
 
