@@ -24,7 +24,8 @@ def call(kernel, grid, args, target):
     words = [args[buffer.arg].ctypes.data for buffer in kernel.buffers]
     words += [ir.to_bits(param.type, args[param.arg]) for param in kernel.params]
     launch = struct.pack(f"6i{2 + len(words)}Q", *grid, 0, 0, 0, fault.ctypes.data, 0, *words)
-    scratch = np.full(generated.scratch_bytes + 64, 0xA5, np.uint8)
+    scratch = np.frombuffer(mmap.mmap(-1, generated.scratch_bytes + 64, mmap.MAP_PRIVATE), np.uint8)
+    scratch[: 1 << 24] = 0xA5  # the pages of a larger one stay untouched
     entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     entry(library.addresses[abi.ENTRY])(
         ctypes.create_string_buffer(launch), -(-scratch.ctypes.data // 64) * 64, 0, np.prod(grid)

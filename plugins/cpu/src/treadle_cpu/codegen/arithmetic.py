@@ -145,8 +145,6 @@ class Arithmetic:
             every, none = compare(name, a, b), compare("le" if name == "lt" else "lt", b, a)
         elif name == "in_range":
             every = compare(name, a, b)
-            decides = every is not False and all(arg.has_form for arg in args)
-            exact = replace(exact, only_if=decides)
         else:
             difference = self.forms.sum("sub", a, b)
             if not difference.offsets:
@@ -156,6 +154,13 @@ class Arithmetic:
                 every, none = none, every
         guards = [arg.guard for arg in args]
         return _with_hints(exact, self.lanes.both(every, *guards), self.lanes.both(none, *guards))
+
+    def all_in_range(self, index: Value, extent: Value) -> Scalar:
+        """The scalar test that `in_range` would be hinted with, for an index that varies."""
+        if not (index.offsets and extent.bases):
+            return False
+        a, b = (x if x.has_form else replace(x, guard=True, vector="") for x in (index, extent))
+        return self.lanes.both(self.forms.compare("in_range", a, b), index.guard, extent.guard)
 
     def logic(self, name: str, args: Sequence[Value]) -> Value:
         if name in ("and", "or"):

@@ -38,7 +38,13 @@ class Atomics:
             if not wanted:
                 self.add_in_order(pointer, value, mask)
                 return None
-        return self.lane_by_lane(name, place, operands, mask, update, wanted)
+
+        def write(place: Place, mask: Value, *operands: Value) -> Value | None:
+            return self.lane_by_lane(name, place, [*operands], mask, update, wanted)
+
+        if self.memory.calls.is_due("atomic"):
+            return self.memory.call((name, update, wanted), write, place, mask, *operands)
+        return write(place, mask, *operands)
 
     def lane_by_lane(
         self,

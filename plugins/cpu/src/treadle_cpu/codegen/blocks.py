@@ -6,10 +6,12 @@ from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle_cpu import abi
+from treadle_cpu.codegen import maths
 from treadle_cpu.codegen.control import Control
 from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.geometry import Geometry
 from treadle_cpu.codegen.liveness import Live
+from treadle_cpu.codegen.loops import Carried
 from treadle_cpu.codegen.regions import Regions
 from treadle_cpu.codegen.shapes import VECTOR, Shape
 from treadle_cpu.codegen.values import TRUE, Value, uniform
@@ -26,8 +28,9 @@ class KernelWriter(Control):
         self, regions: Regions, geometry: Geometry, target: Target, kept: dict[ir.Var, Shape]
     ) -> None:
         copies = geometry.warps if regions.has_barriers else 1
-        super().__init__(Effects(regions.kernel, target, geometry, copies), regions.liveness)
-        self.regions, self.geometry, self.target = regions, geometry, target
+        effects = Effects(regions.kernel, target, geometry, copies, maths.call)
+        super().__init__(effects, regions.liveness)
+        self.regions, self.geometry = regions, geometry
         self.kept = kept
         self.slots: dict[ir.Var, tuple[Shape | None, list[tuple[str, int]]]] = {}
         self.next_block: Block = self.w.block("next")
@@ -38,14 +41,14 @@ class KernelWriter(Control):
 
     def write(self) -> str:
         self.each_block()
+        self.effects.loops.finish()
+        self.effects.checks.finish([self.effects.specials["block_idx", axis] for axis in range(3)])
         self.effects.storage.finish()
         for block in self.w.blocks if self.effects.streamable else ():
             if block.end == "ret void":
                 block.lines.append("call void @llvm.x86.sse.sfence()")
-        bits = self.target.vector_bytes * 8
         return self.w.text(
-            f"void @{abi.ENTRY}(ptr %launch, ptr noalias align 64 %scratch, i64 %first, i64 %end) "
-            f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+            f"void @{abi.ENTRY}(ptr %launch, ptr noalias align 64 %scratch, i64 %first, i64 %end)"
         )
 
     def each_block(self) -> None:
@@ -66,16 +69,14 @@ class KernelWriter(Control):
         if self.body(self.regions.kernel.body, {MASK: TRUE}, frozenset()) is not None:
             w.jump(self.next_block)
         w.current, carry = self.next_block, "1"
-        steps = [("i64", "%block", "%first", w.emit("add i64 %block, 1"))]
+        steps = [Carried("i64", "%block", "%first", w.emit("add i64 %block, 1"))]
         for index, start, extent in zip(indices, starts, grid, strict=True):
             moved = w.emit(f"add i32 {index}, {carry}")
             wraps = w.emit(f"icmp eq i32 {moved}, {extent.bases[0]}")
-            steps.append(("i32", index, start, w.emit(f"select i1 {wraps}, i32 0, i32 {moved}")))
+            later = w.emit(f"select i1 {wraps}, i32 0, i32 {moved}")
+            steps.append(Carried("i32", index, start, later))
             carry = w.emit(f"zext i1 {wraps} to i32")
-        w.jump(head)
-        w.current = head
-        for type, name, start, later in steps:
-            w.phi(type, (start, w.entry), (later, self.next_block), name=name)
+        self.effects.loops.close(w.entry, head, steps)
 
     def statement(self, stmt: ir.Stmt, env: Env, after: Live) -> Env | None:
         if isinstance(stmt, ir.Scope):
@@ -95,17 +96,14 @@ class KernelWriter(Control):
         end = self.warp(region, uniform(ir.I32, number, (0, warps - 1)), env, after)
         if end is None:
             return None
-        carried = [(number, w.emit(f"add nuw nsw i32 {number}, 1"))]
+        carried = [Carried("i32", number, "0", w.emit(f"add nuw nsw i32 {number}, 1"))]
         if region.body and isinstance(vote := region.body[0], ir.Barrier) and vote.var in end:
             total = w.register()
             end[vote.var] = self.op("add", uniform(ir.I32, total), end[vote.var])
-            carried.append((total, literal(ir.I32, end[vote.var].bases[0])))
-        last, done = w.current, w.block("done")
-        w.branch(w.emit(f"icmp ult i32 {carried[0][1]}, {warps}"), head, done)
-        w.current = head
-        for name, later in carried:
-            w.phi("i32", ("0", before), (later, last), name=name)
-        w.current = done
+            carried.append(Carried("i32", total, "0", literal(ir.I32, end[vote.var].bases[0])))
+        self.effects.loops.close(
+            before, head, carried, w.emit(f"icmp ult i32 {carried[0].later}, {warps}")
+        )
         return end
 
     def is_for_first_warp(self, region: ir.Scope) -> bool:

@@ -8,13 +8,15 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.passes.common.unroll import size
+from treadle_cpu.codegen import budgets
 from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.liveness import Live, Liveness
+from treadle_cpu.codegen.loops import Carried
 from treadle_cpu.codegen.shapes import VECTOR, Shape, Shapes
 from treadle_cpu.codegen.values import FALSE, Value
 from treadle_cpu.codegen.versions import Versions, count_of, head_test
@@ -45,6 +47,7 @@ class _Context:
     after_loop: Live
     emptied: list[Edge]  # where the loop, or the divergent branch inside it, has no lane left
     divergent: bool = False  # whether this is such a branch
+    depth: int = 0  # of divergent branches in the loop
 
 
 class Control:
@@ -140,8 +143,8 @@ class Control:
             full = env[MASK].number is True
             when_all = full and self.lanes.surely(cond, True) is not False
             when_none = self.lanes.surely(cond, False) is not False and (full or not stmt.otherwise)
-            if when_all or when_none:
-                return self.body(self.versions.of_branch(stmt, when_all, when_none), env, after)
+            if copies := self.versions.of_branch(stmt, when_all, when_none):
+                return self.body(copies, env, after)
         return self.divergent_branch(stmt, cond, env, after)
 
     def uniform_branch(self, stmt: ir.If, cond: Value, env: Env, after: Live) -> Env | None:
@@ -157,10 +160,12 @@ class Control:
         return self.updated(env, stmt, merged)
 
     def divergent_branch(self, stmt: ir.If, cond: Value, env: Env, after: Live) -> Env | None:
-        op, changed = self.op, self.changed(stmt, after)
+        op, changed, depth = self.op, self.changed(stmt, after), self.context.depth
         mask, sides, some_left = env[MASK], [], False
         for holds, body in ((cond, stmt.then), (op("not", cond), stmt.otherwise)):
             entering = op("and", mask, holds)
+            if depth and depth % budgets.NESTED_MASKS == 0 and entering.vector:
+                entering = self.lanes.opaque(entering)
             side = self.side(body, env | {MASK: entering}, changed, after)
             some_left |= side[MASK] is not entering
             env.update({key: side[key] for key in self.context.plan.kept.values() if key in side})
@@ -191,7 +196,7 @@ class Control:
         entering = env[MASK]
         if entering.number is False:
             return self.empty_edge(self.w.current, env).env | {MASK: entering}
-        context = _Context(self.context.plan, self.context.after_loop, [], divergent=True)
+        context = replace(self.context, emptied=[], divergent=True, depth=self.context.depth + 1)
         skipped = []
         if not _is_cheap(body):
             skipped.append(self.empty_edge(self.w.split(self.lanes.any(entering)), env))
@@ -228,14 +233,16 @@ class Control:
             for stmt in loop.body[: loop.body.index(test)]:
                 self.effects.run(stmt, trial)
             leaves = self.effects.evaluate(test.cond, trial)
-            if not leaves.is_uniform and self.lanes.surely(leaves, False) is not False:
-                return self.body(self.versions.of_loop(loop, test), env, after)
+            is_hinted = not leaves.is_uniform and self.lanes.surely(leaves, False) is not False
+            if is_hinted and (copies := self.versions.of_loop(loop, test)):
+                return self.body(copies, env, after)
         plan = self.plans.setdefault((loop, full), _Plan())
         results = self.changed(loop, after)
         plan.kept = {var: plan.kept.get(var) or ir.Var(var.name, var.type) for var in results}
-        before, blocks = self.w.current, len(self.w.blocks)
+        before, blocks, spent = self.w.current, len(self.w.blocks), self.w.spent.copy()
         while (exits := self.try_loop(loop, plan, Edge(before, env), after)) is None:
             del self.w.blocks[blocks:]
+            self.w.spent = spent.copy()
         if not exits:
             return None
         if not plan.divergent:
@@ -268,16 +275,20 @@ class Control:
             if loop not in self.versions.brief:
                 self.effects.poll()
             edges.append(Edge(w.current, end))
-            w.jump(head)
         if plan.divergent != divergent or any(plan.shapes.get(v) != shapes.get(v) for v in carried):
             return None
-        w.current = head
+        phis: list[Carried] = []
         for key, shape in shapes.items():
-            incoming = [self.parts(edge, key, shape) for edge in edges]
-            for type, name, *pairs in zip(
-                self.shapes.types(shape, key.type), names[key], *incoming, strict=True
-            ):
-                w.phi(type, *pairs, name=name)
+            parts = [[part for part, _ in self.parts(edge, key, shape)] for edge in edges]
+            phis += map(
+                Carried, self.shapes.types(shape, key.type), names[key], parts[0], parts[-1]
+            )
+        if end is None:
+            w.current = head
+            for type, name, start, _ in phis:
+                w.phi(type, (start, entry.block), name=name)
+        else:
+            self.effects.loops.close(entry.block, head, phis)
         return context.emptied
 
     def widen(self, plan: _Plan, carried: list[ir.Var], env: Env) -> None:

@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable, Sequence
 from typing import assert_never
 
 from treadle.compiler import ir
 from treadle_cpu import abi
+from treadle_cpu.codegen import budgets
 from treadle_cpu.codegen.arithmetic import Arithmetic
 from treadle_cpu.codegen.atomics import Atomics
+from treadle_cpu.codegen.checks import FIRST_VALUE, Checks, Fault
 from treadle_cpu.codegen.geometry import Geometry
+from treadle_cpu.codegen.loops import Loops
 from treadle_cpu.codegen.memory import Memory, Place
-from treadle_cpu.codegen.reports import Reports
+from treadle_cpu.codegen.reports import print_values
 from treadle_cpu.codegen.storage import Storage
 from treadle_cpu.codegen.streaming import STREAMED_BYTES, streamable
-from treadle_cpu.codegen.values import Lanes, Value, uniform
+from treadle_cpu.codegen.values import TRUE, Lanes, Value, uniform
 from treadle_cpu.codegen.warps import Warps
 from treadle_cpu.codegen.writer import Scalar, Writer, llvm_type
 from treadle_cpu.target import Target
@@ -22,25 +26,38 @@ Env = dict[ir.Var, Value]  # each is right in the active lanes; nothing will rea
 
 MASK = ir.Var("mask", ir.BOOL)  # the active lanes
 SURELY = "surely"  # an Op of the generator's own: `Lanes.surely`, as a uniform bool
+CallMaths = Callable[["Effects", ir.Op, Sequence[Value], Value], Value]  # the last is the mask
 
 _BYTES_AHEAD = 256
 
 
 class Effects:
-    def __init__(self, kernel: ir.Kernel, target: Target, geometry: Geometry, copies: int) -> None:
+    def __init__(
+        self,
+        kernel: ir.Kernel,
+        target: Target,
+        geometry: Geometry,
+        copies: int,
+        call_maths: CallMaths,
+    ) -> None:
         """`copies` is how many warps of a block are under way at once."""
-        self.kernel = kernel
-        self.w = Writer()
+        self.kernel, self.call_maths = kernel, call_maths
+        bits = target.vector_bytes * 8
+        self.w = Writer(
+            f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        )
+        self.loops = Loops(self.w)
         self.lanes = Lanes(self.w, geometry.lanes, geometry.rows, not kernel.strict)
         self.op = Arithmetic(self.lanes)
-        self.memory = Memory(self.op)
-        self.warps = Warps(self.memory, target)
+        self.memory = Memory(self.op, target)
+        self.warps = Warps(self.memory, self.loops)
         self.atomics = Atomics(self.warps)
-        self.reports = Reports(self.warps, geometry)
+        self.checks = Checks(self.op, self.memory.calls, geometry)
         self.storage = Storage(kernel, self.memory, copies)
         self.read_variables = {e for e in ir.expressions(kernel.body) if isinstance(e, ir.Var)}
         self.params = {param: self.param(n, param) for n, param in enumerate(kernel.params)}
         self.warp = uniform(ir.I32, 0)
+        self.latest: dict[ir.Type, ir.Var] = {}  # the last of each type to be given a vector
         self.streamable = streamable(kernel.body) if target.is_x86 else set()
         blocks = ir.I32.max if kernel.wide else ir.WIDE // kernel.threads
         self.specials: dict[tuple[str, int], Value] = {
@@ -71,7 +88,9 @@ class Effects:
         return self.lanes.scalar("le", ir.I64, least, self.blocks)
 
     def poll(self) -> None:
-        """Returns if the launch was stopped."""
+        """Returns if the launch was stopped. The loops of other functions are all short."""
+        if not self.w.in_kernel:
+            return
         pointer = self.memory.displaced("%launch", abi.STOP)
         stop = self.w.emit(f"load volatile i32, ptr {pointer}, align 4{self.w.alias_tag('stop')}")
         self.w.split(self.lanes.scalar("eq", ir.I32, stop, 0), likely=True).end = "ret void"
@@ -84,6 +103,8 @@ class Effects:
                 args = [self.evaluate(arg, env) for arg in expr.args]
                 if expr.op == SURELY:
                     return uniform(ir.BOOL, self.lanes.surely(args[0]))
+                if expr.op in ir.MATH and expr.op != "rsqrt":
+                    return self.call_maths(self, expr, args, env.get(MASK, TRUE))
                 return self.op.apply(expr.op, expr.type, args)
             case ir.Const():
                 return uniform(expr.type, expr.value)
@@ -109,7 +130,9 @@ class Effects:
             self.order_accesses()
         match stmt:
             case ir.Assign():
-                env[stmt.var] = self.evaluate(stmt.value, env)
+                env[stmt.var] = value = self.evaluate(stmt.value, env)
+                if not value.bases and value.type.size >= 4 and not _is_product(stmt.value):
+                    self.latest[value.type] = stmt.var
             case ir.Load():
                 env[stmt.var] = self.memory.load(stmt.var.type, self.place(stmt.address, env), mask)
             case ir.Store():
@@ -118,13 +141,7 @@ class Effects:
                     place = place._replace(streamed=self.is_large(stmt.value.type))
                 self.memory.store(place, self.evaluate(stmt.value, env), mask)
             case ir.Check():
-                self.reports.check(
-                    stmt.message,
-                    self.evaluate(stmt.cond, env),
-                    lambda: [self.evaluate(value, env) for value in stmt.values],
-                    mask,
-                    self.warp,
-                )
+                self.check(stmt, env)
             case ir.Atomic():
                 operands = [self.evaluate(x, env) for x in ir.operands(stmt)[2:]]
                 place, wanted = self.place(stmt.address, env), stmt.var in self.read_variables
@@ -138,7 +155,8 @@ class Effects:
                     self.op("and", mask, self.evaluate(stmt.vote, env))
                 )
             case ir.Print():
-                self.reports.print(stmt.message, [self.evaluate(v, env) for v in stmt.values], mask)
+                values = [self.evaluate(value, env) for value in stmt.values]
+                print_values(self.warps, stmt.message, values, mask)
             case ir.Prefetch():
                 self.memory.prefetch(self.place(stmt.address, env))
             case ir.Fence():
@@ -152,6 +170,29 @@ class Effects:
         if volatile:
             self.order_accesses()
 
+    def check(self, stmt: ir.Check, env: Env) -> None:
+        self.pin(env)
+        values = [self.evaluate(value, env) for value in stmt.values]
+        message = values.pop(0) if stmt.message == FIRST_VALUE else uniform(ir.I32, stmt.message)
+        fault = Fault(message, self.warp, values)
+        if isinstance(stmt.cond, ir.Op) and stmt.cond.op == "in_range":
+            index, extent = (self.evaluate(arg, env) for arg in stmt.cond.args)
+            self.checks.in_range(index, extent, env[MASK], fault)
+        else:
+            self.checks.holds(self.evaluate(stmt.cond, env), env[MASK], fault)
+
+    def pin(self, env: Env) -> None:
+        """LLVM would sink a long sum past each later check in turn, and spill all its terms."""
+        self.w.spent["check"] += 1
+        if self.w.spent["check"] > budgets.CHECKS_BEFORE_PINS:
+            for value in filter(None, map(env.get, self.latest.values())):
+                self.w.do(f"call void (...) @llvm.fake.use({self.lanes.typed(value)})")
+        self.latest.clear()
+
     def order_accesses(self) -> None:
         """Stops LLVM, not the processor, from moving accesses across this place."""
         self.w.do('fence syncscope("singlethread") seq_cst')
+
+
+def _is_product(expr: ir.Expr) -> bool:
+    return isinstance(expr, ir.Op) and expr.op == "mul"

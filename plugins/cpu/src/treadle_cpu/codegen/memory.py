@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Hashable
 from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle_cpu.codegen.arithmetic import Arithmetic
+from treadle_cpu.codegen.calls import Calls, Write
 from treadle_cpu.codegen.forms import MAX_SPAN
 from treadle_cpu.codegen.values import TRUE, Value
 from treadle_cpu.codegen.writer import Scalar, llvm_type, vector_literal
+from treadle_cpu.target import Target
 
 _MAX_SPREAD = 4  # elements that one vector access may span for each lane that it serves
 
@@ -49,7 +51,9 @@ class _Run(NamedTuple):
 class Memory:
     """Every method needs at least one lane of `mask` to hold."""
 
-    def __init__(self, op: Arithmetic) -> None:
+    def __init__(self, op: Arithmetic, target: Target) -> None:
+        self.target = target
+        self.calls = Calls(op.lanes)
         self.op = op
         self.lanes = op.lanes
         self.w = op.lanes.w
@@ -260,6 +264,16 @@ class Memory:
         )
 
     def gather(self, type: ir.Type, place: Place, mask: Value) -> str:
+        is_instruction = self.target.vector_bytes > 16 and type.size >= 4
+        if not is_instruction and self.calls.is_due("gather"):
+            loaded = self.call(
+                type,
+                lambda place, mask: Value(type, vector=self.gather(type, place, mask)),
+                place,
+                mask,
+            )
+            assert loaded
+            return loaded.vector
         count = self.lanes.count
         vector = llvm_type(type, count)
         return self.w.emit(
@@ -269,6 +283,10 @@ class Memory:
         )
 
     def scatter(self, place: Place, value: Value, mask: Value) -> None:
+        is_instruction = self.target.vector_bytes == 64 and value.type.size >= 4
+        if (mask.number is True or not is_instruction) and self.calls.is_due("scatter"):
+            self.call("scatter", lambda at, on, x: self.scatter(at, x, on), place, mask, value)
+            return
         if mask.number is True:  # no slower than the instruction on Intel, and twice as fast on AMD
             lanes, type = self.lanes, value.type
             index, value = (Value(x.type, vector=lanes.vector(x)) for x in (place.index, value))
@@ -281,6 +299,17 @@ class Memory:
             f"call void @llvm.masked.scatter({self.lanes.typed(value)}, <{self.lanes.count} x ptr> "
             f"align {value.type.size} {self.pointers(place)}, {self.lanes.typed(mask)}){place.tag}"
         )
+
+    def call(
+        self, key: Hashable, write: Write, place: Place, mask: Value, *operands: Value
+    ) -> Value | None:
+        """`write(place, mask, *operands)`, in a function that like accesses share."""
+
+        def moved(pointer: str, mask: Value, index: Value, *operands: Value) -> Value | None:
+            return write(Place(pointer, index, place.scale, place.tag), mask, *operands)
+
+        key = key, place.scale, place.tag
+        return self.calls.call(key, moved, place.pointer, mask, [place.index, *operands])
 
     def on_stack(self, value: Value) -> Place:
         """A copy of the lanes in memory, for picking some by a number known only at run time."""

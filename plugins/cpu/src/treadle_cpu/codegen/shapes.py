@@ -90,3 +90,8 @@ class Shapes:
         if bases:
             return Value(type, bases, shape.offsets, rest[0], guard=rest[1])
         return Value(type, vector=rest[0], all=rest[1], none=rest[2])
+
+
+def exact_shape(value: Value) -> Shape:
+    """The shape that carries the value and no guess about it."""
+    return Shape(len(value.bases), value.offsets) if value.has_form else VECTOR

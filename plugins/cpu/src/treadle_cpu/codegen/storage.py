@@ -76,9 +76,11 @@ class Storage:
             return Place(self.memory.displaced(pointer, address.offset), index, scale, tag, small)
         pointer = self.of_warp(pointer, self.local_bytes(buffer), warp)
         lanes, unit = op.lanes, self.units[buffer]
-        index = op("cast", index, result=ir.I32)
+        # The index is about to count through the copies of all lanes.
+        type = ir.I32 if self.local_bytes(buffer) < ir.WIDE else ir.I64
+        index, lane = op("cast", index, result=type), lanes.constant(type, range(lanes.count))
         if not unit:
-            own = op("mul", lanes.index, self.local_bytes(buffer) // lanes.count)
+            own = op("mul", lane, self.local_bytes(buffer) // lanes.count)
             index = op("add", op("mul", index, scale), own)
             return Place(self.memory.displaced(pointer, address.offset), index, 1, tag)
         # The lanes' copies of an element lie side by side, so a uniform index is one vector access.
@@ -87,9 +89,7 @@ class Storage:
             index = op("shr", op("add", index, address.offset // scale), step.bit_length() - 1)
         else:
             index = op("add", op("mul", index, scale // unit), address.offset // unit)
-        return Place(
-            pointer, op("add", op("mul", index, lanes.count), lanes.index), unit, tag, True
-        )
+        return Place(pointer, op("add", op("mul", index, lanes.count), lane), unit, tag, True)
 
 
 def _local_units(body: ir.Body) -> dict[ir.Buffer, int]:

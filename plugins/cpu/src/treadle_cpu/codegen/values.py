@@ -32,7 +32,6 @@ class Value:
     constant: tuple[Number, ...] = ()  # the lanes of a constant vector of bools or floats
     all: Scalar = False  # of a vector of bools: if this holds, so does every lane
     none: Scalar = False  # if this holds, no lane does
-    only_if: bool = False  # unless `all` holds, some lane does not
 
     @property
     def has_form(self) -> bool:
@@ -235,6 +234,15 @@ class Lanes:
             return total
         packed = self.w.pure(f"bitcast {self.typed(mask)} to i{self.count}")
         return self.scalars.convert("zext", packed, self._packed, ir.U64)
+
+    def opaque(self, mask: Value) -> Value:
+        """The same mask, which LLVM cannot compare with the conditions that it was made of."""
+        vectors = self.vectors
+        wide = vectors.convert("sext", self.vector(mask), ir.BOOL, ir.I32)
+        floats = vectors.convert("bitcast", wide, ir.I32, ir.F32)
+        fenced = vectors.call("arithmetic.fence", ir.F32, floats)
+        wide = vectors.convert("bitcast", fenced, ir.F32, ir.I32)
+        return replace(mask, vector=vectors.binary("icmp slt", ir.I32, wide, 0))
 
     def any(self, mask: Value) -> Scalar:
         if mask.has_form:

@@ -12,6 +12,7 @@ from typing import NamedTuple
 from treadle.compiler import ir
 from treadle.compiler.passes.common.breaks import breaks_to
 from treadle.compiler.passes.common.unroll import size
+from treadle_cpu.codegen import budgets
 from treadle_cpu.codegen.effects import SURELY
 
 _MAX_COPIED = 2500  # operations
@@ -30,11 +31,21 @@ def _surely(cond: ir.Expr) -> ir.Expr:
     return ir.Op(SURELY, ir.BOOL, (cond,))
 
 
+def _arms(body: ir.Body) -> int:
+    """Of the `elif` chain that it ends with. Each arm's copy would hold all the later ones."""
+    count = 0
+    while body and isinstance(last := body[-1], ir.If):
+        count, body = count + 1, last.otherwise
+    return count
+
+
 class Versions:
     def __init__(self) -> None:
         self.general: set[ir.Stmt] = set()  # the fallbacks, in which nothing is copied again
         self.brief: set[ir.Loop] = set()  # the loops that need not poll the stop flag
         self._made: dict[tuple[ir.Stmt, bool, bool], ir.Body] = {}
+        self._depths: dict[ir.Stmt, int] = {}  # how many copies each statement is in
+        self._room = budgets.COPIED
 
     def fallback(self, stmt: ir.Stmt) -> ir.Stmt:
         self.general.add(copy := replace(stmt))
@@ -44,14 +55,28 @@ class Versions:
         """Whether the branch chooses between a copy and its fallback."""
         return len(stmt.otherwise) == 1 and stmt.otherwise[0] in self.general
 
+    def affords(self, stmt: ir.Stmt, copied: ir.Body) -> bool:
+        """Whether the budgets allow a copy of this part of the statement, which they pay for."""
+        depth = self._depths.get(stmt, 0)
+        if not copied:
+            return True
+        if depth >= budgets.NESTED_COPIES or (cost := size(copied)) > min(_MAX_COPIED, self._room):
+            return False
+        self._room -= cost
+        self._depths.update(dict.fromkeys(ir.walk(copied), depth + 1))
+        return True
+
     def of_branch(self, stmt: ir.If, when_all: bool, when_none: bool) -> ir.Body:
-        """Copies of the sides that a scalar test can choose."""
+        """Copies of the sides that a scalar test can choose, if any are worth having."""
         key = stmt, when_all, when_none
         if key not in self._made:
-            body: ir.Body = (self.fallback(stmt),)
-            if when_none and size(stmt.otherwise) <= _MAX_COPIED:
+            when_none = when_none and _arms(stmt.otherwise) <= budgets.ELIF_ARMS
+            when_none = when_none and self.affords(stmt, stmt.otherwise)
+            when_all = when_all and self.affords(stmt, stmt.then)
+            body: ir.Body = (self.fallback(stmt),) if when_all or when_none else ()
+            if when_none:
                 body = (ir.If(_surely(ir.op("not", stmt.cond)), stmt.otherwise, body),)
-            if when_all and size(stmt.then) <= _MAX_COPIED:
+            if when_all:
                 body = (ir.If(_surely(stmt.cond), stmt.then, body),)
             self._made[key] = body
         return self._made[key]
@@ -59,13 +84,13 @@ class Versions:
     def of_loop(self, loop: ir.Loop, test: ir.If) -> ir.Body:
         """The trips that all lanes make, and then the rest, for a loop with this `head_test`."""
         key = loop, True, True
-        if key not in self._made:
+        if key not in self._made and self.affords(loop, loop.body):
             at = loop.body.index(test)
             some_leave = ir.op("not", _surely(ir.op("not", test.cond)))
             together = (*loop.body[:at], ir.If(some_leave, test.then), *loop.body[at + 1 :])
             rest = ir.If(_surely(test.cond), (), (self.fallback(loop),))
             self._made[key] = replace(loop, body=together), rest
-        return self._made[key]
+        return self._made.setdefault(key, ())
 
     def in_stretches(self, loop: ir.Loop, count: Count) -> ir.Body:
         """Keeps the poll out of the innermost loop, where it hinders LLVM."""
@@ -120,7 +145,7 @@ def head_test(loop: ir.Loop) -> ir.If | None:
             alone = isinstance(stmt.then[0], ir.Break) and not breaks_to(
                 loop.label, *loop.body[at + 1 :]
             )
-            return stmt if alone and size(loop.body) <= _MAX_COPIED else None
+            return stmt if alone else None
         else:
             break
     return None

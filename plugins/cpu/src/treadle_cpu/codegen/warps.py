@@ -8,19 +8,19 @@ from contextlib import contextmanager
 
 from treadle.compiler import ir
 from treadle_cpu.codegen.instructions import Instructions
+from treadle_cpu.codegen.loops import Carried, Loops
 from treadle_cpu.codegen.memory import Memory
 from treadle_cpu.codegen.values import Value, uniform
 from treadle_cpu.codegen.writer import Scalar, literal, llvm_type
-from treadle_cpu.target import Target
 
 
 class Warps:
-    def __init__(self, memory: Memory, target: Target) -> None:
+    def __init__(self, memory: Memory, loops: Loops) -> None:
         self.memory = memory
         self.op = memory.op
         self.lanes = memory.lanes
         self.w = memory.w
-        self.target = target
+        self.loops = loops
 
     def apply(self, name: ir.WarpOp, args: Sequence[Value], mask: Value) -> Value:
         if name == "ballot":
@@ -82,7 +82,7 @@ class Warps:
             moved = Value(
                 type, vector=self.w.shuffle(type, count, lanes.vector(value), "poison", picks)
             )
-        elif type.bits == 32 and count == 32 and self.target.vector_bytes == 64:
+        elif type.bits == 32 and count == 32 and self.memory.target.vector_bytes == 64:
             moved = op(
                 "bitcast", self.permute(op("bitcast", value, result=ir.I32), lane), result=type
             )
@@ -121,8 +121,6 @@ class Warps:
             later = scalar("add", ir.U64, state, 1)
         else:
             later = scalar("and", ir.U64, state, scalar("sub", ir.U64, state, 1))
-        last, after = w.current, w.block("after")
-        w.branch(scalar("ne", ir.U64, later, self.lanes.count if full else 0), head, after)
-        w.current = head
-        w.phi("i64", (literal(ir.U64, start), before), (str(later), last), name=state)
-        w.current = after
+        again = scalar("ne", ir.U64, later, self.lanes.count if full else 0)
+        carried = Carried("i64", state, literal(ir.U64, start), str(later))
+        self.loops.close(before, head, [carried], again)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -45,17 +46,22 @@ def vector_literal(type: ir.Type, values: tuple[Scalar, ...]) -> str:
 class Block:
     """A basic block. It is open until it has an `end`."""
 
-    __slots__ = ("end", "known", "lines", "name")
+    __slots__ = ("end", "known", "leaves", "lines", "name")
 
     def __init__(self, name: str) -> None:
         self.name = name
         self.lines: list[str] = []
         self.end = ""
+        self.leaves = False  # whether it ends with a check
         self.known: dict[str, str] = {}
 
 
 class Writer:
-    def __init__(self) -> None:
+    def __init__(self, attributes: str) -> None:
+        """Every function gets `attributes`."""
+        self.attributes = attributes
+        self.in_kernel = True
+        self.spent: Counter[str] = Counter()  # of the budgets
         self._numbers = itertools.count()
         self.blocks: list[Block] = []
         self.entry = self.current = self.block("entry")
@@ -99,6 +105,24 @@ class Writer:
         self.branch(cond, yes, no, likely)
         self.current = yes
         return no
+
+    def leave_unless(self, cond: Scalar, rare: Block) -> None:
+        """Goes on where `cond` holds, as it nearly always does."""
+        before, yes = self.current, self.block("yes")
+        self.branch(cond, yes, rare, likely=True)
+        before.leaves = True
+        self.current, yes.known, before.known = yes, before.known, {}
+
+    @contextmanager
+    def unless(self, cond: Scalar) -> Iterator[None]:
+        """What is written inside runs only where `cond` does not hold, which is rare."""
+        before, rare = self.current, self.block("rare")
+        self.current = rare
+        yield
+        self.join(self.current)
+        with self.at(before):
+            self.branch(cond, self.blocks[-1], rare, likely=True)
+        self.current.known, before.known = before.known, {}
 
     def join(self, *ends: Block) -> None:
         """Goes on in a new block, which these open ones lead to."""
@@ -144,11 +168,25 @@ class Writer:
             f"shufflevector {vector} {first}, {vector} {second}, <{len(picks)} x i32> {order}"
         )
 
-    def text(self, signature: str) -> str:
-        lines = [f"define {signature} {{"]
+    @contextmanager
+    def function(self) -> Iterator[None]:
+        """What is written inside is another function's body."""
+        outer = self.blocks, self.entry, self.current, self.in_kernel
+        self.blocks, self.in_kernel = [], False
+        self.entry = self.current = self.block("entry")
+        try:
+            yield
+        finally:
+            self.blocks, self.entry, self.current, self.in_kernel = outer
+
+    def definition(self, signature: str) -> str:
+        lines = [f"define {signature} {self.attributes} {{"]
         for block in self.blocks:
             lines += [f"{block.name}:", *[f"  {line}" for line in block.lines]]
             lines.append(f"  {block.end or 'unreachable'}")
-        lines += ["}", *self.definitions.values()]
+        return "\n".join([*lines, "}"])
+
+    def text(self, signature: str) -> str:
+        lines = [self.definition(signature), *self.definitions.values()]
         lines += [f"{name} = !{{{fields}}}" for fields, name in self._metadata.items()]
         return "\n".join(lines) + "\n"
