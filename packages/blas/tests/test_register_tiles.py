@@ -52,3 +52,12 @@ def test_attention(tiled):
     scores = np.where(np.tri(71, 140, 69), wide(q) @ wide(k).swapaxes(2, 3) / 19**0.5, -np.inf)
     weights = np.exp(scores)
     tiled.check(blas.attention(q, k, v, causal=True), weights / weights.sum(-1, keepdims=True) @ v)
+
+
+@pytest.mark.slow
+def test_the_widest_heads_fit_scratch_memory_with_many_keys(tiled):
+    q, k, v = (
+        tiled.normal(1, 1, n, d, dtype="float16") for n, d in ((70, 64), (1100, 64), (1100, 1024))
+    )
+    weights = np.exp(wide(q) @ wide(k).swapaxes(2, 3) / 8)
+    tiled.check(blas.attention(q, k, v), weights / weights.sum(-1, keepdims=True) @ wide(v))

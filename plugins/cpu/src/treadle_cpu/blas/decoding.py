@@ -6,12 +6,15 @@ from typing import Any, NamedTuple
 from treadle.blas.kernels.activations import exp_of_negative
 from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import cached_row, key_count
-from treadle.blas.kernels.scores import finite_or_zero, masked, visible_keys
+from treadle.blas.kernels.scores import finite_or_zero, masked, next_top, visible_keys
+from treadle.blas.kernels.summation import (
+    carry,
+)
 from treadle.blas.provider import Attention, Run
 from treadle.compiler import Const, block_idx, fma, func, local, shared, thread_idx, warp
 from treadle.core import ceil_div
 from treadle_cpu.blas.transposing import sum_each
-from treadle_cpu.blas.tuning import Tile
+from treadle_cpu.blas.tuning import DECODING_PERIOD, Tile
 
 
 class _Decoding(NamedTuple):
@@ -56,13 +59,14 @@ def _decoding(
     end = visible_keys(query, q.shape[2], key_count(k, page_table, lengths, batch), causal)
 
     scaled, result = local(key_pieces, dtype), local(value_pieces, dtype)
-    square = local(lanes, dtype)
+    carried, square = local(value_pieces, dtype), local(lanes, dtype)
     partials, weights = shared((lanes, lanes), dtype), shared(lanes, dtype)
     for i in range(key_pieces):
         scaled[i] = _piece(q[batch, head, query], i, key_width, config) * dtype(scale)
     for i in range(value_pieces):
-        result[i] = 0
+        result[i] = carried[i] = 0
     top, total = dtype(-math.inf), dtype(0)
+    carried_total, owed = dtype(0), dtype(1)  # the correction that what was carried still lacks
 
     for start in range(0, end, lanes):
         count = min(lanes, end - start)
@@ -80,7 +84,7 @@ def _decoding(
         elif mask is not None:
             score = masked(score, mask[batch, head, query, start + lane], mask.dtype)
 
-        previous, top = top, max(top, warp.max(score))
+        previous, top = top, next_top(top, warp.max(score), DECODING_PERIOD)
         shift = finite_or_zero(top)
         correction = exp_of_negative(previous - shift, dtype)
         weight = exp_of_negative(score - shift, dtype)
@@ -95,8 +99,15 @@ def _decoding(
                 result[i] = fma(weights[j], _piece(value, i, value_width, config), result[i])
         warp.sync()
 
-    total = warp.sum(total)
+        owed *= correction
+        if (start + lanes) % DECODING_PERIOD == 0 or start + lanes >= end:
+            for i in range(value_pieces):
+                carried[i], result[i] = carry(carried[i] * owed, result[i])
+            carried_total, total = carry(carried_total * owed, total)
+            owed = dtype(1)
+
+    total = warp.sum(carried_total)
     for i in range(value_pieces):
         column = i * lanes + lane
         if column < value_width:
-            out[batch, head, query, column] = 0 if total == 0 else result[i] / total
+            out[batch, head, query, column] = 0 if total == 0 else carried[i] / total

@@ -5,6 +5,10 @@ from typing import Any, NamedTuple
 from treadle.blas.kernels.epilogue import Epilogue, batch_terms, finish
 from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import Decoder, batch_item
+from treadle.blas.kernels.summation import (
+    carry,
+    period_for,
+)
 from treadle.blas.provider import Encoding, Matmul, Run
 from treadle.compiler import Const, block_idx, fma, func, local, prefetch, shared, thread_idx
 from treadle.core import ceil_div
@@ -19,6 +23,7 @@ class _Dots(NamedTuple):
     epilogue: Epilogue
     a_decoder: Decoder
     b_decoder: Decoder
+    period: int
 
 
 def suits(problem: Matmul) -> bool:
@@ -30,12 +35,14 @@ def plan_dots(problem: Matmul, tile: Tile) -> Run:
     # One row has too few sums to hide the latency of a multiply-add, unless it takes more columns.
     is_one_row = problem.m == 1 and tile.vectors < tuning.ONE_ROW_COLUMNS
     vectors = tuning.ONE_ROW_COLUMNS if is_one_row else tile.vectors
+    steps = tuning.VECTOR_DOT_PERIOD if problem.m == problem.n == 1 else tuning.DOT_PERIOD
     config = _Dots(
         tile._replace(vectors=1 if problem.n == 1 else min(vectors, tile.lanes)),
         HEIGHT_RANGES[:1] if is_one_row else HEIGHT_RANGES,
         Epilogue.of(problem),
         Decoder(tile.dtype, Encoding(transposed=True)),
         Decoder.of(tile.dtype, problem.b.dtype, problem.encoding),
+        period_for(problem.k, steps * tile.lanes),
     )
     columns = problem.out.shape[-1]
     grid = (ceil_div(columns, tile.lanes), ceil_div(problem.m, DOT_ROWS), problem.batches)
@@ -65,14 +72,26 @@ def _multiply(partials: Any, a: Any, b: Any, depth: Any, height: Any, config: An
     for i in range(height):
         for j in range(columns):
             tile[i, j] = 0
+            if config.period:
+                partials[i, j, thread_idx.x] = 0
     whole = depth // lanes * lanes
-    for k in range(0, whole, lanes):
-        _step(tile, a, b, k, None, height, config)
+    if config.period:
+        for first in range(0, whole, config.period):
+            for k in range(first, min(first + config.period, whole), lanes):
+                _step(tile, a, b, k, None, height, config)
+            for i in range(height):
+                for j in range(columns):
+                    at = (i, j, thread_idx.x)
+                    partials[at], tile[i, j] = carry(partials[at], tile[i, j])
+    else:
+        for k in range(0, whole, lanes):
+            _step(tile, a, b, k, None, height, config)
     if whole < depth:
         _step(tile, a, b, whole, depth, height, config)
     for i in range(height):
         for j in range(columns):
-            partials[i, j, thread_idx.x] = tile[i, j]
+            at = (i, j, thread_idx.x)
+            partials[at] = partials[at] + tile[i, j] if config.period else tile[i, j]
 
 
 @wide_kernel

@@ -7,17 +7,30 @@ element at a time, and the softmax needs no reduction across lanes.
 import math
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from treadle.blas.kernels.activations import exp_of_negative, larger
 from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import Decoder, cached_row, key_count
-from treadle.blas.kernels.scores import finite_or_zero, masked, visible_keys
+from treadle.blas.kernels.scores import finite_or_zero, key_room, masked, next_top, visible_keys
+from treadle.blas.kernels.summation import (
+    carry,
+    period_for,
+)
 from treadle.blas.provider import Attention, Encoding, Run
-from treadle.compiler import Const, block_idx, func, local, prefetch, shared, thread_idx, warp
+from treadle.compiler import Const, block_idx, fma, func, local, prefetch, shared, thread_idx, warp
 from treadle.compiler.language import ops
 from treadle.core import ceil_div
 from treadle_cpu.blas.microkernel import Product, multiply
 from treadle_cpu.blas.transposing import stage_turned, turn
-from treadle_cpu.blas.tuning import KEY_TILE, QUERY_VECTORS, TILE_ROWS, Tile
+from treadle_cpu.blas.tuning import (
+    FLASH_PERIOD,
+    KEY_TILE,
+    MAX_HEAD_BYTES,
+    QUERY_VECTORS,
+    TILE_ROWS,
+    Tile,
+)
 
 
 class _Flash(NamedTuple):
@@ -30,12 +43,20 @@ class _Flash(NamedTuple):
     causal: bool
     staged: bool  # whether keys and values are first copied to scratch memory
     mask_by_query: bool
+    period: int
+
+
+def head_bytes(problem: Attention) -> int:
+    return (problem.k.shape[3] + problem.v.shape[3]) * np.dtype(problem.accumulator).itemsize
 
 
 def plan_flash(problem: Attention, tile: Tile) -> Run:
     batches, heads, queries, key_width = problem.q.shape
-    dtype, registers = tile.dtype, tile.narrowed(queries)
-    tile = tile._replace(vectors=QUERY_VECTORS).narrowed(queries)
+    period, columns = period_for(key_room(problem), FLASH_PERIOD), queries
+    if period and head_bytes(problem) > MAX_HEAD_BYTES // 2:  # leave room for the carried results
+        columns = min(queries, QUERY_VECTORS // 2 * tile.lanes)
+    dtype, registers = tile.dtype, tile.narrowed(columns)
+    tile = tile._replace(vectors=QUERY_VECTORS).narrowed(columns)
     in_place = problem.page_table is None and problem.k.dtype is problem.v.dtype is dtype
     config = _Flash(
         tile,
@@ -47,6 +68,7 @@ def plan_flash(problem: Attention, tile: Tile) -> Run:
         problem.causal,
         not in_place,
         problem.mask is not None and problem.mask.strides[2] != 0,
+        period,
     )
     launch = _flash[(ceil_div(queries, tile.width), heads, batches), tile.lanes]
     return with_constants(launch, config)
@@ -107,10 +129,11 @@ def _weigh(
         for i in range(vectors):
             shifts[i] = larger(scores[j, i * lanes + thread_idx.x], shifts[i])
     for i in range(vectors):
-        column, top = i * lanes + thread_idx.x, shifts[i]
+        column = i * lanes + thread_idx.x
+        top = next_top(tops[column], shifts[i], config.period)
         shifts[i] = finite_or_zero(top)
         correction = exp_of_negative(tops[column] - shifts[i], dtype)
-        tops[column], corrections[column], sums[i] = top, correction, totals[column] * correction
+        tops[column], corrections[column], sums[i] = top, correction, 0
     for j in range(count):
         _prefetch_row(k, sequence, min(start + j, end - 1), config.key_width, lanes)
         for i in range(vectors):
@@ -118,7 +141,25 @@ def _weigh(
             scores[j, i * lanes + thread_idx.x] = weight
             sums[i] += weight
     for i in range(vectors):
-        totals[i * lanes + thread_idx.x] = sums[i]
+        column = i * lanes + thread_idx.x
+        totals[column] = fma(totals[column], corrections[column], sums[i])
+
+
+@func
+def _carry(carried: Any, results: Any, totals: Any, tops: Any, is_first: Any, config: Any) -> None:
+    """`carried` has those three arrays as they were at the last carry."""
+    dtype, lanes, vectors = config.tile
+    old_results, old_totals, old_tops = carried
+    for left in range(0, vectors * lanes, lanes):
+        column = left + thread_idx.x
+        old_top = dtype(-math.inf) if is_first else old_tops[column]
+        correction = exp_of_negative(old_top - finite_or_zero(tops[column]), dtype)
+        old_tops[column] = tops[column]
+        old = dtype(0) if is_first else old_totals[column] * correction
+        old_totals[column], totals[column] = carry(old, totals[column])
+        for d in range(config.value_width):
+            old = dtype(0) if is_first else old_results[d, column] * correction
+            old_results[d, column], results[d, column] = carry(old, results[d, column])
 
 
 @func
@@ -166,6 +207,8 @@ def _flash(
     results = shared((value_width + TILE_ROWS, width), dtype)
     # In memory, since the register tiles leave no room for them.
     tops, totals, corrections = shared(width, dtype), shared(width, dtype), shared(width, dtype)
+    if config.period:
+        carried = (shared((value_width, width), dtype), shared(width, dtype), shared(width, dtype))
 
     for j in range(min(KEY_TILE, end)):
         _prefetch_row(k, sequence, j, key_width, lanes)
@@ -204,9 +247,13 @@ def _flash(
             a, b = (matrix, d, top), ((scores, None, None), 0)
             extents, product = (value_width - d, width, count), config.values_by_weights
             multiply(results[d:], extents, a, b, product, start > 0, corrections)
+        if config.period and ((start + count) % config.period == 0 or start + count == end):
+            _carry(carried, results, totals, tops, start < config.period, config)
 
     if end <= 0:  # no key is visible
         for d in range(value_width):
             for left in range(0, width, lanes):
                 results[d, left + lane] = 0
+    elif config.period:
+        results, totals, _ = carried
     _store(out[batch, head], results, totals, first, queries, config)

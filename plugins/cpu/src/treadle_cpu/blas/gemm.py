@@ -11,6 +11,9 @@ import numpy as np
 from treadle.blas.kernels.epilogue import Epilogue, batch_terms, finish
 from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import Decoder, batch_item, element
+from treadle.blas.kernels.summation import (
+    carry_at,
+)
 from treadle.blas.provider import Encoding, Matmul, Run
 from treadle.compiler import Const, block_idx, func, prefetch, shared, thread_idx, warp
 from treadle.core import ceil_div
@@ -31,6 +34,8 @@ class _Gemm(NamedTuple):
     staged: bool  # whether b goes through scratch memory
     depth: int
     prefetch_bytes: int  # at most, for each vector of packed weights that a tile reads
+    most_rows: int  # of a block
+    compensated: bool
 
 
 def plan_gemm(problem: Matmul, tile: Tile, cores: int) -> Run:
@@ -49,6 +54,7 @@ def plan_gemm(problem: Matmul, tile: Tile, cores: int) -> Run:
     product = Product(tile, Decoder(dtype) if staged else b_decoder, width)
     depth = tuning.STAGED_DEPTH if staged or problem.a_transposed else tuning.DIRECT_DEPTH
     vector_bytes = tile.lanes * np.dtype(problem.b.dtype).itemsize // (1 + encoding.nibbles)
+    is_bulky = problem.a_transposed and dtype is np.float64  # more would not fit scratch memory
     config = _Gemm(
         product,
         _edge(tile, columns),
@@ -60,9 +66,11 @@ def plan_gemm(problem: Matmul, tile: Tile, cores: int) -> Run:
         staged,
         depth,
         vector_bytes if problem.m <= TILE_ROWS else ceil_div(vector_bytes, 2),
+        MAX_BLOCK_ROWS // 2 if is_bulky else MAX_BLOCK_ROWS,
+        problem.k > tuning.COMPENSATED_DEPTH,
     )
     panels = ceil_div(columns, width)
-    rows = _block_rows(problem, staged, ceil_div(cores * tuning.BLOCKS_PER_CORE, panels))
+    rows = _block_rows(problem, config, ceil_div(cores * tuning.BLOCKS_PER_CORE, panels))
     launch = _gemm[(panels, ceil_div(problem.m, rows), problem.batches), tile.lanes]
     return with_constants(launch, rows, *_prefetching(problem, config, rows // TILE_ROWS), config)
 
@@ -82,9 +90,9 @@ def _prefetching(problem: Matmul, config: _Gemm, tiles: int) -> tuple[int, int]:
     return min(config.depth, problem.k) * width // per_byte, stride
 
 
-def _block_rows(problem: Matmul, staged: bool, wanted_blocks: int) -> int:
-    most = MAX_BLOCK_ROWS  # staging is paid once a block
-    if not staged:
+def _block_rows(problem: Matmul, config: _Gemm, wanted_blocks: int) -> int:
+    most = config.most_rows  # staging is paid once a block
+    if not config.staged:
         row_bytes = max(problem.k, 1) * np.dtype(problem.a.dtype).itemsize
         most = min(most, max(tuning.BLOCK_BYTES_OF_A // row_bytes, tuning.MIN_BLOCK_ROWS))
     blocks = min(ceil_div(wanted_blocks, problem.batches), ceil_div(problem.m, 4 * TILE_ROWS))
@@ -177,12 +185,13 @@ def _gemm(
     top, left = block_idx.y * block_rows, block_idx.x * width
     rows, columns = min(block_rows, out.shape[0] - top), min(width, out.shape[1] - left)
 
-    sums = shared((halves, MAX_BLOCK_ROWS, width), dtype)
+    sums = shared((halves, config.most_rows, width), dtype)
+    totals = shared(sums.shape, dtype) if config.compensated else sums
     if config.staged:
         staged_b = shared((config.depth, width), dtype)
     if a_decoder is not None:
         # The padding keeps the rows out of each other's cache sets.
-        height = MAX_BLOCK_ROWS if a_transposed else TILE_ROWS
+        height = config.most_rows if a_transposed else TILE_ROWS
         staged_a = shared((height, config.depth + lanes), dtype)
 
     for half in range(halves):
@@ -229,11 +238,16 @@ def _gemm(
                     extents = (height, whole, depth)
                     multiply(target, extents, a_slice, b_slice, product, k > 0, ahead=ahead)
                 warp.sync()
+                if config.compensated:
+                    for place in range(row * vectors, (row + height) * vectors):
+                        i, column = place // vectors, place % vectors * lanes + thread_idx.x
+                        if column < columns:
+                            carry_at(totals, sums, (half, i, column), k == 0)
                 # One flat loop: LLVM takes a nested one for hotter than the tile's, and spills
                 # the sums to keep the activation's constants in registers.
                 for place in range(row * vectors, (row + height) * vectors if finishing else 0):
                     i, column = place // vectors, place % vectors * lanes + thread_idx.x
                     if column < columns:
-                        total, gate = sums[0, i, column], sums[halves - 1, i, column]
+                        total, gate = totals[0, i, column], totals[halves - 1, i, column]
                         m = top + i
                         finish(out, m, left + column, total, gate, terms, factors, config.epilogue)

@@ -79,12 +79,6 @@ def _multiply(
         for i in range(height):
             for v in range(vectors):
                 tile[chain, i, v] = 0
-    if keep:
-        for i in range(height):
-            for v in range(vectors):
-                column = left + v * lanes + thread_idx.x
-                old = sums[i, column]
-                tile[0, i, v] = old if factors is None else old * factors[column]
 
     together = 2 if product.decoder.encoding.nibbles else chains  # two steps read the same bytes
     for step in range(depth // together):
@@ -96,10 +90,18 @@ def _multiply(
     if together == 2 and depth % 2 == 1:
         _step(tile[0], rows, left, a, b, depth - 1, product, shape)
 
+    if chains == 2:
+        for v in range(vectors):
+            tile[0, 0, v] += tile[1, 0, v]
+    if keep:  # only now, since each small product would be rounded to the old sum's last digit
+        for i in range(height):
+            for v in range(vectors):
+                column = left + v * lanes + thread_idx.x
+                old, new = sums[i, column], tile[0, i, v]
+                tile[0, i, v] = old + new if factors is None else fma(old, factors[column], new)
     for i in range(height):
         for v in range(vectors):
-            total = tile[0, i, v] + tile[1, i, v] if chains == 2 else tile[0, i, v]
-            sums[i, left + v * lanes + thread_idx.x] = total
+            sums[i, left + v * lanes + thread_idx.x] = tile[0, i, v]
 
 
 @func

@@ -35,8 +35,8 @@ class CpuProvider(Provider):
         tile = tuning.tile_for(self._target, problem.accumulator)
         if problem.q.shape[2] * tuning.DECODING_LANES_PER_QUERY <= tile.lanes:
             return decoding.plan_decoding(problem, tile)
-        head_bytes = (problem.k.shape[3] + problem.v.shape[3]) * np.dtype(tile.dtype).itemsize
-        return flash.plan_flash(problem, tile) if head_bytes <= tuning.MAX_HEAD_BYTES else None
+        fits = flash.head_bytes(problem) <= tuning.MAX_HEAD_BYTES
+        return flash.plan_flash(problem, tile) if fits else None
 
     def normalize(self, problem: Normalize) -> Run:
         from treadle.blas.kernels.rows import plan_rows

@@ -20,7 +20,7 @@ NEAR_PREFETCH_BYTES = 4096  # how far ahead a block of one tile asks; others ask
 PANEL_BYTES = 256  # of a row of sums; narrower tiles take turns, and share the staging of a
 DIRECT_DEPTH = 512  # a slice of packed weights that are read in place
 STAGED_DEPTH = 256  # a slice that is first converted or transposed into scratch memory
-MAX_BLOCK_ROWS = 384  # a multiple of TILE_ROWS and of the lanes
+MAX_BLOCK_ROWS = 384  # half of it is a multiple of TILE_ROWS and of the lanes
 MIN_BLOCK_ROWS = 96
 BLOCK_BYTES_OF_A = 384 * 1024  # stays in L2 from one panel to the next
 BLOCKS_PER_CORE = 4  # rows are cut finer until there are this many
@@ -33,6 +33,14 @@ ONE_ROW_COLUMNS = 4  # at least, of such weights
 SWEEP_ROWS = 24  # up to here, (K, N) weights are used as they lie; a multiple of TILE_ROWS
 SWEEP_COLUMNS = 1024
 SWEEP_DEPTH = 8  # rows of b that are read side by side
+
+# Compensated sums, and the number of terms from one carry to the next.
+COMPENSATED_DEPTH = 16384  # beyond this K, gemm carries after each slice
+DOT_PERIOD = 256  # for each lane
+VECTOR_DOT_PERIOD = 32  # NumPy spreads one dot product over many more lanes
+SWEEP_PERIOD = 512
+FLASH_PERIOD = 1024
+DECODING_PERIOD = 128
 
 # Attention.
 KEY_TILE = 128

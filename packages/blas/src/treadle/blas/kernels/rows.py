@@ -6,6 +6,11 @@ from typing import Any, NamedTuple
 from treadle.blas.kernels.activations import exp_of_negative, larger
 from treadle.blas.kernels.blocks import block_max, block_sum
 from treadle.blas.kernels.launching import interned, library_kernel
+from treadle.blas.kernels.summation import (
+    PAIRWISE_TERMS,
+    carry_every,
+    whole_sum,
+)
 from treadle.blas.provider import Normalize, Run
 from treadle.compiler import Const, block_idx, func, prefetch, shared, thread_idx, warp
 
@@ -16,6 +21,7 @@ class _Rows(NamedTuple):
     centered: bool
     kept: int
     line: int
+    period: int
 
 
 def plan_rows(problem: Normalize, threads: int, kept: int = 0, line_bytes: int = 0) -> Run:
@@ -27,7 +33,8 @@ def plan_rows(problem: Normalize, threads: int, kept: int = 0, line_bytes: int =
     line = line_bytes // problem.x.dtype(0).itemsize if problem.x.strides[-1] == 1 else 0
     centered = problem.kind == "layer_norm"
     kept = kept if columns <= kept else 0
-    config = interned(_Rows(problem.accumulator, threads, centered, kept, line))
+    period = PAIRWISE_TERMS * threads if columns > 2 * PAIRWISE_TERMS * threads else 0
+    config = interned(_Rows(problem.accumulator, threads, centered, kept, line, period))
     if problem.kind == "softmax":
         softmax = _softmax[math.prod(rows), threads]
         return lambda x, weight, bias, out, eps: softmax(x, out, config)
@@ -64,17 +71,18 @@ def _softmax(x: Any, out: Any, config: Const) -> None:
             top = larger(dtype(source[i]), top)
     top = block_max(top, threads)
 
-    total = dtype(0)
+    total, part = dtype(0), dtype(0)
     for start in range(0, columns, threads):
+        total, part = carry_every(config.period, start, total, part)
         _prefetch_step(following, start, config)
         _prefetch_step(target, start, config)
         i = start + thread_idx.x
         if i < columns:
             weight = exp_of_negative(dtype(source[i]) - top, dtype)
-            total += weight
+            part += weight
             if kept is not None:
                 kept[i] = weight
-    factor = 1 / block_sum(total, threads)
+    factor = 1 / block_sum(whole_sum(config.period, total, part), threads)
 
     for start in range(0, columns, threads):
         i = start + thread_idx.x
@@ -92,23 +100,26 @@ def _norm(x: Any, weight: Any, bias: Any, out: Any, eps: Any, config: Const) -> 
     mean = dtype(0)
     if config.centered:
         # Summing differences keeps the digits of a row that lies far from zero.
-        first, total = dtype(source[0]), dtype(0)
+        first, total, part = dtype(source[0]), dtype(0), dtype(0)
         for start in range(0, columns, threads):
+            total, part = carry_every(config.period, start, total, part)
             _prefetch_step(target, start, config)
             i = start + thread_idx.x
             if i < columns:
-                total += dtype(source[i]) - first
-        mean = first + block_sum(total, threads) / dtype(columns)
+                part += dtype(source[i]) - first
+        mean = first + block_sum(whole_sum(config.period, total, part), threads) / dtype(columns)
         warp.sync()  # in place, the first element must not change until every lane has read it
 
-    squares = dtype(0)
+    total, part = dtype(0), dtype(0)
     for start in range(0, columns, threads):
+        total, part = carry_every(config.period, start, total, part)
         _prefetch_step(following, start, config)
         i = start + thread_idx.x
         if i < columns:
             value = dtype(source[i]) - mean
-            squares += value * value
-    factor = 1 / math.sqrt(block_sum(squares, threads) / dtype(columns) + dtype(eps))
+            part += value * value
+    squares = block_sum(whole_sum(config.period, total, part), threads)
+    factor = 1 / math.sqrt(squares / dtype(columns) + dtype(eps))
 
     for start in range(0, columns, threads):
         i = start + thread_idx.x

@@ -5,6 +5,7 @@ from typing import Any
 
 from numpy import bool_
 
+from treadle.blas.provider import Attention
 from treadle.compiler import func
 from treadle.compiler.language import ops
 
@@ -27,3 +28,17 @@ def masked(score: Any, entry: Any, mask_dtype: Any) -> Any:
 def finite_or_zero(top: Any) -> Any:
     """What to subtract from a row's scores, so that a row with no visible key weighs nothing."""
     return ops.select(top > -math.inf, top, top.dtype(0))
+
+
+@func
+def next_top(previous: Any, top: Any, period: Any) -> Any:
+    """What to measure weights against, now that the largest score is `top`.
+
+    Each change rounds all earlier sums, so over many keys it waits for a rise of 1.
+    """
+    return ops.select(top > previous + 1, top, previous) if period else top
+
+
+def key_room(problem: Attention) -> int:
+    """The most keys that a sequence can have."""
+    return problem.k.shape[2] * (problem.page_table.shape[1] if problem.page_table else 1)

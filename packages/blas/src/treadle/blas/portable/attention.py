@@ -6,13 +6,18 @@ from typing import Any, NamedTuple
 from treadle.blas.kernels.activations import exp_of_negative, larger
 from treadle.blas.kernels.launching import library_kernel, with_constants
 from treadle.blas.kernels.operands import cached_row, key_count
-from treadle.blas.kernels.scores import finite_or_zero, masked, visible_keys
+from treadle.blas.kernels.scores import finite_or_zero, key_room, masked, next_top, visible_keys
+from treadle.blas.kernels.summation import (
+    carry,
+    period_for,
+)
 from treadle.blas.provider import Attention, Run
 from treadle.compiler import Const, block_idx, func, local, shared, sync_threads, thread_idx
 from treadle.core import ceil_div
 
 _THREADS = 128
 _TILE = 32  # keys, and columns of q, k and v, in shared memory at once
+_PERIOD, _THIN_PERIOD = 256, 64  # of compensated sums, for many queries and for few
 
 
 class _Flash(NamedTuple):
@@ -20,12 +25,14 @@ class _Flash(NamedTuple):
     causal: bool
     queries: int  # of a block; the threads of each share out its keys, then its result's columns
     value_tiles: int
+    period: int
 
 
 def plan_attention(problem: Attention) -> Run:
     batches, heads, queries, width = problem.out.shape
     in_block = 4 if queries <= 4 else 16 if queries <= 16 or width > 128 else 32
-    config = _Flash(problem.accumulator, problem.causal, in_block, ceil_div(width, _TILE))
+    period = period_for(key_room(problem), _THIN_PERIOD if queries <= 4 else _PERIOD)
+    config = _Flash(problem.accumulator, problem.causal, in_block, ceil_div(width, _TILE), period)
     launch = _flash[batches * heads * ceil_div(queries, in_block), _THREADS]
     return with_constants(launch, config)
 
@@ -74,10 +81,12 @@ def _flash(
     by_query = shared((config.queries, _TILE + 1), dtype)  # q, then the scores, then the weights
     scores = local(each, dtype)
     result = local((config.value_tiles, each), dtype)
+    carried = local(result.shape, dtype) if config.period else result
     for t in range(config.value_tiles):
         for j in range(each):
-            result[t, j] = 0
+            result[t, j] = carried[t, j] = 0
     top, total = dtype(-math.inf), dtype(0)
+    carried_total, owed = dtype(0), dtype(1)  # the correction that what was carried still lacks
 
     for start in range(0, end, _TILE):
         for j in range(each):
@@ -106,6 +115,7 @@ def _flash(
         previous = top
         for key in range(count):
             top = larger(by_query[row, key], top)
+        top = next_top(previous, top, config.period)
         shift = finite_or_zero(top)
         correction = exp_of_negative(previous - shift, dtype)
         sync_threads()
@@ -126,9 +136,19 @@ def _flash(
                     result[t, j] += weight * tile[key, j * sharers + part]
             sync_threads()
 
+        owed *= correction
+        if config.period and ((start + _TILE) % config.period == 0 or start + _TILE >= end):
+            for t in range(config.value_tiles):
+                for j in range(each):
+                    carried[t, j], result[t, j] = carry(carried[t, j] * owed, result[t, j])
+            carried_total, total = carry(carried_total * owed, total)
+            owed = dtype(1)
+
+    if config.period:
+        total = carried_total
     if first + row < queries:
         for t in range(config.value_tiles):
             for j in range(each):
                 column = t * _TILE + j * sharers + part
                 if column < out.shape[3]:
-                    out[batch, head, query, column] = 0 if total == 0 else result[t, j] / total
+                    out[batch, head, query, column] = 0 if total == 0 else carried[t, j] / total

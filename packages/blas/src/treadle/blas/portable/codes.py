@@ -10,6 +10,10 @@ from treadle.blas.kernels.blocks import WARP
 from treadle.blas.kernels.epilogue import saturate
 from treadle.blas.kernels.launching import library_kernel
 from treadle.blas.kernels.operands import Decoder, element
+from treadle.blas.kernels.summation import (
+    PAIRWISE_TERMS,
+    carry_every,
+)
 from treadle.compiler import Const, block_dim, block_idx, func, thread_idx, warp
 from treadle.compiler.language import ops
 from treadle.core import ceil_div
@@ -132,7 +136,10 @@ def _errors(values: Any, scales: Any, zeros: Any, matrix: Any, found: Any, decod
     low, high = _range(matrix[row], 0, depth)
     unit = min(max(-low, high, 1e-30), 1e30)  # in which the squares neither overflow nor vanish
     worst, noise, signal = float32(0), float32(0), float32(0)
+    all_noise, all_signal = float32(0), float32(0)
     for start in range(0, depth, WARP):
+        all_noise, noise = carry_every(PAIRWISE_TERMS * WARP, start, all_noise, noise)
+        all_signal, signal = carry_every(PAIRWISE_TERMS * WARP, start, all_signal, signal)
         k = start + thread_idx.x
         if k < depth:
             value = float32(matrix[row, k])
@@ -140,6 +147,10 @@ def _errors(values: Any, scales: Any, zeros: Any, matrix: Any, found: Any, decod
             worst = max(worst, error)
             noise += (error / unit) * (error / unit)
             signal += (value / unit) * (value / unit)
-    worst, noise, signal = warp.max(worst), warp.sum(noise), warp.sum(signal)
+    worst, noise, signal = (
+        warp.max(worst),
+        warp.sum(all_noise + noise),
+        warp.sum(all_signal + signal),
+    )
     if thread_idx.x == 0:
         found[0, row], found[1, row], found[2, row], found[3, row] = worst, noise, signal, unit

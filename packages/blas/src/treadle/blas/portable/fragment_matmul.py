@@ -9,13 +9,17 @@ from treadle.blas.kernels.blocks import WARP
 from treadle.blas.kernels.epilogue import batch_terms, finish
 from treadle.blas.kernels.launching import library_kernel, with_constants
 from treadle.blas.kernels.operands import batch_item
+from treadle.blas.kernels.summation import (
+    carry,
+)
 from treadle.blas.portable.matmul import Product, stage
 from treadle.blas.provider import Matmul, Run
-from treadle.compiler import Const, block_idx, matrix, shared, sync_threads, thread_idx
+from treadle.compiler import Const, block_idx, func, local, matrix, shared, sync_threads, thread_idx
 from treadle.core import as_dtype, ceil_div
 
 _SIDE, _HALF, _THREADS = 64, 32, 4 * WARP
 _STEP = 16  # along k, of one product of fragments
+_PERIOD = 1024  # of compensated sums, each carry of which passes through shared memory
 _BYTES = {"int8", "uint8", "float8_e4m3fn", "float8_e5m2"}  # both 16-bit floats hold these exactly
 
 
@@ -30,9 +34,19 @@ def plan_by_fragments(problem: Matmul, native: tuple[str, ...]) -> Run | None:
     name = next((name for name in (*narrow, "float32") if name in native), None)
     if name is None:
         return None
-    product = Product.of(problem, as_dtype(name).type)
+    product = Product.of(problem, as_dtype(name).type, _PERIOD)
     blocks = math.prod(batch) * ceil_div(m, _SIDE) * ceil_div(n, _SIDE // product.epilogue.halves)
     return with_constants(_by_fragments[blocks, _THREADS], product)
+
+
+@func
+def _carry(totals: Any, sums: Any, is_first: Any, is_last: Any) -> None:
+    """Each thread keeps the totals of some of the tile. After the last, `sums` has them too."""
+    for index in range(totals.size):
+        at = divmod(index * _THREADS + thread_idx.x, _SIDE)
+        totals[index], part = carry(float32(0) if is_first else totals[index], sums[at])
+        sums[at] = totals[index] if is_last else part
+    sync_threads()
 
 
 @library_kernel
@@ -70,6 +84,7 @@ def _by_fragments(
     span = factors.shape[1] * _HALF // sums.shape[1]
     a_tile, b_tile = factors[:, :span].T, factors[:, span : 2 * span].T
     total = matrix.fill(0, float32, "accumulator", (_HALF, _HALF))
+    totals = local(_SIDE * _SIDE // _THREADS, float32) if product.period else None
     for k in range(0, depth, span):
         stage(a_tile, a, k, depth, top, rows, product.a_decoder, _THREADS)
         for half in range(halves):
@@ -82,8 +97,16 @@ def _by_fragments(
             own_columns = matrix.load(b_tile[step:, x:], "b", (_STEP, _HALF))
             total = matrix.mma(own_rows, own_columns, total)
         sync_threads()
+        if product.period and (k + span) % product.period == 0 and k + span < depth:
+            matrix.store(sums[y:, x:], total)
+            sync_threads()
+            _carry(totals, sums, k < product.period, False)
+            total = matrix.load(sums[y:, x:], "accumulator", (_HALF, _HALF))
+            sync_threads()
     matrix.store(sums[y:, x:], total)
     sync_threads()
+    if product.period:
+        _carry(totals, sums, False, True)
 
     out, terms = batch_item(all_out, batch), batch_terms(bias, c, scale_a, scale_b, batch)
     numbers = (float32(alpha) * product.b_decoder.factor, beta, gain, scale_out)

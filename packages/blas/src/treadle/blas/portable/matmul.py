@@ -7,6 +7,10 @@ from typing import Any, NamedTuple
 from treadle.blas.kernels.epilogue import Epilogue, batch_terms, finish
 from treadle.blas.kernels.launching import library_kernel, with_constants
 from treadle.blas.kernels.operands import Decoder, batch_item, element
+from treadle.blas.kernels.summation import (
+    carry,
+    period_for,
+)
 from treadle.blas.provider import Encoding, Matmul, Run
 from treadle.compiler import Const, block_idx, func, local, shared, sync_threads, thread_idx
 from treadle.core import ceil_div
@@ -37,27 +41,34 @@ _SMALL = Tiles(8, 16, 2, 2, 16)
 _MEDIUM = Tiles(8, 16, 8, 4, 16)
 _CANDIDATES = (_MEDIUM, Tiles(16, 16, 4, 4, 16), Tiles(16, 16, 8, 8, 8))
 _TUNED_FROM = 2**29  # multiply-adds; a smaller product never repays the trials
+# Of compensated sums. Where a thread has few, staging hides the cost of a shorter one.
+_PERIOD, _THIN_PERIOD = 256, 64
 
 
 class Product(NamedTuple):
     a_decoder: Decoder
     b_decoder: Decoder
     epilogue: Epilogue
+    period: int = 0
 
     @staticmethod
-    def of(problem: Matmul, dtype: type[Any]) -> "Product":
+    def of(problem: Matmul, dtype: type[Any], period: int) -> "Product":
         """It reads both operands as `dtype`."""
         # Seen as (K, M), like b, a matrix a in its usual order is a transposed one.
         return Product(
             Decoder(dtype, Encoding(transposed=not problem.a_transposed)),
             Decoder.of(dtype, problem.b.dtype, problem.encoding),
             Epilogue.of(problem),
+            period_for(problem.k, period),
         )
 
 
 def plan_matmul(problem: Matmul, max_threads: int) -> Run:
-    product, shape = Product.of(problem, problem.accumulator), problem.out.shape
+    shape = problem.out.shape
     tiles = _FLAT if problem.m <= 4 else _SMALL if min(shape[-2:]) < 48 else _MEDIUM
+    product = Product.of(
+        problem, problem.accumulator, _PERIOD if tiles is _MEDIUM else _THIN_PERIOD
+    )
     if tiles is not _MEDIUM or problem.batches * problem.m * problem.n * problem.k < _TUNED_FROM:
         return with_constants(_tiled[tiles.blocks(shape), tiles.threads], product, tiles)
     tuned: list[Tiles] = []
@@ -129,11 +140,15 @@ def _tiled(
     a_tile = shared((tiles.depth, height + 1), dtype)
     b_tiles = shared((halves, tiles.depth, width + 1), dtype)
     sums = local((halves, tiles.rows, tiles.columns), dtype)
+    # A copy that is indexed at run time lets `sums` stay in registers, with one epilogue for all.
+    totals = local((halves, tiles.rows * tiles.columns), dtype)
     b_row = local((halves, tiles.columns), dtype)
     for half in range(halves):
         for i in range(tiles.rows):
             for j in range(tiles.columns):
                 sums[half, i, j] = 0
+                if product.period:
+                    totals[half, i * tiles.columns + j] = 0
 
     for k in range(0, depth, tiles.depth):
         stage(a_tile[:, :height], a, k, depth, top, rows, product.a_decoder, threads)
@@ -151,15 +166,20 @@ def _tiled(
                     for j in range(tiles.columns):
                         sums[half, i, j] += value * b_row[half, j]
         sync_threads()
+        if product.period and (k + tiles.depth) % product.period == 0:
+            for half in range(halves):
+                for i in range(tiles.rows):
+                    for j in range(tiles.columns):
+                        at = (half, i * tiles.columns + j)
+                        totals[at], sums[half, i, j] = carry(totals[at], sums[half, i, j])
 
     out, terms = batch_item(all_out, batch), batch_terms(bias, c, scale_a, scale_b, batch)
     factors = (dtype(alpha) * product.b_decoder.factor, beta, gain, scale_out)
-    # A copy that is indexed at run time lets `sums` stay in registers, with one epilogue for all.
-    totals = local((halves, tiles.rows * tiles.columns), dtype)
     for half in range(halves):
         for i in range(tiles.rows):
             for j in range(tiles.columns):
-                totals[half, i * tiles.columns + j] = sums[half, i, j]
+                at = (half, i * tiles.columns + j)
+                totals[at] = totals[at] + sums[half, i, j] if product.period else sums[half, i, j]
     for place in range(min(tiles.rows, ceil_div(rows - top, tiles.down)) * tiles.columns):
         m = top + place // tiles.columns * tiles.down + y
         n = left + place % tiles.columns * tiles.across + x

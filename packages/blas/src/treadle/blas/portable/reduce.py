@@ -9,6 +9,12 @@ from treadle.blas.dispatch import strided_view
 from treadle.blas.geometry import contiguous, permuted
 from treadle.blas.kernels.blocks import WARP
 from treadle.blas.kernels.launching import interned, library_kernel
+from treadle.blas.kernels.summation import (
+    PAIRWISE_TERMS,
+    carry_every,
+    period_for,
+    whole_sum,
+)
 from treadle.blas.provider import Operand, Run
 from treadle.compiler import Const, block_idx, func, thread_idx, warp
 from treadle.compiler.language import ops
@@ -17,7 +23,7 @@ from treadle.runtime import Array
 from treadle.runtime.extend import temporary
 
 _COLUMN_THREADS = 64
-_STEPS = 256  # values that a thread adds in a row, which bounds the rounding error too
+_STEPS = 256  # values that one thread takes
 
 
 class _Reduction(NamedTuple):
@@ -25,18 +31,20 @@ class _Reduction(NamedTuple):
     is_max: bool
     is_float: bool
     identity: float
+    period: int
 
 
 def plan_reduce(values: Operand, is_max: bool, dtype: type[Any]) -> tuple[Operand, Run]:
     """Reduces all but the first two axes. Returns the view of `values` that the function takes."""
     is_float = issubclass(dtype, np.floating)
     lowest = -math.inf if is_float else int(np.iinfo(dtype).min)
-    config = interned(_Reduction(dtype, is_max, is_float, lowest if is_max else 0))
     outer, inner, *reduced = values.shape
     count = math.prod(reduced)
     by_column = inner > 1 and (count < 8 or (values.strides[1] == 1 and inner >= WARP // 2))
-    chunk = _STEPS if by_column else _STEPS * WARP
-    chunks = max(ceil_div(count, chunk), 1)
+    step = 1 if by_column else WARP
+    period = period_for(count, PAIRWISE_TERMS * step) if is_float and not is_max else 0
+    config = interned(_Reduction(dtype, is_max, is_float, lowest if is_max else 0, period))
+    chunks = max(ceil_div(count, _STEPS * step), 1)
     if by_column:
         view = permuted(values, (0, *range(2, len(values.shape)), 1))
         launch = _by_column[outer * chunks * ceil_div(inner, _COLUMN_THREADS), _COLUMN_THREADS]
@@ -89,12 +97,14 @@ def _store(out: Any, outer: Any, chunk: Any, inner: Any, total: Any) -> None:
 def _by_row(x: Any, out: Any, count: Any, chunks: Any, config: Const) -> None:
     outer, inner, chunk = _position(block_idx.x, (x.shape[0], x.shape[1], chunks))
     values = x[outer, inner]
-    total = config.dtype(config.identity)
+    total = part = config.dtype(config.identity)
     first = chunk * _STEPS * WARP
     for start in range(first, min(first + _STEPS * WARP, count), WARP):
+        total, part = carry_every(config.period, start, total, part)
         i = start + thread_idx.x
         if i < count:
-            total = _combine(total, values[_position(i, values.shape)], config)
+            part = _combine(part, values[_position(i, values.shape)], config)
+    total = whole_sum(config.period, total, part)
     if not config.is_max:
         total = warp.sum(total)
     else:
@@ -112,7 +122,8 @@ def _by_column(x: Any, out: Any, count: Any, chunks: Any, config: Const) -> None
     outer, chunk, block = _position(block_idx.x, (x.shape[0], chunks, across))
     inner = block * _COLUMN_THREADS + thread_idx.x
     if inner < x.shape[-1]:
-        total = config.dtype(config.identity)
+        total = part = config.dtype(config.identity)
         for i in range(chunk * _STEPS, min((chunk + 1) * _STEPS, count)):
-            total = _combine(total, x[(outer, *_position(i, x.shape[1:-1]), inner)], config)
-        _store(out, outer, chunk, inner, total)
+            total, part = carry_every(config.period, i, total, part)
+            part = _combine(part, x[(outer, *_position(i, x.shape[1:-1]), inner)], config)
+        _store(out, outer, chunk, inner, whole_sum(config.period, total, part))
