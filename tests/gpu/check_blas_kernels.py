@@ -55,6 +55,14 @@ def test_every_kernel_of_the_library():
     close(blas.gather(x, np.array([3, 1], np.int32)), x[[3, 1]])
     close(blend(x, w[0]), 2 * x + w[0])
 
+    long = np.full((1, 1, 2100, 4), 0.1, np.float32)  # sums of so many are compensated
+    column = long[0, 0, :, 0]
+    with blas.inhibit_vendor_providers():
+        close(blas.matmul(column, column), 21, 1e-6)
+    close(blas.attention(long[:, :, :1], long, long), 0.1, 1e-6)
+    close(blas.sum(column), 210, 1e-6)
+    close(blas.rms_norm(long.reshape(-1), eps=0), 1, 1e-6)
+
     kernels = [each for each in gc.get_objects() if type(each) is td.Kernel]
     ours = [
         k for k in kernels if getattr(k._definition, "fn", k).__module__.startswith("treadle.blas")

@@ -170,3 +170,12 @@ def test_matmul_rounds_no_operand_to_fit_the_hardware(by_fragments, format):
     result = blas.linear(x, weight, out_dtype=td.float32, allow_tf32=True)
     used = by_fragments.has_float32 or format == "int8"  # whose scales apply to the sums
     by_fragments(result, wide(x) @ wide(exact).T, used=used)
+
+
+@pytest.mark.parametrize("k", [2048, 2100])
+def test_long_sums_are_compensated(by_fragments, k):
+    a, b = np.ones((32, k), np.float16), np.ones((k, 33), np.float16)
+    a[:, 0] = b[0] = 4096  # beside 2**24, float32 has no room for a 1
+    a[:, 1:1024] = 0
+    a[1, -1] = 3
+    by_fragments(blas.matmul(a, b, out_dtype=td.float32), wide(a) @ wide(b), 0)

@@ -2,12 +2,16 @@
 
 import itertools
 import math
+from importlib import import_module
 
 import numpy as np
 import pytest
 
 import treadle as td
 from treadle import blas
+from treadle.blas.provider import Provider, plugins
+from treadle.core import hookimpl
+from treadle.runtime.extend import submit_external
 
 RANDOM = np.random.default_rng(1)
 TOLERANCES = {"float64": 1e-12, "float32": 1e-4, "float16": 1e-2, "bfloat16": 5e-2}
@@ -137,3 +141,52 @@ def test_work_after_a_product_of_failed_work_is_skipped():
     # The array itself goes on raising, so look at its memory.
     result.runtime._scheduler.read(result._region(), out.view(np.uint8).data)
     np.testing.assert_array_equal(out, 0)
+
+
+def test_a_factor_beyond_float32_is_left_to_portable_kernels():
+    a = td.full((4, 4), 1e-20, td.float32)
+    check(blas.matmul(a, a, alpha=1e40), np.full((4, 4), 4), "portable")
+
+
+class Copier(Provider):
+    """A stranger's plugin, of stable names alone. To transpose one row is to copy it."""
+
+    TREADLE_PLUGIN_API = 1
+    name, priority, vendor = "copier", 30, True
+
+    @hookimpl
+    def treadle_blas_providers(self, runtime):
+        return [self]
+
+    def transpose(self, problem):
+        api = import_module("cupy_backends.cuda.api.runtime")
+
+        def copy(stream, addresses):
+            source, target = addresses
+            api.memcpyAsync(
+                target, source, 4 * problem.x.shape[1], api.memcpyDeviceToDevice, stream
+            )
+
+        return lambda x, out: submit_external("copy", copy, [x], [out])
+
+
+@pytest.fixture
+def copier():
+    plugins.register("copier", Copier())
+    yield
+    plugins.unregister("copier")
+
+
+def test_a_strangers_provider_is_ordered_captured_and_passes_failures_on(copier):
+    x = td.zeros((1, 4), td.float32)
+    overrun[1, 4, td.Stream()](x)
+    check(blas.transpose(x), np.ones((4, 1)), "copier")
+    with td.capture() as graph:
+        result = blas.transpose(x)
+    x.copy_from(normal(1, 4))
+    graph.replay()
+    check(result, wide(x).T, "copier")
+    overrun[1, 5](x)
+    result = blas.transpose(x)
+    with pytest.raises(td.KernelError):
+        result.numpy()

@@ -36,6 +36,7 @@ def attention(q, k, v, mask=0):
     return softmax(q @ k.swapaxes(2, 3) / 2 + mask) @ v
 
 
+@pytest.mark.slow
 def test_twenty_million_ones(cpu):
     ones = asarray(np.ones((1, 2), np.float32)).broadcast_to((20_000_000, 2))
     assert blas.matmul(ones.T, ones).tolist() == [[20_000_000] * 2] * 2

@@ -146,7 +146,7 @@ def test_any_strides(on):
 def test_c_is_only_read_and_only_if_beta_is_not_zero(on):
     a, ones = on.normal(4, 4), np.ones((4, 4), np.float32)
     c = asarray(ones)
-    on.check(blas.matmul(a, a, c=ones * np.nan), a @ a)
+    on.check(blas.matmul(a, a, c=ones * np.nan, beta=0), a @ a)
     on.check(blas.matmul(a, a, c=c, beta=1), a @ a + 1)
     assert (c.numpy() == 1).all()
     assert blas.matmul(a, a, c=c, beta=3, out=c) is c

@@ -8,9 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.blas.portable import PortableProvider
-from treadle.blas.portable.finish import plan_finish
-from treadle.blas.provider import Matmul, Operand, Provider, Run
+from treadle.blas.provider import Matmul, Operand, Provider, Run, plan_finish, portable_provider
 from treadle.cupy.gemm import Gemm, gemm_of, name_of, sums_of
 from treadle.runtime import Array, Runtime, persistent
 from treadle.runtime.extend import address_of, submit_external, temporary
@@ -54,7 +52,8 @@ class CublasLtProvider(Provider):
         if bare is None:
             return None
         fused, finish = self._fused(problem), plan_finish(problem)
-        portable = PortableProvider(self.runtime.driver).matmul(problem)
+        portable = portable_provider(self.runtime).matmul(problem)
+        assert portable
 
         def run(a: Array, b: Array, *rest: Any) -> None:
             _, _, bias, _, scale_a, scale_b, _, out, alpha, _, gain = rest

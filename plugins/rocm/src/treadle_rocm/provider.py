@@ -7,8 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from treadle.blas.portable.finish import plan_finish
-from treadle.blas.provider import Matmul, Provider, Run
+from treadle.blas.provider import Matmul, Provider, Run, plan_finish
 from treadle.core import TreadleError
 from treadle.cupy.context import import_cupy
 from treadle.cupy.driver import CupyDriver
@@ -64,8 +63,8 @@ class HipBlasProvider(Provider):
 
         def run(a: Array, b: Array, *rest: Any) -> None:
             out, alpha, _, gain = rest[-4:]
-            if direct:
-                self._submit(direct, np.array([alpha * gain, 0], accumulator), a, b, out)
+            if direct and gain == 1:
+                self._submit(direct, np.array([alpha, 0], accumulator), a, b, out)
             else:
                 totals = temporary(self._runtime, sums.shape, sums.dtype)
                 self._submit(bare, np.array([1, 0], accumulator), a, b, totals)

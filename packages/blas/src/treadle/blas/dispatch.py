@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.blas.geometry import Axis
-from treadle.blas.provider import Operand, Run
+from treadle.blas.problems import Operand, Run
+from treadle.blas.scalars import has_extreme, solve_extreme
 from treadle.blas.selection import Library, last, library_of, policy
 from treadle.core import ArgumentError, as_dtype, dtype_name
 from treadle.core.dtypes import scalar_type
@@ -49,7 +50,9 @@ class Statement(NamedTuple):
 class _Plan:
     __slots__ = ("changed", "fresh", "provider", "run", "statement", "views")
 
-    def __init__(self, statement: Statement, library: Library, arrays: Sequence[Any]) -> None:
+    def __init__(
+        self, statement: Statement, library: Library, arrays: Sequence[Any], is_extreme: bool
+    ) -> None:
         self.statement, self.changed = statement, statement.changed
         shape, _, dtype = statement.result
         self.fresh = (shape, as_dtype(dtype))
@@ -61,6 +64,8 @@ class _Plan:
         if callable(statement.work):
             library.allowed()  # a forced provider must exist, whichever operation comes first
             self.run = statement.work
+        elif is_extreme:
+            self.provider, self.run = solve_extreme(library, statement.work)
         else:
             self.provider, self.run = library.solve(statement.work)
         if statement.loops:
@@ -86,7 +91,8 @@ def call(
     The last of `arrays` is the caller's `out`, or None.
     """
     runtime = None
-    key: list[Any] = [options, policy.get()]
+    is_extreme = has_extreme(numbers or ())
+    key: list[Any] = [options, policy.get(), is_extreme]
     for array in arrays:
         if array is None:
             key.append(None)
@@ -106,7 +112,7 @@ def call(
             "name, number, dtype, tuple or @td.func belongs."
         ) from None
     if plan is None or (plan.changed and plan.changed()):
-        plan = _Plan(state(*options, *map(_operand, arrays)), library, arrays)
+        plan = _Plan(state(*options, *map(_operand, arrays)), library, arrays, is_extreme)
         if len(library.plans) >= _MAX_PLANS:
             library.plans.clear()
         library.plans[tuple(key)] = plan
@@ -142,7 +148,10 @@ def _call_with_foreign(
     out = imported(arrays[-1])
     on_host = isinstance(out, np.ndarray)
     if not (out is None or isinstance(out, Array) or (on_host and out.flags.writeable)):
-        raise ArgumentError(f"{options[0]}: out must be a writable array.")
+        raise ArgumentError(
+            f"{options[0]}: out must be a writable array. Pass one that is, or leave it out and "
+            "use the result."
+        )
     note_write(arrays[-1])
     result = call(state, options, operands(*arrays[:-1], out), numbers)
     if on_host and share(out, result.runtime) is None:

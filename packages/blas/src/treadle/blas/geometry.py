@@ -4,15 +4,20 @@ from __future__ import annotations
 
 import math
 import numbers
+import sys
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.blas.provider import Operand
+from treadle.blas.problems import Operand
 from treadle.core import ArgumentError, as_dtype
 
 FLOATS = ("float64", "float32", "float16", "bfloat16", "float8_e4m3fn", "float8_e5m2")
+_FLOAT_REMEDIES = {
+    "out": "Leave it out, and convert the result with astype().",
+    "out_dtype": "Leave it out, and convert the result with astype().",
+}
 
 
 class Axis(NamedTuple):
@@ -123,12 +128,16 @@ def required(operation: str, name: str, operand: Operand | None) -> Operand:
     return operand
 
 
+def to_float32(name: str) -> str:
+    return f"Convert it with td.asarray({name}, dtype=td.float32)."
+
+
 def require_floats(operation: str, **operands: Operand | None) -> None:
     for name, operand in operands.items():
         if operand and operand.dtype.__name__ not in FLOATS:
             raise ArgumentError(
                 f"{operation}: {name} is {operand.dtype.__name__}, but must be one of "
-                f"{', '.join(FLOATS)}. Convert it with astype()."
+                f"{', '.join(FLOATS)}. {_FLOAT_REMEDIES.get(name) or to_float32(name)}"
             )
 
 
@@ -166,6 +175,7 @@ def finite(operation: str, name: str, value: Any) -> float:
     if type(value) is float and value - value == 0:
         return value
     real = is_number(value) and not isinstance(value, np.complexfloating | np.flexible)
-    if not real or not math.isfinite(value):
+    is_huge = isinstance(value, int) and abs(value) > sys.float_info.max
+    if not real or is_huge or not math.isfinite(value):
         raise ArgumentError(f"{operation}: {name} is {value!r}, but must be a finite number.")
     return float(value)

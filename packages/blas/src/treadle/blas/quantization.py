@@ -7,21 +7,23 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from treadle.blas.geometry import FLOATS
+from treadle.blas.geometry import FLOATS, to_float32
 from treadle.blas.kernels.epilogue import FP8_LIMITS
 from treadle.blas.kernels.operands import Decoder
 from treadle.blas.portable import codes
-from treadle.blas.provider import Encoding
+from treadle.blas.problems import Encoding
 from treadle.blas.weights import Parts, Stored, Weight
 from treadle.core import ArgumentError, as_dtype, ceil_div
-from treadle.runtime import Array, asarray
+from treadle.runtime import Array, Runtime, asarray
 from treadle.runtime.extend import temporary
 
 _LARGEST = {"int8": 127.0, "int4": 7.0, **FP8_LIMITS}
 _ALIASES = {"fp8": "float8_e4m3fn", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 _DEFAULT_GROUP = 64
+_FLOAT32 = np.finfo(np.float32)
 
 
+# The first release's pickles name this and Quantized in this module.
 class ErrorStatistics(NamedTuple):
     """How far the codes are from the original values. `snr_db` is their power over the error's."""
 
@@ -39,6 +41,8 @@ class Quantized(Weight):
 
     `quantize` makes one. Call the class to use codes from elsewhere; `error` is then None.
     """
+
+    __module__ = "treadle.blas"  # as pickles name it
 
     def __init__(
         self,
@@ -83,6 +87,13 @@ class Quantized(Weight):
     def nbytes(self) -> int:
         arrays = (self.values, self.scales, self.zero_points)
         return sum(array.nbytes for array in arrays if array is not None)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"error": self.error and tuple(self.error)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        super().__setstate__(state)
+        self.error = state["error"] and ErrorStatistics(*state["error"])
 
     def _dequantize(self, dtype: Any) -> Array:
         """The values that the codes stand for."""
@@ -129,10 +140,12 @@ def quantize(
     if per == "group":
         group_size = _group_size("quantize", _DEFAULT_GROUP if group_size is None else group_size)
     weight = asarray(weight)
-    if weight.dtype.name not in FLOATS or not weight.ndim:
+    if weight.dtype.name not in FLOATS:
         raise ArgumentError(
-            f"quantize: weight is {weight.dtype} {weight.shape}, but must be an array of floats."
+            f"quantize: weight is {weight.dtype}, but must hold floats. {to_float32('weight')}"
         )
+    if not weight.ndim:
+        raise ArgumentError("quantize: weight has shape (), but needs at least one axis.")
     matrix = weight.reshape(math.prod(weight.shape[:-1]), weight.shape[-1])
 
     lows, highs = codes.ranges(matrix, group_size)
@@ -145,16 +158,19 @@ def quantize(
         lows, highs = lows.min(keepdims=True, initial=0), highs.max(keepdims=True, initial=0)
     largest = _LARGEST[name]
     smallest = -largest - (name.startswith("int") and not symmetric)
-    scales = (
+    steps = (
         np.maximum(-lows, highs) / largest if symmetric else (highs - lows) / (largest - smallest)
     )
-    scales = np.maximum(scales, np.finfo(np.float32).tiny).astype(np.float32)
-    scales[highs == lows] = 1
-    zero_points = None
+    scales = _as_scales(steps, weight.runtime)
+    zero_points, reach = None, largest
     if not symmetric:
-        zero_points = (smallest - lows / scales) * (highs > lows)
-        # A whole zero point leaves 0.0 exact.
-        zero_points = (np.rint(zero_points) if name.startswith("int") else zero_points).astype("f4")
+        if name.startswith("int"):  # a whole zero point leaves 0.0 exact
+            zero_points = np.rint(smallest - lows / scales) * (highs > lows)
+        else:  # FP8 is finest around 0, which matters if the scale had to be raised
+            zero_points = (0 - lows - highs) / 2 / scales
+        reach = np.maximum(largest - zero_points, zero_points - smallest)
+    # Rounding must not take the last code's value to infinity.
+    scales = np.minimum(scales, float(_FLOAT32.max) * (1 - 2**-22) / reach, dtype=np.float64)
 
     storage = as_dtype("uint8" if name == "int4" else name)
     shape = (matrix.shape[0], ceil_div(matrix.shape[1], 2) if name == "int4" else matrix.shape[1])
@@ -173,6 +189,23 @@ def dequantize(weight: Quantized, dtype: Any = np.float32) -> Array:
     if not isinstance(weight, Quantized):
         raise ArgumentError(f"dequantize: weight is {weight!r}, but must come from quantize.")
     return weight._dequantize(dtype)
+
+
+def _as_scales(steps: Any, runtime: Runtime) -> Any:
+    """As float32, with 1 for a row of zeros. None is 0, or far below its step."""
+    scales = np.where(steps > 0, steps, 1).astype(np.float32)
+    is_subnormal = scales < _FLOAT32.tiny
+    if is_subnormal.any() and not _keeps_subnormals(runtime):
+        return np.maximum(scales, _FLOAT32.tiny)
+    return np.where(is_subnormal & (scales < steps), scales + _FLOAT32.smallest_subnormal, scales)
+
+
+def _keeps_subnormals(runtime: Runtime) -> bool:
+    """Some drivers flush them to zero, and none says so."""
+    scale = 2.0**-140
+    trial = Quantized(temporary(runtime, (1, 1), np.dtype(np.int8)), scale)
+    codes.encode(*trial._matrix(), asarray([[3 * scale]], runtime, dtype=np.float32), -127, 127)
+    return bool(trial._dequantize(np.float32).item() == 3 * scale)
 
 
 def _statistics(worst: float, noise: float, signal: float, size: int) -> ErrorStatistics:

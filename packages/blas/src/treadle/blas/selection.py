@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any, NamedTuple
 
 from treadle.blas.portable import PortableProvider
-from treadle.blas.provider import Provider, Run, plugins
+from treadle.blas.problems import Attention, Matmul, Normalize, Problem, Provider, Run, Transpose
+from treadle.blas.provider import plugins
 from treadle.core import ArgumentError, PluginError, UnsupportedError
 from treadle.core.scopes import needs_with
 from treadle.runtime import Runtime, empty
@@ -28,6 +29,7 @@ class Library:
 
     def __init__(self, runtime: Runtime) -> None:
         self.device = runtime.device
+        self.has_float64 = runtime.capabilities.float64
         self.generation = plugins.generation
         self.plans: dict[Any, Any] = {}
         found: list[Provider] = []
@@ -55,12 +57,11 @@ class Library:
             )
         return chosen + [p for p in usable if isinstance(p, PortableProvider)]
 
-    def solve(self, problem: Any) -> tuple[str, Run]:
-        method = type(problem).__name__.lower()
+    def solve(self, problem: Problem) -> tuple[str, Run]:
         for provider in self.allowed():
-            if run := getattr(provider, method)(problem):
+            if run := _method(provider, problem)(problem):
                 return provider.name, run
-            offers = getattr(type(provider), method) is not getattr(Provider, method)
+            offers = _method(type(provider), problem) is not _method(Provider, problem)
             if offers and provider.name == policy.get().forced:
                 raise UnsupportedError(
                     f"The provider {provider.name!r} was forced, but declines {problem}. "
@@ -70,6 +71,18 @@ class Library:
 
 
 _HOOK = "treadle_blas_providers"
+
+
+def _method(provider: Provider | type[Provider], problem: Problem) -> Callable[..., Run | None]:
+    match problem:
+        case Matmul():
+            return provider.matmul
+        case Attention():
+            return provider.attention
+        case Normalize():
+            return provider.normalize
+        case Transpose():
+            return provider.transpose
 
 
 def _is_provider(provider: object) -> bool:

@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from treadle.blas.geometry import FLOATS
-from treadle.blas.provider import Encoding
+from treadle.blas.geometry import FLOATS, to_float32
+from treadle.blas.problems import Encoding
 from treadle.blas.selection import library_of
 from treadle.core import ArgumentError, Device, ceil_div
 from treadle.runtime import Array, asarray, zeros
 
 
+# The first release's pickles name these two and Packed in this module.
 class Stored(NamedTuple):
     shape: tuple[int, int]  # (N, K)
     encoding: Encoding
@@ -34,9 +35,21 @@ class Weight:
     def device(self) -> Device:
         return self._parts.values.device
 
+    def __getstate__(self) -> dict[str, Any]:
+        """Plain tuples, so that a pickle names no internal class."""
+        (shape, encoding, quantized), *arrays = self._parts
+        return vars(self) | {"_parts": ((shape, tuple(encoding), quantized), *arrays)}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        (shape, encoding, quantized), *arrays = state["_parts"]
+        vars(self).update(state)
+        self._parts = Parts(Stored(shape, Encoding(*encoding), quantized), *arrays)
+
 
 class Packed(Weight):
     """A weight in the order in which its device's best provider reads it. Made by `pack`."""
+
+    __module__ = "treadle.blas"  # as pickles name it
 
     def __init__(self, parts: Parts) -> None:
         self._parts = parts
@@ -62,7 +75,9 @@ def pack(weight: Any) -> Packed:
     else:
         values = asarray(weight)
         if values.dtype.name not in FLOATS:
-            raise ArgumentError(f"pack: weight is {values.dtype}, but must hold floats.")
+            raise ArgumentError(
+                f"pack: weight is {values.dtype}, but must hold floats. {to_float32('weight')}"
+            )
         parts = Parts(Stored(values.shape, Encoding(transposed=True), False), values)  # type: ignore[arg-type]
     stored, values, group_scales, zero_points, row_scales = parts
     if len(stored.shape) != 2:

@@ -44,7 +44,7 @@ def _exp2_of_negative(x: Any) -> Any:
 
 @func
 def exp_of_negative(x: Any, dtype: Any) -> Any:
-    """exp(x) for x <= 0, or a little above. In float32, a result too small to be normal may be 0."""
+    """exp(x) for x <= 1. In float32, a result too small to be normal may be 0."""
     return _exp2_of_negative(x * _LOG2_E) if dtype == float32 else math.exp(x)
 
 

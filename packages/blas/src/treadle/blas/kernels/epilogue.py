@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 from treadle.blas.kernels.operands import batch_item
-from treadle.blas.provider import Matmul
+from treadle.blas.problems import Matmul
 from treadle.compiler import Func, func
 
 FP8_LIMITS = {"float8_e4m3fn": 448.0, "float8_e5m2": 57344.0}

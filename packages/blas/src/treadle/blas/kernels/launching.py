@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from treadle.blas.provider import Run
+from treadle.blas.problems import Run
 from treadle.compiler import Func, ir
 from treadle.compiler.frontend import PythonSource
 from treadle.compiler.source import ArrayArg, Lowered, Signature

@@ -4,7 +4,7 @@ from typing import Any, NamedTuple
 
 from numpy import float16, float32, int8, int32, uint16
 
-from treadle.blas.provider import Encoding
+from treadle.blas.problems import Encoding
 from treadle.compiler import bitcast, func
 
 

@@ -11,7 +11,7 @@ from treadle.blas.kernels.summation import (
     carry_every,
     whole_sum,
 )
-from treadle.blas.provider import Normalize, Run
+from treadle.blas.problems import Normalize, Run
 from treadle.compiler import Const, block_idx, func, prefetch, shared, thread_idx, warp
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 from numpy import bool_
 
-from treadle.blas.provider import Attention
+from treadle.blas.problems import Attention
 from treadle.compiler import func
 from treadle.compiler.language import ops
 

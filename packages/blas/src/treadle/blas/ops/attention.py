@@ -4,12 +4,10 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
 from treadle.blas.geometry import broadcast
-from treadle.blas.provider import Attention, Operand
+from treadle.blas.problems import Attention, Operand
 from treadle.core import ArgumentError
 
 if TYPE_CHECKING:
@@ -59,8 +57,13 @@ def _state(
 ) -> Statement:
     if q is None or k is None or v is None:
         raise ArgumentError("attention: q, k and v must be arrays, not None.")
-    is_bool = mask is not None and mask.dtype is np.bool_
-    geometry.require_floats(operation, q=q, k=k, v=v, out=out, mask=None if is_bool else mask)
+    geometry.require_floats(operation, q=q, k=k, v=v, out=out)
+    if mask and mask.dtype.__name__ not in ("bool", *geometry.FLOATS):
+        raise ArgumentError(
+            f"attention: mask is {mask.dtype.__name__}, but must be bool, and true where allowed. "
+            "Convert one of 0s and 1s with td.asarray(mask, dtype=bool). A mask of floats is "
+            "added to the scores, so its 0s would hide nothing."
+        )
     geometry.require_integers(operation, page_table=page_table, lengths=lengths)
     _check_shapes(q, k, v, page_table is not None)
     batches, heads, queries, width = q.shape

@@ -13,16 +13,18 @@ import numpy as np
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
 from treadle.blas.portable.pointwise import Argument, Pointwise, launcher
-from treadle.blas.provider import Operand
-from treadle.compiler import func, ir
+from treadle.blas.problems import Operand
+from treadle.compiler import Func, func, ir
+from treadle.compiler.decorated import Decorated
 from treadle.compiler.frontend import constant_key
 from treadle.compiler.frontend.parameters import declared_parameters
+from treadle.compiler.ir.folding import fits_float32
 from treadle.core import ArgumentError, dtype_name
 from treadle.core.dtypes import scalar_type
 from treadle.runtime import Array
 
 
-class Fused:
+class Fused(Decorated):
     """Made by `fuse`."""
 
     def __init__(self, function: Callable[..., Any]) -> None:
@@ -30,10 +32,22 @@ class Fused:
         self._parameters = declared_parameters(self._func.fn)
         self._name = self._func.fn.__name__
         for name in {"out", "out_dtype"} & {parameter.name for parameter in self._parameters}:
-            raise ArgumentError(f"fuse: {self._name} has a parameter {name}. Return the value.")
+            raise ArgumentError(
+                f"fuse: {self._name} has a parameter {name}, which calls keep for the result. "
+                "Rename it, and return the value."
+            )
         if self._func.fn.__code__.co_kwonlyargcount:
             raise ArgumentError(f"fuse: {self._name} has keyword-only parameters. Remove the '*'.")
         functools.update_wrapper(self, self._func.fn)
+
+    def __getstate__(self) -> Func:
+        return self._func
+
+    def __setstate__(self, function: Func) -> None:
+        Fused.__init__(self, function)
+
+    def _reload(self, new: Fused) -> None:
+        self.__setstate__(new._func)
 
     def __call__(self, *args: Any, out: Any = None, out_dtype: Any = None, **kwargs: Any) -> Array:
         if kwargs or len(args) != len(self._parameters):
@@ -70,8 +84,10 @@ def fuse(function: Callable[..., Any]) -> Fused:
 def _number_type(operation: str, value: Any) -> str:
     if isinstance(value, np.generic):
         return dtype_name(value.dtype)
-    if isinstance(value, bool | float):
-        return "bool" if isinstance(value, bool) else "float"
+    if isinstance(value, bool):
+        return "bool"
+    if isinstance(value, float):
+        return "float" if fits_float32(value) else "beyond float32"
     for type in (ir.I32, ir.I64, ir.U64):
         if type.min <= value <= type.max:
             return type.name
@@ -90,13 +106,14 @@ def _state(
         raise ArgumentError(f"{operation}: {', '.join(shapes)} do not broadcast.") from None
     array_types = [ir.TYPES[x.dtype.__name__] for x in arrays]
     weak_float = ir.F64 if ir.F64 in array_types or "float64" in kinds else ir.F32
+    number_types = ir.TYPES | {"float": weak_float, "beyond float32": ir.F64}
     remaining = iter(array_types)
     arguments = tuple(
         Argument("array", next(remaining))
         if kind is None
         else Argument("constant", None, *kind)
         if isinstance(kind, tuple)
-        else Argument("number", weak_float if kind == "float" else ir.TYPES[kind])
+        else Argument("number", number_types[kind])
         for kind in kinds
     )
     pointwise = Pointwise(fused._func, arguments, weak_float)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import warnings
 from typing import TYPE_CHECKING, Any
 
 from treadle.blas.dispatch import call
@@ -15,6 +16,13 @@ if TYPE_CHECKING:
     from treadle.runtime import Array
 
 
+class _Default(float):
+    """A default that can be told from the same number, given."""
+
+
+_NO_BETA = _Default(0.0)
+
+
 def matmul(
     a: Any,
     b: Any,
@@ -22,7 +30,7 @@ def matmul(
     bias: Any = None,
     c: Any = None,
     alpha: float = 1.0,
-    beta: float = 0.0,
+    beta: float = _NO_BETA,
     activation: str | Func | None = None,
     scale_a: Any = None,
     scale_b: Any = None,
@@ -33,6 +41,7 @@ def matmul(
 ) -> Array:
     """activation(alpha * a @ b + beta * c + bias), batched and broadcast as in NumPy.
 
+    `c` needs a `beta`, which is 0 by default; without one, the call warns.
     `activation` is "relu", "gelu", "gelu_tanh", "silu", "swiglu" or a `@td.func` of one value.
     `scale_a` (one, or one for each row of `a`) and `scale_b` (one, or one for each column of `b`)
     dequantise. `scale_out` multiplies the result; a cast to FP8 saturates.
@@ -48,7 +57,7 @@ def linear(
     *,
     c: Any = None,
     alpha: float = 1.0,
-    beta: float = 0.0,
+    beta: float = _NO_BETA,
     activation: str | Func | None = None,
     scale_a: Any = None,
     scale_b: Any = None,
@@ -84,7 +93,7 @@ def _batched(
     bias: Any = None,
     c: Any = None,
     alpha: float = 1.0,
-    beta: float = 0.0,
+    beta: float = _NO_BETA,
     activation: str | Func | None = None,
     scale_a: Any = None,
     scale_b: Any = None,
@@ -95,6 +104,10 @@ def _batched(
 ) -> Array:
     options = (operation, activation, out_dtype, allow_tf32)
     return _product(options, a, b, bias, c, alpha, beta, scale_a, scale_b, scale_out, out)
+
+
+def _scaled(operation: str, alpha: float, name: str, scale: Any) -> float:
+    return finite(operation, "alpha times the scales", alpha * finite(operation, name, scale))
 
 
 def _product(
@@ -111,17 +124,27 @@ def _product(
     out: Any,
 ) -> Array:
     operation = options[0]
+    if beta is _NO_BETA:
+        beta = 0.0
+        if c is not None:
+            warnings.warn(
+                f"{operation}: c is not added, since beta is 0 by default. Pass beta=1 to add it.",
+                RuntimeWarning,
+                stacklevel=4 if operation.startswith("batch") else 3,
+            )
     alpha, beta, gain = finite(operation, "alpha", alpha), finite(operation, "beta", beta), 1.0
     stored = group_scales = zero_points = None
     if scale_a is not None and is_number(scale_a):
-        alpha, scale_a = alpha * finite(operation, "scale_a", scale_a), None
+        alpha, scale_a = _scaled(operation, alpha, "scale_a", scale_a), None
     if scale_b is not None and is_number(scale_b):
-        alpha, scale_b = alpha * finite(operation, "scale_b", scale_b), None
+        alpha, scale_b = _scaled(operation, alpha, "scale_b", scale_b), None
     if scale_out is not None and is_number(scale_out):
         gain, scale_out = finite(operation, "scale_out", scale_out), None
     if isinstance(b, Weight):
         if operation != "linear":
-            raise ArgumentError(f"{operation}: b is {b!r}, which only linear takes.")
+            raise ArgumentError(
+                f"{operation}: b is {b!r}, which only linear takes. Use linear(a, b) for a @ b.T."
+            )
         stored, b, group_scales, zero_points, row_scales = b._parts
         if row_scales is not None:
             if scale_b is not None:

@@ -10,7 +10,7 @@ import numpy as np
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement
 from treadle.blas.geometry import Axis, broadcast, stretched, swapped, unsqueezed
-from treadle.blas.provider import Encoding, Matmul, Operand
+from treadle.blas.problems import Encoding, Matmul, Operand
 from treadle.blas.weights import Stored
 from treadle.compiler import Func
 from treadle.core import ArgumentError

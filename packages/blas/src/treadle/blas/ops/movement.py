@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
-from treadle.blas.provider import Operand, Transpose
+from treadle.blas.problems import Operand, Transpose
 from treadle.core import ArgumentError
 
 if TYPE_CHECKING:

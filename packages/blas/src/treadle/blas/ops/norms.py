@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
-from treadle.blas.provider import Normalize, Operand
+from treadle.blas.problems import Normalize, Operand
 from treadle.core import ArgumentError
 
 if TYPE_CHECKING:

@@ -10,7 +10,7 @@ import numpy as np
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
 from treadle.blas.geometry import Axis
-from treadle.blas.provider import Operand
+from treadle.blas.problems import Operand
 from treadle.core import ArgumentError
 
 if TYPE_CHECKING:

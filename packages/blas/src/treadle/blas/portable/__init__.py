@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from treadle.blas.kernels.blocks import WARP
-from treadle.blas.provider import Attention, Matmul, Normalize, Provider, Run, Transpose
+from treadle.blas.problems import Attention, Matmul, Normalize, Provider, Run, Transpose
 
 if TYPE_CHECKING:
     from treadle.runtime.driver import Driver

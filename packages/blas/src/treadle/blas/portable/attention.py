@@ -11,7 +11,7 @@ from treadle.blas.kernels.summation import (
     carry,
     period_for,
 )
-from treadle.blas.provider import Attention, Run
+from treadle.blas.problems import Attention, Run
 from treadle.compiler import Const, block_idx, func, local, shared, sync_threads, thread_idx
 from treadle.core import ceil_div
 

@@ -6,7 +6,7 @@ from typing import Any
 from treadle.blas.kernels.epilogue import Epilogue, batch_terms, finish
 from treadle.blas.kernels.launching import library_kernel, with_constants
 from treadle.blas.kernels.operands import batch_item
-from treadle.blas.provider import Matmul, Run
+from treadle.blas.problems import Matmul, Run
 from treadle.compiler import Const, global_idx
 from treadle.core import ceil_div
 
@@ -14,7 +14,6 @@ _THREADS = 256
 
 
 def plan_finish(problem: Matmul) -> Run:
-    """Takes the sums, (..., M, N) in the accumulator's type, then the arguments from `bias` on."""
     blocks = ceil_div(math.prod(problem.out.shape), _THREADS)
     return with_constants(_finish[blocks, _THREADS], Epilogue.of(problem))
 

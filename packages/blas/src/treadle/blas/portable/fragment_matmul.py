@@ -13,7 +13,7 @@ from treadle.blas.kernels.summation import (
     carry,
 )
 from treadle.blas.portable.matmul import Product, stage
-from treadle.blas.provider import Matmul, Run
+from treadle.blas.problems import Matmul, Run
 from treadle.compiler import Const, block_idx, func, local, matrix, shared, sync_threads, thread_idx
 from treadle.core import as_dtype, ceil_div
 

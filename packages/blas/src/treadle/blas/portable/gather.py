@@ -3,7 +3,7 @@
 from typing import Any
 
 from treadle.blas.kernels.launching import library_kernel
-from treadle.blas.provider import Run
+from treadle.blas.problems import Run
 from treadle.compiler import block_dim, block_idx, thread_idx
 from treadle.core import ceil_div
 

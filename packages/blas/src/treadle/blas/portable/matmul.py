@@ -11,7 +11,7 @@ from treadle.blas.kernels.summation import (
     carry,
     period_for,
 )
-from treadle.blas.provider import Encoding, Matmul, Run
+from treadle.blas.problems import Encoding, Matmul, Run
 from treadle.compiler import Const, block_idx, func, local, shared, sync_threads, thread_idx
 from treadle.core import ceil_div
 from treadle.runtime.internal import recording

@@ -8,7 +8,7 @@ from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from treadle.blas.geometry import Axis
-from treadle.blas.provider import Run
+from treadle.blas.problems import Run
 from treadle.compiler import Func, ir
 from treadle.compiler.frontend import inline_function, watch_function
 from treadle.compiler.ir import cast, op

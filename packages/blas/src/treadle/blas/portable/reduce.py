@@ -15,7 +15,7 @@ from treadle.blas.kernels.summation import (
     period_for,
     whole_sum,
 )
-from treadle.blas.provider import Operand, Run
+from treadle.blas.problems import Operand, Run
 from treadle.compiler import Const, block_idx, func, thread_idx, warp
 from treadle.compiler.language import ops
 from treadle.core import ceil_div

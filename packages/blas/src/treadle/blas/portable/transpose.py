@@ -5,7 +5,7 @@ from typing import Any
 
 from treadle.blas.kernels.launching import library_kernel
 from treadle.blas.kernels.operands import batch_item
-from treadle.blas.provider import Run, Transpose
+from treadle.blas.problems import Run, Transpose
 from treadle.compiler import block_idx, shared, sync_threads, thread_idx
 from treadle.core import ceil_div
 
