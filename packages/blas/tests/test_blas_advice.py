@@ -165,3 +165,12 @@ def test_c_without_beta_warns_at_the_callers_line(cpu, product):
     with warnings.catch_warnings(action="error"):
         assert (product(a, b, c=a, beta=0.0).numpy() == 2).all()
         assert (product(a, b, c=a, beta=1).numpy() == 3).all()
+
+
+def test_an_immutable_jax_array_is_no_out(cpu):
+    jnp = pytest.importorskip("jax.numpy", reason="needs JAX")
+    out = jnp.zeros((2, 2))
+    for write in (lambda: blas.matmul(A, A, out=out), lambda: blas.fuse(doubled)(A, out=out)):
+        with pytest.raises(TreadleError, match="writable"):
+            write()
+    assert not out.any()
