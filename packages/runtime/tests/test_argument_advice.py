@@ -90,3 +90,20 @@ def test_a_list_is_no_constant_but_its_tuple_is():
     with pytest.raises(ArgumentError, match="a tuple"):
         first(takes_constant, [6])
     assert first(takes_constant, (6,)) == 6
+
+
+def test_a_kernel_in_a_class_takes_no_self():
+    class Solver:
+        rate = 6
+
+        @kernel
+        def method(self, out):
+            out[0] = self.rate
+
+        @kernel
+        def step(out, rate):
+            out[0] = rate
+
+    with pytest.raises(ArgumentError, match="no method: drop self"):
+        first(Solver().method)
+    assert first(Solver().step, Solver.rate) == 6

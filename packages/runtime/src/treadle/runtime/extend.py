@@ -70,6 +70,7 @@ def submit_external(
     On a GPU the device is current, and `call` queues its work on `stream`, the driver's handle.
     A graph calls it once, under the driver's capture, or unless `capturable`, at each replay.
     On the CPU `stream` is None, and `call` does the work before it returns, at each replay too.
+    What it raises then reaches the caller at once.
     Devices that have no addresses raise UnsupportedError.
     """
     arrays = [*reads, *writes, *scratch]

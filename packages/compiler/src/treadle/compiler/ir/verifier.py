@@ -105,6 +105,8 @@ def _check_statement(stmt: n.Stmt, kernel: n.Kernel, labels: tuple[n.Label, ...]
 def _check_warp(op: str, result: Type | None, args: list[Type]) -> None:
     if op == "sync":
         valid = result is None and not args
+    elif op == "native":
+        valid = True  # only its target knows
     elif op == "ballot":
         valid = result is U32 and args == [BOOL]
     elif op in fragments.OPERATIONS:

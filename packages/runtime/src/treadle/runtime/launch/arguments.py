@@ -44,6 +44,8 @@ def bind(source: KernelSource, args: tuple[Any, ...], named: Mapping[str, Any]) 
         problem = f"got {len(args)}"
     if problem:
         names = ", ".join(parameter.name for parameter in parameters)
+        if names.partition(",")[0] == "self":
+            problem += ". A kernel is no method: drop self, and pass the attributes that it needs"
         raise ArgumentError(
             f"{source.name} takes {len(parameters)} arguments ({names}), but {problem}."
         )
