@@ -11,9 +11,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from treadle.core import ArgumentError, Device
 from treadle.runtime.execution import context, failures, tracing
 from treadle.runtime.execution.events import CAPTURED, Event, check_event, new_event
+from treadle.runtime.execution.tracing import observers
 
 if TYPE_CHECKING:
     from treadle.runtime.execution.memory import Allocation
+    from treadle.runtime.execution.programs import Binary
     from treadle.runtime.execution.runtime import Runtime
     from treadle.runtime.execution.scheduler import BoundLaunch, Step
 
@@ -23,7 +25,7 @@ _RETIRE_EVERY = 32
 # Streams with unretired work. This keeps them, their runtimes and all that the work uses alive.
 busy: dict[Stream, None] = {}
 
-_recording = context.recording.get
+_recording, _new = context.recording.get, object.__new__
 _ids = itertools.count(1)
 _orders = itertools.count(1)
 
@@ -105,7 +107,7 @@ class Stream:
 
     def _launch(self, run: BoundLaunch) -> Event:
         binary = run.binary
-        details = {"grid": run.grid, "block": binary.block} if tracing.observers else {}
+        details = {"grid": run.grid, "block": binary.block} if observers else {}
         label = (binary.kind, binary.name, details)
         return self._submit_step(lambda: self._queue.launch(run), run.step(), label)
 
@@ -155,7 +157,7 @@ class Stream:
                 for allocation in reads:
                     if allocation.stream is not self:
                         self._order_read(allocation)
-                if label and tracing.observers:
+                if label and observers:
                     event = self._observed(action, steps, reads, writes, label)
                 else:
                     position = action()
@@ -171,26 +173,35 @@ class Stream:
         self,
         submit: Callable[[bytes], int],
         packet: bytes,
-        step: Step,
-        allocations: Sequence[Allocation],
+        binary: Binary,
+        reads: Sequence[Allocation],
+        writes: Sequence[Allocation],
     ) -> Event | None:
         """A launcher's short way, for when nothing must be ordered or observed. Else gives None."""
-        if tracing.observers or _recording() is not None:
+        if observers or _recording() is not None:
             return None
         if len(self._pending) >= self._next_check:
             self._keep_up()
         runtime = self.runtime
         with runtime._lock:
-            for allocation in allocations:
+            for allocation in reads:
+                if allocation.stream is not self:
+                    return None
+            for allocation in writes:
                 if allocation.stream is not self:
                     return None
             if not runtime._open:
                 return None
             try:
-                return self._admit(submit(packet), (step,), step[1], step[2])
+                position = submit(packet)
+                if position >= 0:
+                    return self._admit(position, ((binary, reads, writes, False),), reads, writes)
             except BaseException as error:
                 runtime._abort(error)
                 raise
+        event = _new(Event)  # the work is done already, and needs no tracking
+        event._stream, event._stamp = self, -position
+        return event
 
     def _observed(
         self,
@@ -208,7 +219,7 @@ class Stream:
                 return None
             event = self._admit(position, steps, reads, writes)
             end = self._admit(self._queue.record(True), (), (), ())
-        for observer in tuple(tracing.observers):
+        for observer in tuple(observers):
             observer.work(kind, name, self, start, end, details)
         return event
 
@@ -220,7 +231,7 @@ class Stream:
         writes: Iterable[Allocation],
     ) -> Event:
         """Keeps track of what the queue has just accepted."""
-        event = object.__new__(Event)
+        event = _new(Event)
         event._stream = self
         event._order = next(_orders)
         if position < 0:

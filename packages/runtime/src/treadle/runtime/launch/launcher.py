@@ -153,7 +153,9 @@ class _Writer:
             elif described.beyond_float32:
                 self.require(f"not fits_float32(arg{n})")
             elif described.weak and described.type.is_float:
-                self.require(f"1e-44 < abs(arg{n}) < 3e38 or not arg{n} or fits_float32(arg{n})")
+                self.require(
+                    f"1e-44 < arg{n} < 3e38 or -3e38 < arg{n} < -1e-44 or fits_float32(arg{n})"
+                )
             return True
         assert isinstance(described, ArrayClass)
         if type(value) is Array:
@@ -189,7 +191,11 @@ class _Writer:
 
     def finish(self, count: int) -> Launcher:
         unpack = "".join(f"arg{n}, " for n in range(count))
-        self.lines[:0] = [f"if tools or len(args) != {count}: return None", f"({unpack}) = args"]
+        self.lines[:0] = [
+            "if tools: return None",
+            f"try: ({unpack}) = args",
+            "except ValueError: return None",
+        ]
         if isinstance(self.changed, GuardCheck):
             same = " and ".join(self.changed.conditions(self.name)) or "True"
             self.lines += ["try:", f"    if not ({same}): return None"]
@@ -219,8 +225,11 @@ class _Writer:
         self.lines.append(f"stream = configuration.stream or {default or 'current_stream()'}")
         self.lines.append("runtime = stream.runtime")
         self.require("runtime.driver is driver")
+        used = [
+            self.program.buffer_arguments[n] for n in (*self.program.reads, *self.program.writes)
+        ]
         for n in arrays:
-            if not self.packet or n not in self.program.buffer_arguments:
+            if not self.packet or n not in used:  # a stream takes no packet on another's memory
                 self.require(f"memory{n}.runtime is runtime")
         if driver.limits.grid:
             x, y, z = driver.limits.grid
@@ -245,13 +254,12 @@ class _Writer:
             ours = [buffers[n] for n in numbers if buffers[n] in self.arrays]
             return "(" + "".join(f"memory{n}, " for n in ours) + ")"
 
-        step = f"(program, {memories(program.reads)}, {memories(program.writes)}, False)"
+        uses = f"{memories(program.reads)}, {memories(program.writes)}"
         values = ", ".join(["stream._queue.handle", "header", "configuration.packed", "0", *fields])
-        used = memories(range(len(buffers)))
         self.lines += [
             f"try: packet = pack({values})",
             "except (OverflowError, PackError): return None",
-            f"event = submit_packet(stream, submit, packet, {step}, {used})",
+            f"event = submit_packet(stream, submit, packet, program, {uses})",
         ]
         if len(self.addresses) > len(self.arrays):
             self.lines += ["if event: event._keeps = args; event.wait()"]
