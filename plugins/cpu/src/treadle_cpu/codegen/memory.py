@@ -263,9 +263,12 @@ class Memory:
             lambda: self.w.do(f'{bypassing}\n  fence syncscope("singlethread") release'),
         )
 
+    def is_instruction(self, type: ir.Type) -> bool:
+        """Whether a gather or scatter is. LLVM writes out each lane even on some AVX2 machines."""
+        return self.target.vector_bytes == 64 and type.size >= 4
+
     def gather(self, type: ir.Type, place: Place, mask: Value) -> str:
-        is_instruction = self.target.vector_bytes > 16 and type.size >= 4
-        if not is_instruction and self.calls.is_due("gather"):
+        if not self.is_instruction(type) and self.calls.is_due("gather"):
             loaded = self.call(
                 type,
                 lambda place, mask: Value(type, vector=self.gather(type, place, mask)),
@@ -283,8 +286,9 @@ class Memory:
         )
 
     def scatter(self, place: Place, value: Value, mask: Value) -> None:
-        is_instruction = self.target.vector_bytes == 64 and value.type.size >= 4
-        if (mask.number is True or not is_instruction) and self.calls.is_due("scatter"):
+        if (mask.number is True or not self.is_instruction(value.type)) and self.calls.is_due(
+            "scatter"
+        ):
             self.call("scatter", lambda at, on, x: self.scatter(at, x, on), place, mask, value)
             return
         if mask.number is True:  # no slower than the instruction on Intel, and twice as fast on AMD
