@@ -1,5 +1,6 @@
 """Flattening, simplifying and unrolling must not change what a thread stores."""
 
+import itertools
 import random
 
 import pytest
@@ -8,6 +9,7 @@ from treadle.compiler import ir
 from treadle.compiler.ir import I32, const, op
 from treadle.compiler.passes.analysis.uniformity import uniform_variables
 from treadle.compiler.passes.common.breaks import without_returns
+from treadle.compiler.passes.common.simplify import Propagator
 from treadle.compiler.passes.common.unroll import unroll
 from treadle.compiler.passes.pipeline import prepare
 
@@ -119,6 +121,36 @@ def test_a_short_loop_over_a_local_array_leaves_only_variables():
     body = unroll(ir.Kernel("k", (1, 1, 1), (OUT,), (), b.body())).body
     assert ir.buffers(body) == [OUT]
     assert stores(body, 5) == [("out", 8)]
+
+
+def test_loops_past_the_budget_stay_loops():
+    b = ir.Builder()
+    for _ in range(150):
+        with b.range(0, const(I32, 32)) as i:
+            b.store(ir.Address(OUT, THREAD, 4), i)
+    body = unroll(ir.Kernel("k", (1, 1, 1), (OUT,), (), b.body())).body
+    assert 30 < sum(isinstance(stmt, ir.Loop) for stmt in body) < 70
+    assert stores(body, 0) == stores(b.body(), 0)
+
+
+@pytest.mark.parametrize("breaks", [False, True])
+def test_a_deep_nest_is_not_tried_again_at_each_level(breaks, monkeypatch):
+    def nest(depth):
+        with b.range(0, const(I32, 3)) as i:
+            nest(depth - 1) if depth else b.store(ir.Address(OUT, THREAD, 4), i)
+            if breaks:
+                b.emit(ir.If(op("eq", THREAD, i), (ir.Break(label),)))
+
+    def counted(*args):
+        assert next(visits) < 50_000
+        return statement(*args)
+
+    b, visits, statement = ir.Builder(), itertools.count(), Propagator.statement
+    with b.scope() as label:
+        nest(14)
+    kernel = prepare(ir.Kernel("k", (1, 1, 1), (OUT,), (), b.body()))
+    monkeypatch.setattr(Propagator, "statement", counted)
+    assert ir.holds(unroll(kernel).body, ir.Loop) and next(visits) > 15
 
 
 def test_what_a_divergent_loop_assigns_is_not_uniform():

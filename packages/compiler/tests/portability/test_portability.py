@@ -160,3 +160,37 @@ def test_expanded_bit_operations(name, type, run):
 def test_an_unknown_expansion_is_refused():
     with pytest.raises(ValueError, match=r"cannot expand \['mulhigh'\]"):
         expand_ops(kernel_of(ir.Builder()), {"mulhigh"})
+
+
+def test_loops_past_the_budget_have_ends_that_a_driver_cannot_know(run):
+    b, zero = ir.Builder(), ir.cast(op("shr", status.RECORD, 31), ir.U32)
+    for _ in range(20):
+        with b.range(0, const(I32, 17)) as i:
+            address = ir.Address(OUT, THREAD, 4)
+            b.store(address, op("add", b.load(I32, address), i))
+    portable = lowered(b, target=replace(BARE, opaque_zero=zero))
+    tests = [stmt.body[0] for stmt in ir.walk(portable.body) if isinstance(stmt, ir.Loop)]
+    assert [status.RECORD in ir.expressions([test]) for test in tests] == [False] * 8 + [True] * 12
+    assert (
+        run(portable, [[], [0] * 8], converged=True).arrays
+        == run(kernel_of(b), [[], [0] * 8]).arrays
+    )
+
+
+@pytest.mark.parametrize("failing", [0, 30, 59])
+def test_checks_share_their_report(failing, run):
+    def checks(count, shown):
+        b = ir.Builder()
+        for number in range(count):
+            cond = op("ne", b.load(I32, ir.Address(DATA, THREAD, 4)), number)
+            b.check(cond, "{}", [shown(number)])
+        return lowered(b)
+
+    def branches(kernel):
+        return sum(isinstance(stmt, ir.If) for stmt in ir.walk(kernel.body))
+
+    same, own = checks(60, lambda _: THREAD), checks(60, lambda number: const(I32, 100 + number))
+    assert branches(own) - branches(same) in range(20, 32)  # one for each group, up to their limit
+    for kernel, value in ((same, 7), (own, 100 + failing)):
+        block = run(kernel, [[-1] * 7 + [failing], []], converged=True)
+        assert (*reported(block), block.record[status.VALUES]) == (failing, 7, value)

@@ -20,6 +20,7 @@ from treadle.compiler.passes.lowering.convergence import converge
 from treadle.compiler.passes.lowering.expand_ops import expand_ops
 from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
 from treadle.compiler.passes.lowering.regions import seal_regions
+from treadle.compiler.passes.lowering.rolled_loops import keep_rolled
 from treadle.compiler.passes.lowering.strict import shield
 from treadle.compiler.passes.pipeline import after, run
 
@@ -59,7 +60,8 @@ class Target:
     whole or not at all. Barriers then end each stretch, and set the skip and the report apart."""
 
     opaque_zero: ir.Expr | None = None
-    """For a driver that reassociates floats: a uint32 that it cannot know to be 0."""
+    """For a driver that reassociates floats, and unrolls with no limit for the whole kernel: a
+    uint32 that it cannot know to be 0."""
 
 
 def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
@@ -76,6 +78,8 @@ def lower(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         # With AVX2, PoCL runs an unrolled tile of a matmul four times as slowly as the loop.
         kernel = run(unroll, kernel, shared_sweeps=not target.vectorizes_regions)
     kernel = run(drop_proven_checks, kernel)
+    if target.unrolls and target.opaque_zero:
+        kernel = run(keep_rolled, kernel, target.opaque_zero)
     through = warps.through_shared if target.warps == "emulated" else warps.through_subgroups
     lower_warp = through(kernel) if lowers_warps else None
 

@@ -73,7 +73,7 @@ class _Lowering:
     ) -> None:
         self.kernel = kernel
         self.meeting = meeting
-        self.notes = Notes(poison_words)
+        self.notes = Notes(poison_words, len(kernel.messages))
         self.uniform: set[ir.Var] = set()
         self.followed: set[ir.Expr] = set()  # the uniform values that bystanders steer by
         self.has_failed = op("ne", self.notes.fault, 0)

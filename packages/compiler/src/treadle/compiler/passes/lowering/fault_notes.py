@@ -10,16 +10,18 @@ from treadle.compiler.passes.lowering import records
 QUIET = -1  # as a message or a fault: the thread stops, but another one reports
 
 Fixed = tuple[tuple[int, ir.Expr], ...]  # values by their number
+_MAX_GROUPS = 32
 
 
 class Notes:
     """Each variable costs a register throughout, so values that never change are not kept."""
 
-    def __init__(self, poison_words: status.PoisonWords) -> None:
+    def __init__(self, poison_words: status.PoisonWords, messages: int) -> None:
         self.poison_words = poison_words
-        self.fault = ir.Var("fault", I32)  # 0, QUIET, or the number of a site
+        self.fault = ir.Var("fault", I32)  # 0, QUIET, or 1 + group * messages + message
         self.claims_at_once = False  # rather than when the thread ends
-        self.sites: dict[tuple[int, Fixed], int] = {}
+        self.messages = messages
+        self.groups: dict[Fixed, int] = {(): 0}  # checks with the same values share their report
         self.kept: dict[int, ir.Var] = {}  # halves of values, by their place in the record
 
     def is_sound(self) -> ir.Expr:
@@ -37,7 +39,12 @@ class Notes:
                 _put(b, self.kept, number, value)
             else:
                 fixed.append((number, value))
-        site = const(I32, self.sites.setdefault((check.message, (*fixed,)), len(self.sites) + 1))
+        if len(self.groups) < _MAX_GROUPS:
+            self.groups.setdefault((*fixed,), len(self.groups))
+        if not (group := self.groups.get((*fixed,), 0)):
+            for number, value in fixed:
+                _put(b, self.kept, number, value)
+        site = const(I32, 1 + group * self.messages + check.message)
         if self.claims_at_once:
             site = ir.select(records.claim(b), site, const(I32, QUIET))
         b.assign(self.fault, site)
@@ -56,11 +63,11 @@ class Notes:
         with b.if_(op("lt", 0, self.fault)):
             first = ir.TRUE if self.claims_at_once else records.claim(b)
             with b.if_(first):
-                message = b.var(const(I32, 0), "message")
+                site = b.let(ir.cast(op("sub", self.fault, 1), U32), "site")
+                message, group = (b.let(op(name, site, self.messages)) for name in ("rem", "div"))
                 words = {place: b.var(word, "word") for place, word in self.kept.items()}
-                for (number, fixed), site in self.sites.items():
-                    with b.if_(op("eq", self.fault, site)):
-                        b.assign(message, const(I32, number))
+                for fixed, number in self.groups.items():
+                    with b.if_(op("eq", group, number)):
                         for value in fixed:
                             _put(b, words, *value)
                 records.report(b, self.poison_words, message, words)
