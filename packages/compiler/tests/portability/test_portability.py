@@ -29,7 +29,9 @@ TARGETS = {
 
 
 def kernel_of(b, threads=8):
-    return ir.Kernel("k", (threads, 1, 1), (DATA, OUT), (), b.body(), (*b.messages,), wide=False)
+    body = b.body()
+    params = tuple(dict.fromkeys(e for e in ir.expressions(body) if isinstance(e, ir.Param)))
+    return ir.Kernel("k", (threads, 1, 1), (DATA, OUT), params, body, (*b.messages,), wide=False)
 
 
 def lowered(b, threads=8, target=BARE):
