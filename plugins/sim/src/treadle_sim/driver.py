@@ -9,7 +9,7 @@ import numpy as np
 from treadle.compiler import ir
 from treadle.core import Device
 from treadle.runtime import driver
-from treadle_sim.places import ScriptRunner
+from treadle_sim.places import SourceRunner
 from treadle_sim.plugin import MEMORY_MB
 from treadle_sim.program import Program, bytes_of, code_of
 from treadle_sim.translation import translate
@@ -25,7 +25,7 @@ class SimGenerator(driver.CodeGenerator):
     def generate_script(
         self, kernel: ir.Kernel, aliases: tuple[int, ...], script: Any
     ) -> driver.Code:
-        return code_of(kernel, ScriptRunner(script).text())
+        return code_of(kernel, SourceRunner(script).text())
 
 
 class SimQueue(driver.Queue, driver.Marker):

@@ -12,22 +12,25 @@ from typing import Any, NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.abi import child_launches
-from treadle.compiler.frontend import arrays
-from treadle.compiler.frontend.constants import admit
-from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.debug_info import DebugInfo
-from treadle.compiler.frontend.loops import Function
-from treadle.compiler.frontend.lowering import bound, inline
-from treadle.compiler.frontend.promotion import computable, convert
-from treadle.compiler.frontend.values import (
+from treadle.compiler.frontend.stepping import (
     Array,
+    Context,
+    DebugInfo,
+    Function,
     LoweringError,
     Maybe,
     Range,
     Scalar,
     Value,
+    admit,
+    bound,
+    computable,
+    convert,
+    count_over,
+    inline,
     is_bool,
     is_number,
+    subscript,
     tuple_like,
 )
 from treadle.compiler.language import Func
@@ -58,6 +61,10 @@ def special(lower: Callable[..., Value], at: ast.AST, *operands: ast.expr) -> Sp
     return node
 
 
+class _Bare(Scalar):
+    """An expression whose result is wanted as a plain Python value, with no form."""
+
+
 class Site(NamedTuple):
     """A template in `func`, and the names of its operands. A call's `node` is the original."""
 
@@ -78,9 +85,9 @@ class Operation(NamedTuple):
 class Templates(Function):
     """Lowers one template, at one place of the kernel."""
 
-    def __init__(self, script: DebugInfo, func: Func, path: tuple[object, ...]) -> None:
-        super().__init__(script.cx, func, None)
-        self.script = script
+    def __init__(self, info: DebugInfo, func: Func, path: tuple[object, ...]) -> None:
+        super().__init__(info.cx, func, None)
+        self.info = info
         self.path = path
 
     def lower_Special(self, node: Special) -> Value:
@@ -93,7 +100,9 @@ class Templates(Function):
 
     def lower_Attribute(self, node: ast.Attribute) -> Value:
         if node.attr == "__parts__":  # from which a `View` makes a NumPy array
-            return self.lower(node.value).parts
+            array = self.lower(node.value)
+            assert isinstance(array, Array)
+            return tuple(map(_Bare, array.parts))
         return super().lower_Attribute(node)
 
     def subscripted(self, node: ast.expr) -> Value:
@@ -101,29 +110,30 @@ class Templates(Function):
         return super().subscripted(node) if is_users else self.lower(node)
 
     def as_noted(self, value: Value, node: ast.AST, what: object = None) -> Value:
-        return _conformed(self.cx, self.script.notes.get((self.path, node, what)), value)
+        return _conformed(self.cx, self.info.notes.get((self.path, node, what)), value)
 
     def element(self, target: ast.Subscript) -> Value:
         """The view, with no axes, of what is assigned to."""
         array = self.subscripted(target.value)
-        return arrays.subscript(self.cx, array, self.index(target.slice), self.cx.checked)
+        assert isinstance(array, Array)
+        return subscript(self.cx, array, self.index(target.slice), self.cx.checked)
 
     def bounds(self, node: ast.expr) -> Value:
-        """The first value of a loop over a range, its end and its step."""
+        """The first value of a loop over a range, whether it is reversed, and its bounds."""
         steps = self.lower(node)
-        given = steps.bounds if isinstance(steps, Range) else (steps.start, steps.stop, steps.step)
-        counter = self.counter(*given)
-        return counter.item(), counter.end, counter.step
+        assert isinstance(steps, range | Range)
+        counter = count_over(self.cx, steps)
+        return counter.item(), isinstance(steps, Range) and steps.is_reversed, *counter.bounds
 
     def arguments(self) -> Value:
-        self.b.emit(*self.script.prologue)
-        return self.script.arguments
+        self.b.emit(*self.info.prologue)
+        return self.info.arguments
 
 
 def _conformed(cx: Context, model: Value, value: Value) -> Value:
     """`value` as it is where it meets other paths, if the front end made `model` for them all."""
     model = model.value if isinstance(model, Maybe) else model
-    if is_bool(model) and (isinstance(model, bool) or is_fixed(model.expr)):
+    if is_bool(model) and (not isinstance(model, Scalar) or is_fixed(model.expr)):
         return value if isinstance(model, bool) and isinstance(value, bool) else model
     if isinstance(model, Scalar) and is_number(value):
         is_alike = isinstance(value, Scalar) and value.type is model.type
@@ -143,12 +153,12 @@ def _conformed(cx: Context, model: Value, value: Value) -> Value:
 class Compiler:
     """Makes the operations of one kernel."""
 
-    def __init__(self, script: DebugInfo, evaluator: Callable[..., Any]) -> None:
-        self.script = script
+    def __init__(self, info: DebugInfo, evaluator: Callable[..., Any]) -> None:
+        self.info = info
         self.evaluator = evaluator
         self.forms: dict[Hashable, Form] = {}
         self.numbers: translation.Numbers = {}
-        self.record_words = _record_words(script.cx)
+        self.record_words = _record_words(info.cx)
         self.fragments = Splitter(Arithmetic())
 
     def pieces(self, part: ir.Var) -> list[ir.Var]:
@@ -156,7 +166,7 @@ class Compiler:
         return self.fragments.holders(part) if part.type.kind == "fragment" else [part]
 
     def operation(self, site: Site, path: tuple[object, ...], operands: Sequence[Any]) -> Operation:
-        cx, lowering = self.script.cx, Templates(self.script, site.func, path)
+        cx, lowering = self.info.cx, Templates(self.info, site.func, path)
         inputs: list[ir.Var] = []
         callees: list[Func] = []
 
@@ -198,8 +208,7 @@ class Compiler:
             return with_parts(operand.form.model, new_input)
         if isinstance(operand, tuple | list):  # Python gives `*rest` a list
             return tuple_like(operand, [self._lifted(item, name, inputs) for item in operand])
-        is_limits = type(operand).__name__ in ("finfo", "iinfo")
-        return operand if is_limits else admit(self.script.cx, operand, name)
+        return admit(self.info.cx, operand, name)
 
 
 def parameters_of(func: Func) -> tuple[str, ...]:
@@ -233,8 +242,9 @@ class _Result:
         self.names[name := f"_k{len(self.names)}"] = constant
         return name
 
-    def written(self, value: Value) -> str:
-        cx = self.compiler.script.cx
+    def written(self, value: Value | ir.Expr) -> str:
+        cx = self.compiler.info.cx
+        value = value.expr if isinstance(value, _Bare) else value
         if isinstance(value, ir.Expr):
             self.values.append(ir.bitcast(value, _storage(value.type)))
             return f"{{{len(self.values) - 1}}}"

@@ -13,7 +13,7 @@ from typing import Any
 
 from treadle.compiler import ir
 from treadle.compiler.abi import relaunch
-from treadle.compiler.frontend.debug_info import DebugInfo
+from treadle.compiler.frontend.stepping import DebugInfo
 from treadle.compiler.language import Func
 from treadle.runtime.internal import compiling
 from treadle_sim import debuggers
@@ -27,7 +27,7 @@ from treadle_sim.values import Typed, View, signature
 class Instance:
     """A function as it is compiled for one call, or one copy of an unrolled loop's body."""
 
-    def __init__(self, runner: ScriptRunner, path: tuple[object, ...]) -> None:
+    def __init__(self, runner: SourceRunner, path: tuple[object, ...]) -> None:
         self.runner = runner
         self.path = path  # as the front end's notes have it
         self.operations: dict[Hashable, Operation] = {}
@@ -119,8 +119,9 @@ class Loop(Place):
             self.instance = instance
             return
         is_array = isinstance(values, View)
-        first, end, step = self.apply(self.site, range(len(values)) if is_array else values)
-        for count in range(first, end, step):
+        steps = range(len(values)) if is_array else values
+        first, is_reversed, *bounds = self.apply(self.site, steps)
+        for count in range(*bounds)[:: -1 if is_reversed else 1]:
             counter = first.form.make((count,), count)
             yield (
                 instance.runner.evaluate(self.thread, "a[i]", a=values, i=counter)
@@ -130,22 +131,22 @@ class Loop(Place):
             self.again()
 
 
-class ScriptRunner:
+class SourceRunner:
     """Runs a Python kernel from its own tree."""
 
-    def __init__(self, script: DebugInfo) -> None:
-        self.script = script
-        self.compiler = Compiler(script, lambda thread: partial(self.evaluate, thread))
+    def __init__(self, info: DebugInfo) -> None:
+        self.info = info
+        self.compiler = Compiler(info, lambda thread: partial(self.evaluate, thread))
         self.root = Instance(self, ())
         self.noted: dict[object, dict[Any, None]] = {}
-        for _, node, what in script.notes:
+        for _, node, what in info.notes:
             self.noted.setdefault(node, {})[what] = None
-        self.sites = [Site(script.func, special(Templates.arguments, script.func.syntax.tree), ())]
+        self.sites = [Site(info.func, special(Templates.arguments, info.func.syntax.tree), ())]
         self._texts: dict[str, int] = {}
         self._codes: dict[tuple[Func, bool], CodeType] = {}
 
     def text(self) -> str:
-        return ast.unparse(Rewriter(self.script.func, [], self.noted).definition(True)) + "\n"
+        return ast.unparse(Rewriter(self.info.func, [], self.noted).definition(True)) + "\n"
 
     def run(self, grid: Grid) -> None:
         if grid.params.get(param_key(relaunch.PHASE)):
@@ -158,7 +159,7 @@ class ScriptRunner:
 
     def _start(self, thread: Thread) -> Work:
         place = Place(thread, self.root, ())
-        return self.function(self.script.func, place)(*place.apply(0))
+        return self.function(self.info.func, place)(*place.apply(0))
 
     def function(self, func: Func, place: Place) -> Callable[..., Work]:
         """`func`, rewritten, with its own globals and closure."""
@@ -175,7 +176,7 @@ class ScriptRunner:
         """Runs one expression or assignment of the language, as a `View` asks."""
         if text not in self._texts:
             with compiling:
-                func, (stmt,) = self.script.func, ast.parse(text).body
+                func, (stmt,) = self.info.func, ast.parse(text).body
                 for node in ast.walk(stmt):
                     ast.copy_location(node, func.syntax.tree)
                 template = stmt.value if isinstance(stmt, ast.Expr) else stmt

@@ -12,7 +12,7 @@ from treadle.compiler import ir
 from treadle.compiler.abi import status
 from treadle.compiler.host_thread import host
 from treadle.runtime.driver import Code, Interface, Launch, Region
-from treadle_sim.places import ScriptRunner
+from treadle_sim.places import SourceRunner
 from treadle_sim.threads import Fault, Grid, Thread
 from treadle_sim.translation import load, param_key
 
@@ -40,7 +40,7 @@ class Program:
         self.run: Callable[[Grid], None]
         if interface.script:
             self.messages = interface.script.cx.b.messages
-            self.run = ScriptRunner(interface.script).run
+            self.run = SourceRunner(interface.script).run
             return
         self.messages = [
             ir.Message(

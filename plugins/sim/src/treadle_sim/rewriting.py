@@ -14,8 +14,7 @@ from functools import partial
 from types import CodeType
 from typing import Any, TypeVar
 
-from treadle.compiler.frontend.liveness import assigned_names
-from treadle.compiler.frontend.syntax import syntax_of
+from treadle.compiler.frontend.stepping import assigned_names, syntax_of
 from treadle.compiler.language import Func
 from treadle_sim.operations import Site, Templates, parameters_of, special
 

@@ -60,7 +60,7 @@ class Memory(dict[tuple[str, int, int], Any]):
 
 
 def _unwritten(nbytes: int) -> bytearray | memoryview:
-    """It reads as NaN or -1, so that a use shows. A large one takes only the pages that are used."""
+    """It reads as NaN or -1, so that a use shows. A large one takes only the pages used."""
     try:
         if nbytes <= _MAX_FILLED:
             return bytearray(b"\xff") * nbytes

@@ -13,7 +13,7 @@ from typing import Any, assert_never
 
 from treadle.compiler import ir
 from treadle.compiler.abi.reports import format_message
-from treadle.compiler.frontend.text import BREAKPOINT
+from treadle.compiler.frontend.stepping import BREAKPOINT
 from treadle.compiler.passes.lowering.expand_math import expand_math
 from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
 from treadle.core import UnsupportedError

@@ -8,12 +8,20 @@ from __future__ import annotations
 
 import copy
 from collections.abc import Callable, Hashable, Iterator
-from typing import Any
+from typing import Any, TypeGuard
 
 import numpy as np
 
 from treadle.compiler import ir
-from treadle.compiler.frontend.values import Array, Scalar, Value, describe, is_literal, tuple_like
+from treadle.compiler.frontend.stepping import (
+    Array,
+    Scalar,
+    Symbolic,
+    Value,
+    describe,
+    is_literal,
+    tuple_like,
+)
 from treadle.core import as_dtype
 
 
@@ -22,25 +30,33 @@ def is_fixed(expr: ir.Expr) -> bool:
     return isinstance(expr, ir.Param | ir.Buffer) or is_literal(expr)
 
 
-def has_form(value: Value) -> bool:
+def has_form(value: object) -> TypeGuard[Symbolic]:
     """Whether it is an object of the front end's, which may hold expressions."""
-    return type(value).__module__.startswith("treadle.compiler.frontend.")
+    return isinstance(value, Symbolic)
 
 
 def with_parts(value: Value, change: Callable[[ir.Expr], ir.Expr]) -> Value:
     """A copy, with `change` of each expression that is not fixed."""
-    if isinstance(value, ir.Expr):
-        return value if is_fixed(value) else change(value)
-    if isinstance(value, tuple | list):
+    if isinstance(value, tuple):
         return tuple_like(value, [with_parts(item, change) for item in value])
-    if has_form(value):
-        value = copy.copy(value)
-        for slot in value.__slots__:
-            setattr(value, slot, with_parts(getattr(value, slot), change))
-    return value
+    if not has_form(value):
+        return value
+    clone = copy.copy(value)
+    for slot in value.__slots__:
+        setattr(clone, slot, _changed(getattr(value, slot), change))
+    return clone
 
 
-def signature(value: Value) -> Any:
+def _changed(held: Any, change: Callable[[ir.Expr], ir.Expr]) -> object:
+    """A slot holds an expression, a value, or a tuple of either."""
+    if isinstance(held, ir.Expr):
+        return held if is_fixed(held) else change(held)
+    if type(held) is tuple:
+        return tuple(_changed(item, change) for item in held)
+    return with_parts(held, change)
+
+
+def signature(value: object) -> Any:
     """Equal for values that differ only in their parts."""
     if isinstance(value, ir.Expr) and not is_fixed(value):
         return value.type
@@ -91,7 +107,8 @@ class Bool(int, Typed):
 
 class Float(float, Typed):
     def __repr__(self) -> str:
-        return repr(float(self)) if self.form.model.type is ir.F64 else str(np.float32(self))
+        is_double = isinstance(self.form.model, Scalar) and self.form.model.type is ir.F64
+        return repr(float(self)) if is_double else str(np.float32(self))
 
 
 class View(Typed):
@@ -114,7 +131,9 @@ class View(Typed):
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> np.ndarray[Any, Any]:
         memory, _, offset, *axes = self._evaluate("array.__parts__", array=self)
-        element, ndim = as_dtype(self.form.model.element.name), self.form.model.ndim
+        model = self.form.model
+        assert isinstance(model, Array)
+        element, ndim = as_dtype(model.element.name), model.ndim
         shape, strides = axes[:ndim], [stride * element.itemsize for stride in axes[ndim:]]
         if 0 in shape:
             return np.empty(shape, dtype or element)

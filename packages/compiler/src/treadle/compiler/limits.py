@@ -49,11 +49,13 @@ BRANCH_DEPTH = Limit(
 )
 CALL_DEPTH = Limit(200, "levels of calls", "Call the functions one after another.")
 RECURSION_DEPTH = Limit(24, "levels of recursion", "Write it as a loop.")
-STEPS = Limit(1_000_000, "steps of evaluation at compile time", _ROLL_UP)
+STEPS = Limit(500_000, "steps of evaluation at compile time", _ROLL_UP)
 RANGE_ITEMS = Limit(4096, "items unrolled from a range or an array", "Write a `for` loop over it.")
 SEQUENCE_ITEMS = Limit(2**20, "items in a tuple or a string", _AS_ARGUMENT)
 INTEGER_BITS = Limit(
-    2**21, "bits in a constant integer", "Cast an operand to wrap it, as in td.uint64(2) ** n."
+    2**21,
+    "bits in a constant integer",
+    "Use floats, or wrap it with a cast, as in td.uint64(3) ** n.",
 )
 
 _SPACES = {"local": LOCAL_BYTES, "shared": SHARED_BYTES, "constant": CONSTANT_BYTES}

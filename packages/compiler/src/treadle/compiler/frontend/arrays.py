@@ -8,28 +8,22 @@ from functools import reduce
 from treadle.compiler import ir
 from treadle.compiler.frontend import text
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.operators import floor_divide
-from treadle.compiler.frontend.promotion import as_type, convert, integer
+from treadle.compiler.frontend.hazards import narrowed
+from treadle.compiler.frontend.operators import floor_divide, unary
+from treadle.compiler.frontend.promotion import Promotion, as_type, integer
 from treadle.compiler.frontend.values import (
     Array,
+    FromEnd,
     LoweringError,
     Scalar,
     Value,
     describe,
+    example_index,
     from_expr,
     is_bool,
     known,
 )
 from treadle.compiler.ir import op
-
-
-class FromEnd:
-    """An index that was written as `-count`."""
-
-    __slots__ = ("count",)
-
-    def __init__(self, count: int) -> None:
-        self.count = count
 
 
 def dense(
@@ -87,7 +81,7 @@ def subscript(cx: Context, array: Array, index: Value, checked: bool) -> Array:
 
 
 def _spelled_out(array: Array, index: Value) -> list[Value]:
-    items = list(index) if isinstance(index, tuple) else [index]
+    items: list[Value] = list(index) if isinstance(index, tuple) else [index]
     given = sum(item is not None and item is not ... for item in items)
     if given > array.ndim:
         remedy = "" if array.ndim else " The index of its one element is ()."
@@ -130,7 +124,7 @@ def _slice(
     cx: Context, extent: ir.Expr, item: slice, checked: bool
 ) -> tuple[ir.Expr, ir.Expr, ir.Expr]:
     """The first index, the length and the step."""
-    step = -item.step.count if isinstance(item.step, FromEnd) else known(item.step)
+    step: Value = -item.step.count if isinstance(item.step, FromEnd) else known(item.step)
     step = 1 if step is None else step
     stride = cx.b.let(integer(cx, step, "a slice's step"), "step")
     if isinstance(stride, ir.Const) and stride.value == 0:
@@ -157,9 +151,11 @@ def _slice(
     covered = op("sub", first, last) if backwards else op("sub", last, first)
     if item.start is not None and item.stop is not None:
         covered = op("max", covered, 0)
-    pace = _saturated(cx, integer(cx, -step, "a slice's step") if backwards else stride)
+    pace = _saturated(
+        cx, integer(cx, unary(cx, "neg", step), "a slice's step") if backwards else stride
+    )
     if not (isinstance(pace, ir.Const) and pace.value == 1):
-        covered = op("add", floor_divide(cx, op("sub", covered, 1), pace), 1)
+        covered = op("add", floor_divide(cx, Promotion(cx.index), op("sub", covered, 1), pace), 1)
     return first, covered, op("neg", pace) if backwards else pace
 
 
@@ -172,10 +168,9 @@ def _saturated(cx: Context, value: ir.Expr) -> ir.Expr:
 def element_address(cx: Context, array: Array, index: Value, checked: bool) -> ir.Address:
     element = subscript(cx, array, index, checked)
     if element.ndim:
-        example = ", ".join("ijklmn"[: array.ndim])
         raise LoweringError(
-            f"this selects {describe(element)}, not one element. Write {array.name}[{example}], "
-            "in a loop if there are several."
+            f"this selects {describe(element)}, not one element. Write {array.name}"
+            f"[{example_index(array)}], in a loop if there are several."
         )
     return ir.Address(array.base, element.offset, array.element.size)
 
@@ -190,7 +185,7 @@ def read(cx: Context, array: Array, index: Value) -> Value:
 def write(cx: Context, array: Array, index: Value, value: Value) -> None:
     require_writable(array)
     address = element_address(cx, array, index, cx.checked)
-    cx.b.store(address, convert(cx, value, array.element))
+    cx.b.store(address, narrowed(cx, value, array.element))
 
 
 def transposed(array: Array) -> Array:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import types
 from collections.abc import Iterable
+from importlib import import_module
 
 import numpy as np
 
@@ -19,12 +20,15 @@ from treadle.compiler.frontend.values import (
     Method,
     Scalar,
     Tile,
+    TypeInfo,
     Value,
     describe,
+    fields_of,
     from_expr,
     is_number,
 )
 from treadle.compiler.ir import op
+from treadle.core.dtypes import scalar_type
 
 # Nobody rebinds what these hold, so launches need not look.
 _FIXED_MODULES = {"math", "numpy", "ml_dtypes", "treadle", "treadle.compiler", "treadle.core"}
@@ -37,7 +41,7 @@ _INSTEAD = {
     "syncwarp": "td.warp.sync()",
     "threadfence": "td.fence()",
     "array": "td.shared(shape, dtype) or td.local(shape, dtype)",
-    "astype": "a cast, as in td.int32(x)",
+    "astype": "a cast of one number, as in td.int32(a[i])",
     "reshape": "the array's own axes, or reshape it before the launch",
 }
 
@@ -63,12 +67,13 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
             return member(owner if isinstance(owner, Tile) else Tile(ir.WARP_SIZE), name)
     elif isinstance(owner, language.Namespace):
         if name in (known := owner.members):
-            return getattr(owner, name)
+            return admit(cx, vars(owner)[name], name)
     elif owner is language.ops:
-        return getattr(owner, name)
+        return language.Intrinsic(f"ops.{name}")
     elif isinstance(owner, tuple):
-        if name in (known := getattr(owner, "_fields", ())):
-            return owner[type(owner)._fields.index(name)]  # type: ignore[attr-defined]
+        known = fields = fields_of(type(owner)) or ()
+        if name in fields:
+            return owner[fields.index(name)]
     elif isinstance(owner, type):
         return admit(cx, _class_attribute(cx, owner, name), f"{owner.__name__}.{name}")
     else:
@@ -80,10 +85,11 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
     )
 
 
-def _class_attribute(cx: Context, owner: type, name: str) -> Value:
-    if not hasattr(owner, name):
+def _class_attribute(cx: Context, owner: type, name: str) -> object:
+    found = cx.guards.attribute(owner, name, f"{owner.__name__}.{name}")
+    if found is MISSING:
         raise LoweringError(f"{owner.__name__} has no attribute {name!r}.{hint(name, dir(owner))}")
-    return cx.guards.attribute(owner, name, f"{owner.__name__}.{name}")
+    return found
 
 
 def _table(cx: Context, owner: Value, name: str) -> dict[str, Value]:
@@ -99,10 +105,18 @@ def _table(cx: Context, owner: Value, name: str) -> dict[str, Value]:
         }
     if isinstance(owner, ir.Type):
         return {"itemsize": owner.size, "name": owner.name, "kind": owner.kind[0], "type": owner}
-    if isinstance(owner, np.finfo | np.iinfo):
-        names = ("min", "max", "bits", "eps", "tiny", "smallest_normal", "nmant", "maxexp")
-        return {n: admit(cx, getattr(owner, n), n) for n in names if hasattr(owner, n)}
+    if isinstance(owner, TypeInfo):
+        return _limits_of(cx, owner.type)
     return {"dtype": typed(cx, owner).type} if is_number(owner) else {}
+
+
+def _limits_of(cx: Context, type: ir.Type) -> dict[str, Value]:
+    if type.is_integer:
+        return {"min": type.min, "max": type.max, "bits": type.bits}
+    module = np if type in (ir.F16, ir.F32, ir.F64) else import_module("ml_dtypes")
+    info = module.finfo(scalar_type(type.name))
+    names = ("min", "max", "bits", "eps", "tiny", "smallest_normal", "nmant", "maxexp")
+    return {name: admit(cx, getattr(info, name), name) for name in names}
 
 
 def hint(name: str, known: Iterable[str]) -> str:
@@ -128,7 +142,9 @@ def _coordinate(cx: Context, name: str, axis: int) -> Value:
     block = ir.cast(ir.Special("block_idx", axis), cx.index)
     blocks = ir.cast(ir.Special("grid_dim", axis), cx.index)
     if name == "global_idx":
-        return Scalar(op("add", op("mul", block, extent), thread))
-    if name == "global_size":
-        return Scalar(op("mul", blocks, extent))
-    return Scalar({"thread_idx": thread, "block_idx": block, "grid_dim": blocks}[name])
+        value = op("add", op("mul", block, extent), thread)
+    elif name == "global_size":
+        value = op("mul", blocks, extent)
+    else:
+        value = {"thread_idx": thread, "block_idx": block, "grid_dim": blocks}[name]
+    return Scalar(value, untyped=True)

@@ -3,25 +3,29 @@
 from __future__ import annotations
 
 import inspect
-import math
 import types
+from collections.abc import Callable
 
 import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import intrinsics, math_functions, python_builtins
+from treadle.compiler.frontend.constants import instead_of_numpy
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import (
+    Callee,
     Lowering,
     LoweringError,
     Method,
     Scalar,
     Value,
     describe,
-    is_kernel,
+    fields_of,
+    name_of,
 )
 from treadle.compiler.language import Intrinsic
+from treadle.compiler.source import Launchable, source_of
 
 _FUNCTIONS = python_builtins.FUNCTIONS | math_functions.FUNCTIONS
 
@@ -41,61 +45,65 @@ def call(cx: Context, callee: Value, args: list[Value], keywords: dict[str, Valu
         name, lower, owner = callee.name, callee.lower, (callee.owner,)
     elif isinstance(callee, Intrinsic):
         name, lower = repr(callee), intrinsics.lowering_of(callee.name)
-    elif callable(callee) and callee in _FUNCTIONS:
-        name, lower = callee.__name__, _FUNCTIONS[callee]
+    elif isinstance(callee, Callee) and callee in _FUNCTIONS:
+        name, lower = name_of(callee), _FUNCTIONS[callee]
         if (folded := math_functions.folded(cx, callee, args, keywords)) is not None:
             return folded
-    elif isinstance(callee, type) and issubclass(callee, tuple) and hasattr(callee, "_fields"):
+    elif isinstance(callee, type) and fields_of(callee) is not None:
         return _named_tuple(callee, args, keywords)
     else:
         raise LoweringError(_why_not(callee))
+    return _checked_call(cx, name, lower, owner, args, keywords)
+
+
+def _checked_call(
+    cx: Context,
+    name: str,
+    lower: Lowering,
+    owner: tuple[Value, ...],
+    args: list[Value],
+    keywords: dict[str, Value],
+) -> Value:
     try:
         return lower(cx, *owner, *args, **keywords)
     except TypeError:
-        _explain_mismatch(name, lower, [cx, *owner], args, keywords)
+        signature = inspect.signature(lower)
+        try:
+            signature.bind(cx, *owner, *args, **keywords)
+        except TypeError as error:
+            shown = ", ".join(list(signature.parameters)[1 + len(owner) :])
+            raise LoweringError(f"{name}({shown}): {error}.") from None
         raise
-
-
-def _explain_mismatch(
-    name: str,
-    lower: Lowering,
-    hidden: list[Value],
-    args: list[Value],
-    keywords: dict[str, Value],
-) -> None:
-    signature = inspect.signature(lower)
-    try:
-        signature.bind(*hidden, *args, **keywords)
-    except TypeError as error:
-        shown = ", ".join(list(signature.parameters)[len(hidden) :])
-        raise LoweringError(f"{name}({shown}): {error}.") from None
 
 
 def _cast(cx: Context, type: ir.Type, value: Value = 0) -> Scalar:
     return Scalar(convert(cx, value, type))
 
 
-def _named_tuple(kind: type, args: list[Value], keywords: dict[str, Value]) -> Value:
+def _named_tuple(
+    named: Callable[..., Value], args: list[Value], keywords: dict[str, Value]
+) -> Value:
     try:
-        return kind(*args, **keywords)
+        return named(*args, **keywords)
     except TypeError as error:
         raise LoweringError(f"{error}.") from None
 
 
 def _why_not(callee: Value) -> str:
-    if is_kernel(callee):
-        name = callee.name
+    if isinstance(callee, Launchable):
+        name = source_of(callee).name
         return f"{name} is a kernel. Launch it as {name}[grid, block](...), or make it a @td.func."
-    if not callable(callee):
+    if not isinstance(callee, Callee):
         return f"{describe(callee)} cannot be called."
-    name, module = callee.__name__, getattr(callee, "__module__", None) or ""
-    if isinstance(callee, np.ufunc) or module.startswith("numpy"):
-        plain = name.replace("arc", "a", 1)
-        if hasattr(math, plain):
-            return f"kernels cannot call NumPy. Use math.{plain}."
-        return (
-            "kernels cannot call NumPy. Use math's functions on elements, and td.local for arrays."
-        )
+    name, module = (
+        name_of(callee),
+        "numpy" if isinstance(callee, np.ufunc) else callee.__module__ or "",
+    )
+    if module.startswith("numpy"):
+        return instead_of_numpy(name)
     if isinstance(callee, types.FunctionType) and not module.startswith("treadle."):
         return f"{name} is a plain Python function. Mark it with @td.func to call it in a kernel."
-    return f"{name} cannot be called in a kernel. Call it outside, and pass the result in."
+    return (
+        f"{name} cannot be called in a kernel. Call it outside, and pass in the numbers or "
+        "arrays that it gives."
+    )

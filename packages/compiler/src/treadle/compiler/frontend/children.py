@@ -15,31 +15,32 @@ from treadle.compiler.frontend.values import (
     LoweringError,
     Method,
     Scalar,
+    Symbolic,
     Value,
     describe,
     is_constant,
-    is_kernel,
     tuple_like,
 )
 from treadle.compiler.ir import op
-from treadle.compiler.source import source_of
+from treadle.compiler.source import Launchable, source_of
 from treadle.core.dtypes import as_dtype
 
 
-def configured(cx: Context, kernel: Any, key: Value) -> Method:
+def configured(cx: Context, kernel: Launchable, key: Value) -> Method:
     """The value of `kernel[grid, block]`."""
+    name = source_of(kernel).name
     if cx.block is None:
         raise LoweringError(
             "a function that is fused into another operation cannot launch a kernel."
         )
     if not isinstance(key, tuple) or not 2 <= len(key) <= 4 or key[2:3] not in ((), (None,)):
         raise LoweringError(
-            f"write {kernel.name}[grid, block](...) or {kernel.name}[grid, block, None, "
+            f"write {name}[grid, block](...) or {name}[grid, block, None, "
             "shared_bytes](...). A child runs in its parent's stream."
         )
     shape = [*_extents(cx, key[0], "grid"), *_extents(cx, key[1], "block")]
     shape.append(_count(cx, key[3] if key[3:] else 0, "shared_bytes"))
-    return Method(kernel.name, _launch, (kernel, shape))
+    return Method(name, _launch, (kernel, tuple(map(Scalar, shape))))
 
 
 def _extents(cx: Context, shape: Value, what: str) -> list[ir.Expr]:
@@ -53,12 +54,14 @@ def _count(cx: Context, value: Value, what: str) -> ir.Expr:
     return child_launches.checked_count(cx.b, integer(cx, value, what), what)
 
 
-def _launch(cx: Context, owner: tuple[Any, list[ir.Expr]], /, *args: Value, **named: Value) -> None:
+def _launch(
+    cx: Context, owner: tuple[Launchable, tuple[Scalar, ...]], /, *args: Value, **named: Value
+) -> None:
     kernel, shape = owner
-    values = list(shape)
+    name, values = source_of(kernel).name, [extent.expr for extent in shape]
     described: list[relaunch.Number | relaunch.View | relaunch.Fixed] = []
     for number, parameter in enumerate(source_of(kernel).parameters):
-        label = f"{kernel.name}'s parameter {parameter.name}"
+        label = f"{name}'s parameter {parameter.name}"
         if number < len(args):
             described.append(_argument(cx, args[number], parameter.is_const, label, values))
         elif parameter.name in named:
@@ -71,9 +74,7 @@ def _launch(cx: Context, owner: tuple[Any, list[ir.Expr]], /, *args: Value, **na
     if named or len(args) > len(described):
         names = ", ".join(parameter.name for parameter in source_of(kernel).parameters)
         extra = f"an unexpected or repeated {next(iter(named))}" if named else len(args)
-        raise LoweringError(
-            f"{kernel.name} takes {len(described)} arguments ({names}), but got {extra}."
-        )
+        raise LoweringError(f"{name} takes {len(described)} arguments ({names}), but got {extra}.")
     child_launches.record(cx.b, len(cx.sites), values)
     cx.sites.append(relaunch.Site(kernel, tuple(described)))
 
@@ -114,7 +115,7 @@ def _on_the_host(value: Value, label: str) -> Any:
     if isinstance(value, Scalar) and isinstance(value.expr, ir.Const):
         number = value.expr.value
         return number if value.weak else np.array(number, as_dtype(value.type.name))[()]
-    if isinstance(value, Scalar) or is_kernel(value) or isinstance(value, Method):
+    if isinstance(value, Symbolic | Launchable):
         raise LoweringError(
             f"{label} is a td.Const, which a kernel cannot set to {describe(value)}."
         )

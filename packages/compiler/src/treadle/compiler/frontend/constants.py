@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import math
 import types
-from typing import Any
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 
-from treadle.compiler import ir, language, limits
+from treadle.compiler import ir, limits
 from treadle.compiler.frontend.arrays import dense
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import numpy_scalar
 from treadle.compiler.frontend.values import (
     Array,
     LoweringError,
+    Object,
     Scalar,
     Value,
-    is_kernel,
     require_within,
     tuple_like,
 )
@@ -24,22 +25,30 @@ from treadle.core.dim3 import ceil_div
 from treadle.core.dtypes import as_dtype, dtype_name
 from treadle.core.errors import ArgumentError
 
-_AS_THEY_ARE = (
-    str,
-    range,
-    ir.Type,
-    type,
-    types.EllipsisType,
-    types.ModuleType,
-    types.FunctionType,
-    types.BuiltinFunctionType,
-    np.ufunc,
-    language.Func,
-    language.Intrinsic,
-    language.Coordinates,
-    language.Namespace,
-    type(language.ops),
-)
+_UNLIKE_MATH = ("nextafter", "prod")  # math's take only constants or tuples
+_INSTEAD_OF_NUMPY = {
+    "absolute": "abs",
+    "clip": "min(max(x, low), high)",
+    "maximum": "max",
+    "minimum": "min",
+    "power": "**",
+    "remainder": "%",  # math.remainder is another function
+    "rint": "round",
+    "round": "round",
+    "where": "`a if condition else b`",
+}
+
+
+@runtime_checkable
+class _Launcher(Protocol):
+    """Such as a tuned kernel."""
+
+    def launch(self) -> object: ...
+
+
+@runtime_checkable
+class _Tensor(Protocol):
+    def __dlpack__(self) -> object: ...
 
 
 def can_be_constant(value: object) -> bool:
@@ -54,7 +63,7 @@ def can_be_constant(value: object) -> bool:
         except LoweringError:
             return False
         return True
-    return value is None or isinstance(value, (int, float, *_AS_THEY_ARE)) or is_kernel(value)
+    return value is None or isinstance(value, int | float | Object)
 
 
 def _is_dtype(found: object) -> bool:
@@ -63,13 +72,13 @@ def _is_dtype(found: object) -> bool:
     )
 
 
-def admit(cx: Context, found: Any, name: str) -> Value:
+def admit(cx: Context, found: object, name: str) -> Value:
     """The value of a global, a closure variable or a Const argument."""
-    if found is None or type(found) in (bool, int, float):
+    if found is None or type(found) is int or type(found) is float or type(found) is bool:
         return found
     if _is_dtype(found):
         return _element_type(found)
-    if isinstance(found, _AS_THEY_ARE) or is_kernel(found):
+    if isinstance(found, Object):
         return found
     if isinstance(found, np.generic):
         _element_type(found.dtype)
@@ -103,7 +112,7 @@ def _element_type(dtype: Any) -> ir.Type:
         raise LoweringError(str(error)) from None
 
 
-def _why_not(found: Any, name: str) -> str:
+def _why_not(found: object, name: str) -> str:
     kind = type(found).__name__
     if isinstance(found, np.ndarray):
         return (
@@ -115,11 +124,23 @@ def _why_not(found: Any, name: str) -> str:
             f"{name} is a list, which could change after the kernel is compiled. Pass it as an "
             "array argument, or make it a tuple."
         )
-    if hasattr(found, "launch"):
+    if isinstance(found, _Launcher):
         return f"{name} cannot be launched from a kernel: only a plain @td.kernel can."
+    if isinstance(found, type(np.where)):
+        return instead_of_numpy(name.rpartition(".")[2])
     if callable(found):
         return f"{name} cannot be called in a kernel. Write it as a function marked @td.func."
+    if isinstance(found, _Tensor):
+        return f"{name} is an array, which could change after compiling. Pass it as an argument."
     return (
-        f"{name} is a {kind}, which a kernel cannot use. Pass it, or the numbers in it, as "
-        "arguments. Globals may be numbers, dtypes, tuples, None, @td.func and read-only arrays."
+        f"{name} is a {kind}, which a kernel cannot use. Pass each number or array in it as an "
+        "argument. Constants may be real numbers, dtypes, strings, tuples, None and @td.func."
     )
+
+
+def instead_of_numpy(name: str) -> str:
+    plain = name.replace("arc", "a", 1)
+    instead = f"math.{plain}" if plain in vars(math) and plain not in _UNLIKE_MATH else None
+    instead = _INSTEAD_OF_NUMPY.get(name, instead)
+    general = "a loop over the elements, and td.local for a new array"
+    return f"kernels cannot call NumPy. Use {instead or general}."

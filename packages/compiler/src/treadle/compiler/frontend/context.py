@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from treadle.compiler import ir, limits
 from treadle.compiler.frontend.guards import Guards
-from treadle.compiler.frontend.values import Value, require_within
+from treadle.compiler.frontend.values import Scalar, Value, require_within
 from treadle.compiler.language import Func
 
 if TYPE_CHECKING:
@@ -47,10 +47,16 @@ class Context:
         self.calls: list[Func] = []
         self.branch_depth = 0
         self.steps = 0
+        self.least_steps: dict[Func, int] = {}
+        self.loop_depth = 0
+        self.carried: dict[
+            Key, dict[str, Value]
+        ] = {}  # by inner loops, in an outer one's last round
         self.notes: list[tuple[Key, Value]] | None = None  # for a `DebugInfo`
         self.path: tuple[object, ...] = ()  # the calls and unrolled copies around this place
         self.keeps_position = False  # statements take the caller's line
-        self.in_library = False  # so do errors, and no global is watched
+        self.in_library = False  # so do errors, and no global is guarded
+        self.notes_hazards = False  # not in Treadle's own kernels
         self._gaps: dict[ir.Label, list[ir.Stmt]] = {}
 
     def param(
@@ -84,6 +90,12 @@ class Context:
         from treadle.compiler.frontend import library
 
         return self.inline(self, getattr(library, name), list(args), {}, True)
+
+    def library_number(self, name: str, *args: Value) -> ir.Expr:
+        """As `library`, for a function that gives one number at run time."""
+        result = self.library(name, *args)
+        assert isinstance(result, Scalar)
+        return result.expr
 
     def gap(self) -> list[ir.Stmt]:
         """A place for statements that are not known yet. `filled` puts them in."""

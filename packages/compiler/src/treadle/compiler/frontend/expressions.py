@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import ast
 import builtins
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
 from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, calls, operators, sequences, text
 from treadle.compiler.frontend.attributes import attribute, hint
+from treadle.compiler.frontend.comparisons import compare, contains
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.guards import MISSING
+from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.merging import choose, owned
 from treadle.compiler.frontend.promotion import truth
 from treadle.compiler.frontend.syntax import syntax_of
@@ -21,6 +23,7 @@ from treadle.compiler.frontend.values import (
     UNBOUND,
     Array,
     Conflict,
+    FromEnd,
     LoweringError,
     Maybe,
     Scalar,
@@ -28,12 +31,12 @@ from treadle.compiler.frontend.values import (
     describe,
     from_expr,
     is_bool,
-    is_kernel,
     is_number,
     known,
     require_within,
 )
 from treadle.compiler.language import Func
+from treadle.compiler.source import Launchable
 
 _OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
@@ -108,6 +111,10 @@ class Expressions:
             self.b.pos = outer
         self.cx.note(value, node)
         return value
+
+    def values_of(self, names: Iterable[str]) -> dict[str, Value]:
+        """A branch saves and restores only what it assigns, however many variables there are."""
+        return {name: self.names.get(name, UNBOUND) for name in names}
 
     def located(self, refusal: LoweringError, node: ast.expr | ast.stmt) -> Exception:
         if self.cx.in_library:
@@ -260,11 +267,9 @@ class Expressions:
         if isinstance(operator, ast.Is | ast.IsNot):
             holds = _identical(left, right)
         elif isinstance(operator, ast.In | ast.NotIn):
-            left, holds = owned(self.cx, left, "sought"), ir.FALSE
-            for item in sequences.items(self.cx, right):
-                holds = self.b.let(ir.op("or", holds, operators.compare(self.cx, "eq", left, item)))
+            holds = contains(self.cx, right, left)
         else:
-            return operators.compare(self.cx, _OPERATORS[type(operator)], left, right)
+            return compare(self.cx, _OPERATORS[type(operator)], left, right)
         return ir.op("not", holds) if isinstance(operator, ast.IsNot | ast.NotIn) else holds
 
     def lower_Subscript(self, node: ast.Subscript) -> Value:
@@ -275,7 +280,7 @@ class Expressions:
             owner = sequences.items(self.cx, owner)
         if isinstance(owner, tuple):
             return sequences.item(self.cx, owner, index)
-        if is_kernel(owner):
+        if isinstance(owner, Launchable):
             from treadle.compiler.frontend.children import configured
 
             return configured(self.cx, owner, index)
@@ -300,7 +305,7 @@ class Expressions:
         value = self.lower(node)
         negated = isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub)
         if negated and isinstance(number := known(value), int) and number < 0:
-            return arrays.FromEnd(-number)
+            return FromEnd(-number)
         return value
 
     def lower_Call(self, node: ast.Call) -> Value:
@@ -324,11 +329,11 @@ class Expressions:
         return result
 
     def lower_GeneratorExp(self, node: ast.GeneratorExp) -> Value:
-        outer, self.names = self.names, dict(self.names)
+        outer = self.values_of(assigned_names(clause.target for clause in node.generators))
         try:
             return tuple(self._generate(node.elt, node.generators))
         finally:
-            self.names = outer
+            self.names |= outer
 
     def _generate(self, result: ast.expr, clauses: list[ast.comprehension]) -> Iterator[Value]:
         if not clauses:
@@ -361,7 +366,7 @@ class Expressions:
         value = self.lower(node.value)
         spec = self.lower(node.format_spec) if node.format_spec else ""
         if not isinstance(spec, str):
-            raise LoweringError("a format must be known at compile time.")
+            raise LoweringError("a format must be known at compile time. Use a td.Const parameter.")
         return text.formatted(self.cx, value, spec, quoted=node.conversion == ord("r"))
 
 
@@ -377,5 +382,6 @@ def _identical(left: Value, right: Value) -> ir.Expr:
             is_number(value) and not isinstance(value, bool)
         )
         if is_varying and other is not None:
-            raise LoweringError(f"`is` cannot compare {describe(value)}. Use ==, or `is None`.")
+            remedy = "Only `is None` can" if isinstance(value, INCOMPARABLE) else "Use =="
+            raise LoweringError(f"`is` cannot compare {describe(value)}. {remedy}.")
     return ir.const(ir.BOOL, left is right)

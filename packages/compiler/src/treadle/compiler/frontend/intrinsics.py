@@ -9,6 +9,7 @@ from typing import Literal
 from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.hazards import narrowed
 from treadle.compiler.frontend.math_functions import on_floats
 from treadle.compiler.frontend.operators import apply
 from treadle.compiler.frontend.promotion import (
@@ -64,23 +65,26 @@ def _dynamic_shared(cx: Context, dtype: Value) -> Array:
     return arrays.dense(cx, "dynamic shared memory", cx.dynamic_shared, type, [count])
 
 
-def _atomic_address(cx: Context, array: Value, index: Value) -> ir.Address:
-    arrays.require_writable(arrays.require_array(array))
+def _atomic_element(cx: Context, array: Value, index: Value) -> tuple[ir.Address, ir.Type]:
+    array = arrays.require_array(array)
+    arrays.require_writable(array)
     if array.element is ir.BOOL:
         raise LoweringError("atomics do not work on bool arrays. Use uint8 or int32.")
     if "local" in array.spaces:
         raise LoweringError(
             "no other thread sees a local array. Update it with a plain assignment."
         )
-    return arrays.element_address(cx, array, index, cx.checked)
+    return arrays.element_address(cx, array, index, cx.checked), array.element
 
 
 def _atomic(name: ir.AtomicOp, negated: bool = False) -> Lowering:
     def lower(cx: Context, array: Value, index: Value, value: Value) -> Scalar:
-        address, type = _atomic_address(cx, array, index), array.element
+        address, type = _atomic_element(cx, array, index)
         if type.is_float and name in ("and", "or", "xor"):
-            raise LoweringError(f"atomic {name} takes integers, not {type}. Use a.view(td.uint32).")
-        operand = convert(cx, value, type)
+            raise LoweringError(
+                f"atomic {name} takes integers, not {type}. Use a.view(td.uint{type.bits})."
+            )
+        operand = convert(cx, value, type) if negated else narrowed(cx, value, type)
         if negated:
             operand = ir.cast(op("neg", ir.cast(operand, widened(type))), type)
         return Scalar(cx.b.atomic(name, address, operand))
@@ -89,13 +93,14 @@ def _atomic(name: ir.AtomicOp, negated: bool = False) -> Lowering:
 
 
 def _cas(cx: Context, array: Value, index: Value, expected: Value, value: Value) -> Scalar:
-    address = _atomic_address(cx, array, index)
-    new, old = convert(cx, value, array.element), convert(cx, expected, array.element)
+    address, type = _atomic_element(cx, array, index)
+    new, old = narrowed(cx, value, type), narrowed(cx, expected, type)
     return Scalar(cx.b.atomic("cas", address, new, old))
 
 
 def _prefetch(cx: Context, array: Value, index: Value) -> None:
-    address = arrays.element_address(cx, arrays.require_array(array), index, checked=False)
+    array = arrays.require_array(array)
+    address = arrays.element_address(cx, array, index, checked=False)
     if "global" in array.spaces:
         cx.b.emit(ir.Prefetch(address, pos=cx.b.pos))
 
@@ -107,7 +112,9 @@ def _bitcast(cx: Context, value: Value, dtype: Value) -> Scalar:
         source = ir.integer_type(type.bits, True)
     elif scalar.weak and type.bits >= 32:
         source = ir.F64 if type.bits == 64 else ir.F32
-    if source.bits != type.bits or ir.BOOL in (source, type):
+    if ir.BOOL in (source, type):
+        raise LoweringError("bitcast takes no bool. Use a cast, as in bool(x) or td.uint8(x).")
+    if source.bits != type.bits:
         raise LoweringError(
             f"bitcast needs two number types of one size, not {source} and {type}. "
             "Cast the value first; arithmetic on narrow types gives 32 bits."
@@ -169,7 +176,7 @@ def _operation(name: str, cx: Context, *values: Value) -> Value:
     if name == "select":
         kind = shared_kind(cx, values[1:])
         sides = [convert(cx, value, kind.type) for value in values[1:]]
-        return Scalar(ir.select(truth(cx, values[0]), *sides), kind.weak, kind.span)
+        return kind.holding(ir.select(truth(cx, values[0]), *sides))
     if name in ("shl", "shr"):
         kind = common(cx, values[:1])
         return apply(cx, name, kind, values[0], Scalar(integer(cx, values[1], "a count")))

@@ -32,7 +32,7 @@ def float_floordiv(a, b):
 @func
 def integer_power(base, exponent):
     assert exponent >= 0, f"an integer cannot be raised to {exponent}. Use float(base)"
-    result = base.dtype(1)
+    result = base**0  # untyped if the base is, so that the sanitizer sees it overflow
     while exponent != 0:
         result = result * base if exponent & 1 else result
         base *= base

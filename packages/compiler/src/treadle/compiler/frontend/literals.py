@@ -19,7 +19,7 @@ def fold(cx: Context, function: Callable[..., Any], *args: Value) -> Value:
     require_within(limits.SEQUENCE_ITEMS, _items(function, args))
     require_within(limits.INTEGER_BITS, _bits(function, args))
     try:
-        result: Value | complex = function(*args)
+        result: Value = function(*args)
     except (ArithmeticError, ValueError, TypeError):
         return None
     if isinstance(result, int):
@@ -27,7 +27,7 @@ def fold(cx: Context, function: Callable[..., Any], *args: Value) -> Value:
         cx.spend(result.bit_length() // _BITS_PER_STEP)
     elif isinstance(result, tuple | str):
         cx.spend(len(result) // _BITS_PER_STEP)
-    return None if type(result) is complex else result
+    return result if isinstance(result, int | float | tuple | str) else None  # not a complex
 
 
 def _items(function: object, args: tuple[Value, ...]) -> int:

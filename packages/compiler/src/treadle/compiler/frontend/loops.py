@@ -3,16 +3,24 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import arrays, text
-from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend import arrays
+from treadle.compiler.frontend.context import Context, Key
+from treadle.compiler.frontend.counters import Counter, count_over
 from treadle.compiler.frontend.liveness import assigned_names
-from treadle.compiler.frontend.merging import Path, join, moves, owned, same, variable_for
-from treadle.compiler.frontend.operators import compare
-from treadle.compiler.frontend.promotion import Promotion, convert, lossless
+from treadle.compiler.frontend.merging import (
+    Path,
+    all_owned,
+    form_of,
+    join,
+    moves,
+    owned_array,
+    same,
+    variable_for,
+)
 from treadle.compiler.frontend.statements import Statements
 from treadle.compiler.frontend.values import (
     UNBOUND,
@@ -30,26 +38,16 @@ from treadle.compiler.ir import op
 from treadle.compiler.language import Func
 
 LoopNode = ast.For | ast.While
-_MAX_ROUNDS = 64
+_MAX_ROUNDS = 256
 
 
 class _Target:
     """Where `break` or `continue` goes, and the paths that go there."""
 
-    def __init__(self) -> None:
+    def __init__(self, assigned: Iterable[str]) -> None:
+        self.assigned = assigned
         self.label = ir.Label()
         self.paths: list[Path] = []
-
-
-class _Counter:
-    """The state of a `for` over a range. `item` gives the loop variable for the counter."""
-
-    def __init__(self, var: ir.Var, end: ir.Expr, step: ir.Expr, item: Callable[[], Value]) -> None:
-        self.var = var
-        self.end = end
-        self.step = step
-        self.test = ir.select(op("gt", step, 0), op("lt", var, end), op("gt", var, end))
-        self.item = item
 
 
 class Function(Statements):
@@ -76,7 +74,7 @@ class Function(Statements):
         self._jump(self._targets[-1][1])
 
     def _jump(self, target: _Target) -> None:
-        target.paths.append(Path(dict(self.names), self.cx.gap()))
+        target.paths.append(Path(self.values_of(target.assigned), self.cx.gap()))
         self.b.break_(target.label)
         self.is_reachable = False
 
@@ -86,12 +84,10 @@ class Function(Statements):
     def lower_For(self, node: ast.For) -> None:
         values = self.lower(node.iter)
         try:
-            if isinstance(values, range):
-                values = Range(values.start, values.stop, values.step)
-            if isinstance(values, Range):
-                counter = self.counter(*values.bounds)
+            if isinstance(values, range | Range):
+                counter = count_over(self.cx, values)
             elif isinstance(values, Array) and values.ndim:
-                counter = self._rows(owned(self.cx, values, "rows"))
+                counter = self._rows(owned_array(self.cx, values, "rows"))
             elif not isinstance(values, tuple):
                 raise LoweringError(
                     f"cannot loop over {describe(values)}. Write `for i in range(n):`."
@@ -99,55 +95,27 @@ class Function(Statements):
         except LoweringError as refusal:
             raise self.located(refusal, node.iter) from None
         if isinstance(values, tuple):
-            self._unrolled(node, owned(self.cx, values, "item"))
+            self._unrolled(node, all_owned(self.cx, values, "item"))
         else:
             self._loop(node, counter)
 
-    def _rows(self, array: Array) -> _Counter:
-        counter = self.counter(0, from_expr(array.shape[0]), 1)
-        counter.item = lambda: arrays.read(self.cx, array, Scalar(counter.var))
-        return counter
+    def _rows(self, array: Array) -> Counter:
+        counter = count_over(self.cx, Range(0, from_expr(array.shape[0]), 1))
+        return counter._replace(
+            item=lambda: arrays.read(self.cx, array, Scalar(counter.var)), form=form_of(array)
+        )
 
-    def counter(self, start: Value, stop: Value, step: Value) -> _Counter:
-        cx, bounds = self.cx, [start, stop, step]
-        if isinstance(stop, int) and isinstance(step, int) and abs(stop + step) > ir.I32.max:
-            bounds.append(stop + step - (1 if step > 0 else -1))  # the counter's last value
-        kind = lossless(cx, bounds)
-        if kind.type.kind == "uint":
-            self._check_signs(kind, bounds)
-        var = self.b.var(convert(cx, start, kind.type), "counter")
-        end = self.b.let(convert(cx, stop, kind.type), "stop")
-        pace = self.b.let(convert(cx, step, kind.type), "step")
-        self.b.check(op("ne", pace, 0), "the step of a range is zero")
-        if cx.checked and not (isinstance(pace, ir.Const) and abs(pace.value) == 1):
-            self._check_headroom(kind, end, pace)
-        return _Counter(var, end, pace, lambda: kind.result(var))
-
-    def _check_signs(self, kind: Promotion, bounds: list[Value]) -> None:
-        """A negative bound would turn into a huge one."""
-        for bound in bounds:
-            remedy = f" is negative, but another is {kind.type}. Convert that one with td.int64()"
-            is_unsigned = isinstance(bound, Scalar) and bound.type.kind == "uint"
-            if not is_unsigned:
-                text.check(
-                    self.cx, compare(self.cx, "ge", bound, 0), "the range bound ", bound, remedy
-                )
-
-    def _check_headroom(self, kind: Promotion, end: ir.Expr, pace: ir.Expr) -> None:
-        """The last step goes past the end, and must not wrap."""
-        type = kind.type
-        below = op("le", end, op("add", op("sub", type.max, pace), 1))
-        above = op("ge", end, op("sub", op("sub", type.min, pace), 1))
-        remedy = ". Convert a bound with td.int64()" if type.bits == 32 else ""
-        parts = "a range to ", Scalar(end), " in steps of ", Scalar(pace), f" overflows {type}"
-        text.check(self.cx, ir.select(op("gt", pace, 0), below, above), *parts, remedy)
-
-    def _loop(self, node: LoopNode, counter: _Counter | None) -> None:
+    def _loop(self, node: LoopNode, counter: Counter | None) -> None:
         cx, liveness = self.cx, self.syntax.liveness
-        assigned = assigned_names([node.target, *node.body] if counter else node.body)  # type: ignore[union-attr]
-        entering = {n: self.names.get(n, UNBOUND) for n in assigned if n in liveness.head[node]}
+        assigned = assigned_names([node.target]) if isinstance(node, ast.For) else {}
+        for stmt in node.body:
+            assigned |= liveness.assigned(stmt)
+        entering = self.values_of(liveness.at_head(node, assigned))
         carried = {name: self._first_guess(node, name, value) for name, value in entering.items()}
-        steady = {name: value for name, value in self.names.items() if name not in assigned}
+        key = self._key(node, entering, counter)
+        for name, before in cx.carried.get(key, {}).items() if key else ():
+            if not isinstance(before, Scalar) or form_of(before) != form_of(carried[name]):
+                carried[name] = self._in_place(name, join(cx, (carried[name], before), name, False))
         outer_jumps = [target.paths for pair in self._targets[-1:] for target in pair]
         growing: list[list[Any]] = [self.b.messages, self.returns, cx.sites, *outer_jumps]
         lengths = [
@@ -155,11 +123,13 @@ class Function(Statements):
         ]
         emitted = self.b.emitted
         for _ in range(_MAX_ROUNDS):
-            self.names, self.is_reachable, exit = steady | carried, True, _Target()
+            self.names |= dict.fromkeys(assigned, UNBOUND) | carried
+            self.is_reachable, exit = True, _Target(liveness.assigned(node))
+            cx.loop_depth += 1
             with self.b.collect() as body, self.updating(carried):
                 self._round(node, counter, exit)
-            ending = {name: self.names.get(name, UNBOUND) for name in carried}
-            ending = ending if self.is_reachable else carried
+            cx.loop_depth -= 1
+            ending = self.values_of(carried) if self.is_reachable else carried
             wider = {n: join(cx, (carried[n], ending[n]), n, reuse=True) for n in carried}
             if all(same(carried[name], wider[name]) for name in carried):
                 break
@@ -170,6 +140,8 @@ class Function(Statements):
             raise LoweringError(
                 "the types of this loop's variables keep changing. Cast them before it."
             )
+        if key:
+            cx.carried[key] = carried
         for name, value in carried.items():
             self.b.emit(*moves(cx, value, entering[name]))
             body += moves(cx, value, ending[name])
@@ -187,12 +159,29 @@ class Function(Statements):
         guess = value
         if is_number(value) and (node, name) in self._settled:
             guess = join(self.cx, (value, self._settled[node, name]), name, reuse=False)
-        guess = variable_for(self.cx, guess, name)
-        if isinstance(value, Scalar) and (var := self.home(name, guess.type)):
+        return self._in_place(name, variable_for(self.cx, guess, name))
+
+    def _in_place(self, name: str, guess: Value) -> Value:
+        if isinstance(guess, Scalar) and (var := self.home(name, guess.type)):
             return guess.holding(var)
         return guess
 
-    def _round(self, node: LoopNode, counter: _Counter | None, exit: _Target) -> None:
+    def _key(
+        self, node: LoopNode, entering: dict[str, Value], counter: Counter | None
+    ) -> Key | None:
+        """An inner loop that has this key again settles on the same types, in one round."""
+        if not self.cx.loop_depth or self.cx.in_library:
+            return None
+        read = self.values_of(self.syntax.liveness.inputs(node))
+        stepped = None if counter is None else counter.form
+        return (
+            self.cx.path,
+            node,
+            stepped,
+            *[form_of(value) for value in (read | entering).values()],
+        )
+
+    def _round(self, node: LoopNode, counter: Counter | None, exit: _Target) -> None:
         if isinstance(node, ast.While):
             self._leave_unless(self.condition(node.test), node, exit)
         elif counter:
@@ -203,15 +192,16 @@ class Function(Statements):
     def _leave_unless(self, cond: ir.Expr, node: LoopNode, exit: _Target) -> None:
         if isinstance(cond, ir.Const) and cond.value:
             return
-        staying = dict(self.names)
+        staying = self.values_of(exit.assigned)
         with self.b.if_(op("not", cond)):
             self.block(node.orelse)
             if self.is_reachable:
                 self._jump(exit)
-        self.names, self.is_reachable = staying, not isinstance(cond, ir.Const)
+        self.names |= staying
+        self.is_reachable = not isinstance(cond, ir.Const)
 
     def _body(self, node: LoopNode, exit: _Target) -> None:
-        again = _Target()
+        again = _Target(exit.assigned)
         self._targets.append((exit, again))
         with self.b.collect() as body:
             self._bodies.append(body)
@@ -227,12 +217,13 @@ class Function(Statements):
         if not target.paths:
             self.b.splice(body)
             return
-        ends = [Path(self.names, body)] if self.is_reachable else []
+        ends = [Path(self.values_of(target.assigned), body)] if self.is_reachable else []
         self.continue_from(ends + target.paths, node, place)
         self.b.emit(ir.Scope(target.label, tuple(body), pos=self.b.pos))
 
     def _unrolled(self, node: ast.For, values: tuple[Value, ...]) -> None:
-        exit, outer_settled, outer_path = _Target(), self._settled, self.cx.path
+        exit = _Target(self.syntax.liveness.assigned(node))
+        outer_settled, outer_path = self._settled, self.cx.path
         with self.b.collect() as body:
             for copy, value in enumerate(values):
                 if not self.is_reachable:

@@ -30,6 +30,7 @@ from treadle.compiler.language import Func
 from treadle.compiler.source import Arg, ArrayArg, ConstArg, Lowered, Parameter, Signature
 from treadle.core.errors import ArgumentError, CompileError
 
+_MANY_STEPS = 20_000  # from here on, it pays to look ahead
 _FEW_STEPS = 256  # too few to nest deeply; the runtime checks the rest when it compiles
 
 
@@ -54,6 +55,7 @@ def lower_kernel(
         block=signature.block,
     )
     cx.guards.attribute(func.fn, "__code__", name)
+    cx.notes_hazards = _is_users(func)
     cx.notes = [] if signature.debug else None
     function, buffers = Function(cx, func, None), cx.buffers
     annotations = {declared.arg: declared.annotation for declared in syntax.tree.args.args}
@@ -147,6 +149,12 @@ def _with_tidy_errors(func: Func, lower: Callable[[], Any]) -> Any:
         raise syntax.error(message, syntax.tree) from None
 
 
+def _is_users(func: Func) -> bool:
+    """The conformance cases stand for a user's kernels."""
+    module = str(func.fn.__globals__.get("__name__"))
+    return not module.startswith("treadle.") or module.startswith("treadle.testing.")
+
+
 def _is_float64(arg: Arg) -> bool:
     if isinstance(arg, ConstArg):
         return isinstance(arg.value, np.float64)
@@ -161,7 +169,7 @@ def _argument(cx: Context, name: str, number: int, arg: Arg) -> Value:
     if arg.weak and arg.type in (ir.I32, ir.F64) and not arg.beyond_float32:
         type = cx.weak_float if arg.type.is_float else cx.index
         return Scalar(cx.param(name, type, number), weak=True)
-    return Scalar(ir.cast(cx.param(name, widened(arg.type), number), arg.type))
+    return Scalar(ir.cast(cx.param(name, widened(arg.type), number), arg.type), untyped=arg.weak)
 
 
 def _array_argument(cx: Context, name: str, number: int, arg: ArrayArg) -> Array:
@@ -190,7 +198,9 @@ def inline(
         )
     if not (is_library or cx.in_library):
         require_within(limits.CALL_DEPTH, len(cx.calls) + 1)
-    exit, outer = ir.Label(), (cx.keeps_position, cx.in_library)
+        if cx.steps > _MANY_STEPS:
+            _refuse_exponential_calls(cx)
+    exit, outer = ir.Label(), (cx.keeps_position, cx.in_library, cx.notes_hazards)
     function = Function(cx, func, exit)
     if not is_library:
         cx.guards.attribute(func.fn, "__code__", name)
@@ -206,6 +216,8 @@ def inline(
             )
     if is_library:
         cx.keeps_position = cx.in_library = True
+    elif not cx.in_library:
+        cx.notes_hazards = _is_users(func) and not cx.keeps_position
     cx.calls.append(func)
     try:
         return _body(function, exit)
@@ -215,7 +227,14 @@ def inline(
         raise
     finally:
         cx.calls.pop()
-        cx.keeps_position, cx.in_library = outer
+        cx.keeps_position, cx.in_library, cx.notes_hazards = outer
+
+
+def _refuse_exponential_calls(cx: Context) -> None:
+    from treadle.compiler.frontend.forecast import least_steps
+
+    for caller in cx.calls:
+        require_within(limits.STEPS, least_steps(caller, cx.least_steps))
 
 
 def _body(function: Function, exit: ir.Label) -> Value:

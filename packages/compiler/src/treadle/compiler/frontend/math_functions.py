@@ -4,22 +4,29 @@ from __future__ import annotations
 
 import math
 from functools import reduce
-from typing import Any
+from types import BuiltinFunctionType
 
 from treadle.compiler import ir
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.literals import fold
 from treadle.compiler.frontend.merging import owned
 from treadle.compiler.frontend.operators import apply, binary
-from treadle.compiler.frontend.promotion import common, convert, floating, integer
+from treadle.compiler.frontend.promotion import common, convert, floating, integer, typed
 from treadle.compiler.frontend.sequences import items
-from treadle.compiler.frontend.values import Lowering, LoweringError, Scalar, Value, from_expr
+from treadle.compiler.frontend.values import (
+    Lowering,
+    LoweringError,
+    Scalar,
+    Value,
+    from_expr,
+    known,
+)
 from treadle.compiler.ir import op
 
 
-def folded(cx: Context, function: Any, args: list[Value], keywords: dict[str, Value]) -> Value:
+def folded(cx: Context, function: object, args: list[Value], keywords: dict[str, Value]) -> Value:
     """Python's own result for a function of `math` on literals, or else None."""
-    if getattr(function, "__module__", None) != "math" or keywords:
+    if not isinstance(function, BuiltinFunctionType) or function.__module__ != "math" or keywords:
         return None
     return fold(cx, function, *args) if all(isinstance(arg, int | float) for arg in args) else None
 
@@ -32,7 +39,7 @@ def to_integer(cx: Context, rounding: str, value: Value, keeps_nan: bool = True)
     kind = common(cx, [value])
     expr = convert(cx, value, kind.type)
     if not kind.type.is_float:
-        return Scalar(expr, kind.weak, kind.span)
+        return kind.holding(expr)
     expr = cx.b.let(expr)
     whole = cx.b.let(op(rounding, expr), "whole")
     exact = op("add", whole, 0.0)  # integers have no -0
@@ -70,7 +77,7 @@ def _log(cx: Context, x: Value, base: Value = None) -> Value:
     if base is None:
         return on_floats(cx, "log", x)
     kind = floating(cx, (x, base))
-    if base in (2, 10):
+    if isinstance(base, int | float) and base in (2, 10):
         return apply(cx, f"log{int(base)}", kind, x)
     divisor = folded(cx, math.log, [base], {}) or apply(cx, "log", kind, base)
     return apply(cx, "div", kind, apply(cx, "log", kind, x), divisor)
@@ -94,14 +101,16 @@ def _dist(cx: Context, p: Value, q: Value) -> Value:
 def _ldexp(cx: Context, x: Value, i: Value) -> Value:
     kind = floating(cx, [x])
     exponent = Scalar(integer(cx, i, "ldexp's exponent"))
-    return kind.result(cx.library("ldexp", Scalar(convert(cx, x, kind.type)), exponent).expr)
+    return kind.result(cx.library_number("ldexp", Scalar(convert(cx, x, kind.type)), exponent))
 
 
 def _splitting(name: str) -> Lowering:
     def lower(cx: Context, x: Value) -> Value:
         kind = floating(cx, [x])
         parts = cx.library(name, Scalar(convert(cx, x, kind.type)))
-        return tuple(Scalar(part.expr, kind.weak and part.type.is_float) for part in parts)
+        assert isinstance(parts, tuple)
+        exprs = [typed(cx, part).expr for part in parts]
+        return tuple(Scalar(expr, kind.weak and expr.type.is_float) for expr in exprs)
 
     return lower
 
@@ -114,7 +123,7 @@ def _isclose(
 
 
 def _on_integers(name: str, identity: int | None = None) -> Lowering:
-    def operands(cx: Context, *values: Value) -> list[Scalar]:
+    def operands(cx: Context, *values: Value) -> list[Value]:
         for value in values:
             integer(cx, value, f"{name}'s argument")
         type = common(cx, values).type
@@ -128,8 +137,11 @@ def _on_integers(name: str, identity: int | None = None) -> Lowering:
 
 def _only_constants(name: str) -> Lowering:
     def lower(cx: Context, *args: Value, **keywords: Value) -> Value:
+        if (result := folded(cx, vars(math)[name], list(map(known, args)), keywords)) is not None:
+            return result
         raise LoweringError(
-            f"math.{name} takes only valid constants in a kernel. Write a loop for it."
+            f"math.{name} takes only valid constants in a kernel. Write it as a @td.func, or "
+            "compute it before the launch."
         )
 
     return lower
@@ -162,7 +174,7 @@ _BY_NAME: dict[str, Lowering] = {
     "lcm": _on_integers("lcm", 1),
     "isqrt": _on_integers("isqrt"),
 }
-FUNCTIONS: dict[Any, Lowering] = {
+FUNCTIONS: dict[object, Lowering] = {
     function: _BY_NAME.get(name) or _only_constants(name)
     for name, function in vars(math).items()
     if callable(function) and not name.startswith("_") and name != "prod"

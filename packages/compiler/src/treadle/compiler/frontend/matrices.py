@@ -136,7 +136,7 @@ def _mma(cx: Context, a: Value, b: Value, c: Value) -> Fragment:
             "one dtype; floats are added to float32, and integers to int32."
         )
     _require_all_lanes(cx, "mma")
-    return Fragment(cx.b.warp("mma", c.type, *(each.expr for each in operands)))
+    return Fragment(cx.b.warp("mma", operands[2].type, *(each.expr for each in operands)))
 
 
 def _store(cx: Context, view: Value, fragment: Value) -> None:

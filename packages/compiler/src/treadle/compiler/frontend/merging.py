@@ -6,7 +6,7 @@ path can serve as the meeting place, and paths can assign to it in any order.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import NamedTuple
 
 from treadle.compiler import ir
@@ -19,8 +19,10 @@ from treadle.compiler.frontend.values import (
     Fragment,
     Maybe,
     Method,
+    Range,
     Scalar,
     Tile,
+    TypeInfo,
     Value,
     describe,
     is_literal,
@@ -31,7 +33,7 @@ from treadle.compiler.frontend.values import (
 
 
 class Path(NamedTuple):
-    """The names at the end of a path, and a list whose statements run last on it."""
+    """The names that a path may have assigned, and a list whose statements run last on it."""
 
     names: dict[str, Value]
     tail: list[ir.Stmt]
@@ -42,15 +44,23 @@ def owned(cx: Context, value: Value, name: str) -> Value:
     if isinstance(value, Scalar):
         if value.type.is_narrow and is_literal(value.expr):
             return value  # it must stay usable as a constant
-        return Scalar(cx.b.let(value.expr, name), value.weak, value.span, value.exact)
+        return value.copied_to(cx.b.let(value.expr, name))
     if isinstance(value, tuple):
-        cx.spend_on(value)
-        return tuple_like(value, [owned(cx, item, name) for item in value])
+        return all_owned(cx, value, name)
     if isinstance(value, Array):
-        return value.with_parts([cx.b.let(part, name) for part in value.parts])
+        return owned_array(cx, value, name)
     if isinstance(value, Method) and isinstance(value.owner, Array):
         return Method(value.name, value.lower, owned(cx, value.owner, name))
     return Fragment(cx.b.let(value.expr, name)) if isinstance(value, Fragment) else value
+
+
+def all_owned(cx: Context, values: tuple[Value, ...], name: str) -> tuple[Value, ...]:
+    cx.spend_on(values)
+    return tuple_like(values, [owned(cx, item, name) for item in values])
+
+
+def owned_array(cx: Context, array: Array, name: str) -> Array:
+    return array.with_parts([cx.b.let(part, name) for part in array.parts])
 
 
 def variable_for(cx: Context, value: Value, name: str) -> Value:
@@ -72,22 +82,54 @@ def _same_expr(a: ir.Expr, b: ir.Expr) -> bool:
 def same(a: Value, b: Value) -> bool:
     if a is b or type(a) is not type(b):
         return a is b
-    match a:
-        case Scalar():
-            alike = (a.weak, a.span, a.exact) == (b.weak, b.span, b.exact)
+    match a, b:
+        case Scalar(), Scalar():
+            alike = (a.weak, a.span, a.exact, a.untyped) == (b.weak, b.span, b.exact, b.untyped)
             return alike and _same_expr(a.expr, b.expr)
-        case tuple():
+        case tuple(), tuple():
             return len(a) == len(b) and all(map(same, a, b))
-        case Array():
+        case Array(), Array():
             alike = (a.element, a.ndim, a.spaces) == (b.element, b.ndim, b.spaces)
             return alike and all(map(_same_expr, a.parts, b.parts))
-        case Fragment():
+        case Fragment(), Fragment():
             return a.expr is b.expr
-        case Maybe():
+        case Maybe(), Maybe():
             return _same_expr(a.is_bound, b.is_bound) and same(a.value, b.value)
+        case Tile(), Tile():
+            return a.size == b.size
+        case TypeInfo(), TypeInfo():
+            return a.type is b.type
+    return (
+        repr(a) == repr(b) if isinstance(a, float | range) else isinstance(a, int | str) and a == b
+    )
+
+
+def form_of(value: Value) -> Hashable:
+    """Equal for values that are lowered alike, whichever variables hold them."""
+
+    def fixed(expr: ir.Expr) -> Hashable:
+        return expr.type, isinstance(expr, ir.Const) and repr(expr.value)
+
+    match value:
+        case Scalar():
+            return fixed(value.expr), value.weak, value.span, value.untyped, bool(value.exact)
+        case tuple():
+            return type(value), *map(form_of, value)
+        case Array():
+            return value.element, value.spaces, *map(fixed, value.parts)
+        case Maybe():
+            return fixed(value.is_bound), form_of(value.value)
+        case Fragment():
+            return Fragment, value.type
+        case Range():
+            return Range, value.is_reversed, *map(form_of, value.bounds)
+        case Method():
+            return value.name, form_of(value.owner)
         case Tile():
-            return bool(a.size == b.size)
-    return isinstance(a, int | float | str | range) and repr(a) == repr(b)
+            return Tile, value.size
+        case float() | slice():
+            return repr(value)
+    return type(value), value
 
 
 def join(cx: Context, values: Sequence[Value], name: str, reuse: bool) -> Value:
@@ -111,20 +153,21 @@ def join(cx: Context, values: Sequence[Value], name: str, reuse: bool) -> Value:
     if all(map(is_number, values)):
         kind = shared_kind(cx, values)
         held = (value.expr for value in values if isinstance(value, Scalar))
-        return Scalar(variable(kind.type, held), kind.weak, kind.span)
+        return kind.holding(variable(kind.type, held))
     for value in values:
         if isinstance(value, Conflict):
             return value
     for value in values:
         if not _are_alike(first, value):
             return Conflict(f"{describe(first)} on one path and {describe(value)} on another")
-    if isinstance(first, tuple):
-        items = [join(cx, column, name, reuse) for column in zip(*values, strict=True)]
-        return tuple_like_all(values, items)
-    if isinstance(first, Fragment):
-        return Fragment(part(*[value.expr for value in values]))
-    array = first.with_parts(list(map(part, *[value.parts for value in values])))
-    array.spaces = frozenset().union(*[value.spaces for value in values])
+    if rows := [value for value in values if isinstance(value, tuple)]:
+        items = [join(cx, column, name, reuse) for column in zip(*rows, strict=True)]
+        return tuple_like_all(rows, items)
+    if fragments := [value.expr for value in values if isinstance(value, Fragment)]:
+        return Fragment(part(*fragments))
+    arrays = [value for value in values if isinstance(value, Array)]
+    array = arrays[0].with_parts(list(map(part, *[each.parts for each in arrays])))
+    array.spaces = frozenset().union(*[each.spaces for each in arrays])
     return array
 
 
@@ -151,11 +194,11 @@ def moves(cx: Context, target: Value, value: Value) -> list[ir.Stmt]:
     if isinstance(target, Scalar):
         if not (isinstance(value, Scalar) and value.expr is target.expr):
             pairs = [(target.expr, convert(cx, value, target.type))]
-    elif isinstance(target, Array):
+    elif isinstance(target, Array) and isinstance(value, Array):
         pairs = zip(target.parts, value.parts, strict=True)
-    elif isinstance(target, Fragment):
+    elif isinstance(target, Fragment) and isinstance(value, Fragment):
         pairs = [(target.expr, value.expr)]
-    elif isinstance(target, tuple):
+    elif isinstance(target, tuple) and isinstance(value, tuple):
         inner = [move for pair in zip(target, value, strict=True) for move in moves(cx, *pair)]
     elif isinstance(target, Maybe):
         value = _as_maybe(value)
@@ -168,16 +211,13 @@ def moves(cx: Context, target: Value, value: Value) -> list[ir.Stmt]:
     ]
 
 
-def meet(
-    cx: Context, paths: Sequence[Path], assigned: Iterable[str], live: frozenset[str]
-) -> dict[str, Value]:
-    """The names where `paths` meet. They differ at most in those that are `assigned`."""
-    names = dict(paths[0].names)
-    for name in assigned if len(paths) > 1 else ():
-        if name not in live:
-            names.pop(name, None)
-            continue
-        values = [path.names.get(name, UNBOUND) for path in paths]
+def meet(cx: Context, paths: Sequence[Path], live: Iterable[str]) -> dict[str, Value]:
+    """The names where `paths` meet. Those that are not `live` have no value."""
+    if len(paths) == 1:
+        return paths[0].names
+    names: dict[str, Value] = dict.fromkeys(paths[0].names, UNBOUND)
+    for name in live:
+        values = [path.names[name] for path in paths]
         names[name] = join(cx, values, name, reuse=True)
         for path, value in zip(paths, values, strict=True):
             path.tail.extend(moves(cx, names[name], value))

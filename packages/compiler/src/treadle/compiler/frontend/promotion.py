@@ -14,10 +14,12 @@ from treadle.compiler.frontend.values import (
     Array,
     LoweringError,
     Method,
+    Number,
     Scalar,
     Span,
     Value,
     describe,
+    example_index,
     is_bool,
     is_float,
     is_number,
@@ -26,7 +28,7 @@ from treadle.compiler.ir.folding import fits_float32, round_to
 from treadle.compiler.language import Coordinates
 from treadle.core.dtypes import scalar_type
 
-_RANKS = (ir.I32, ir.U32, ir.I64, ir.U64)  # as in C, the later of two wins
+RANKS = (ir.I32, ir.U32, ir.I64, ir.U64)  # as in C, the later of two wins
 
 
 class Promotion(NamedTuple):
@@ -35,11 +37,16 @@ class Promotion(NamedTuple):
     type: ir.Type
     weak: bool = False
     span: Span = SMALL
+    untyped: bool = False
+
+    def holding(self, expr: ir.Expr) -> Scalar:
+        """One of the numbers that were promoted, unchanged."""
+        return Scalar(expr, self.weak, self.span, untyped=self.untyped)
 
     def result(self, expr: ir.Expr) -> Scalar:
         """What arithmetic in this kind gives. If a literal widened it, it stays wide."""
         widened = self.span[0] < ir.I32.min or self.span[1] > ir.I32.max
-        return Scalar(expr, self.weak and not widened)
+        return Scalar(expr, self.weak and not widened, untyped=self.untyped)
 
 
 def widened(type: ir.Type) -> ir.Type:
@@ -47,55 +54,66 @@ def widened(type: ir.Type) -> ir.Type:
     return type if type.bits >= 32 else ir.F32 if type.is_float else ir.I32
 
 
-def require_number(value: Value) -> None:
-    if not is_number(value):
+def require_number(value: Value) -> Number:
+    if not isinstance(value, Number):
         remedy = ""
         if isinstance(value, Array):
-            index = "i" if value.ndim else "()"
-            remedy = f" Kernels work on single elements: index it, as in a[{index}]."
+            remedy = f" Kernels work on single elements: index it, as in a[{example_index(value)}]."
         elif isinstance(value, Coordinates):
             remedy = f" Write {value}.x."
         elif callable(value) or isinstance(value, Method):
             remedy = " Call it, with ()."
         raise LoweringError(f"expected a number, got {describe(value)}.{remedy}")
+    return value
+
+
+def literal(value: Value) -> int | float:
+    """A value that is no Scalar, as a number."""
+    number = require_number(value)
+    assert not isinstance(number, Scalar)
+    return number
 
 
 def common(cx: Context, values: Sequence[Value]) -> Promotion:
     """The kind that arithmetic on `values` happens in."""
     strong: set[ir.Type] = set()
     weak: set[ir.Type] = set()
-    low, high = SMALL
+    (low, high), untyped = SMALL, True
     for value in values:
         if isinstance(value, Scalar):
             (weak if value.weak else strong).add(widened(value.type))
             low, high = min(low, value.span[0]), max(high, value.span[1])
+            untyped &= value.untyped or value.type is ir.BOOL
         elif isinstance(value, float):
             weak.add(ir.F32)
             if not fits_float32(value):
                 strong.add(ir.F64)
         else:
-            require_number(value)
-            low, high = min(low, value), max(high, value)
+            number = int(literal(value))
+            low, high = min(low, number), max(high, number)
     if ir.F64 in strong:
         return Promotion(ir.F64)
     if ir.F32 in strong or ir.F32 in weak or ir.F64 in weak:
         if max(-low, high) >= 2**128:
             return Promotion(ir.F64)
         return Promotion(ir.F32) if ir.F32 in strong else Promotion(cx.weak_float, True)
-    type = max(strong or {cx.index, *weak}, key=_RANKS.index)
+    type = max(strong or {cx.index, *weak}, key=RANKS.index)
     if low < ir.I64.min or high > ir.U64.max:
         culprit = low if low < ir.I64.min else high
         shown = culprit if culprit.bit_length() < 256 else f"of {culprit.bit_length()} bits"
-        raise LoweringError(f"the integer {shown} does not fit in 64 bits. Write it as a float.")
+        remedy = " Write it as a float." if culprit.bit_length() < 1024 else ""
+        raise LoweringError(f"the integer {shown} does not fit in 64 bits.{remedy}")
     if type is not ir.U64 and not type.min <= low <= high <= type.max:
         type = ir.I64 if high <= ir.I64.max else ir.U64
-    return Promotion(type) if strong else Promotion(type, True, _rounded_span(low, high))
+    if strong:
+        return Promotion(type, untyped=untyped)
+    return Promotion(type, True, _rounded_span(low, high), untyped)
 
 
 def _rounded_span(low: int, high: int) -> Span:
     """Few spans exist, so that the types of a loop's variables settle quickly."""
     lowest = next(limit for limit in (0, ir.I32.min, ir.I64.min) if limit <= low)
-    return lowest, next(type.max for type in _RANKS if high <= type.max)
+    return lowest, next(type.max for type in RANKS if high <= type.max)
 
 
 def lossless(cx: Context, values: Sequence[Value]) -> Promotion:
@@ -104,7 +122,7 @@ def lossless(cx: Context, values: Sequence[Value]) -> Promotion:
     if kind.type in (ir.I32, ir.U32) and any(
         isinstance(v, Scalar) and v.type is ir.I64 for v in values
     ):
-        return Promotion(ir.I64)
+        return Promotion(ir.I64, untyped=kind.untyped)
     return kind
 
 
@@ -120,22 +138,21 @@ def shared_kind(cx: Context, values: Sequence[Value]) -> Promotion:
     types = {value.type for value in values if isinstance(value, Scalar)}
     if len(types) == 1 and (type := types.pop()).is_narrow:
         literals = [value for value in values if not isinstance(value, Scalar)]
-        if all(_holds_exactly(type, literal) for literal in literals):
+        if all(_holds_exactly(type, each) for each in literals):
             return Promotion(type)
     return common(cx, values)
 
 
-def _holds_exactly(type: ir.Type, literal: Value) -> bool:
+def _holds_exactly(type: ir.Type, value: Value) -> bool:
     if type.is_float:
-        return literal in (0, 1, -1)
-    return isinstance(literal, int) and type.min <= literal <= type.max
+        return value in (0, 1, -1)
+    return isinstance(value, int) and type.min <= value <= type.max
 
 
 def convert(cx: Context, value: Value, type: ir.Type) -> ir.Expr:
     """`value` cast to `type`. Literals and weak arguments are rounded only once."""
     if not isinstance(value, Scalar):
-        require_number(value)
-        return _literal(value, type)
+        return _constant(literal(value), type)
     expr = value.expr
     if value.exact and (type.is_float or type is ir.I64):
         expr = value.exact
@@ -143,11 +160,11 @@ def convert(cx: Context, value: Value, type: ir.Type) -> ir.Expr:
         if type.is_float == expr.type.is_float:
             return cx.param(expr.name, type, expr.arg)
     elif isinstance(expr, ir.Const) and type.is_float and type.is_narrow:
-        return _literal(expr.value, type)
+        return _constant(expr.value, type)
     return ir.cast(expr, type)
 
 
-def _literal(value: bool | int | float, type: ir.Type) -> ir.Expr:
+def _constant(value: bool | int | float, type: ir.Type) -> ir.Expr:
     if type.is_float and type.is_narrow:
         with np.errstate(all="ignore"):
             return numpy_scalar(np.float64(round_to(ir.F64, value)).astype(scalar_type(type.name)))
@@ -170,7 +187,7 @@ def typed(cx: Context, value: Value) -> Scalar:
         return value
     require_number(value)
     kind = shared_kind(cx, [value])
-    return Scalar(convert(cx, value, kind.type), kind.weak, kind.span)
+    return kind.holding(convert(cx, value, kind.type))
 
 
 def computable(cx: Context, value: Value) -> ir.Expr:

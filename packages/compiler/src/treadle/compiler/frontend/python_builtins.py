@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from functools import reduce
-from typing import Any
 
 import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import text
+from treadle.compiler.frontend.comparisons import compare, extreme
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.literals import fold
 from treadle.compiler.frontend.math_functions import to_integer
-from treadle.compiler.frontend.merging import owned
-from treadle.compiler.frontend.operators import MAX_TERMS, apply, binary, compare, unary
+from treadle.compiler.frontend.merging import all_owned, owned
+from treadle.compiler.frontend.operators import apply, binary, unary
 from treadle.compiler.frontend.promotion import (
     as_type,
     common,
@@ -32,6 +31,7 @@ from treadle.compiler.frontend.values import (
     LoweringError,
     Range,
     Scalar,
+    TypeInfo,
     Value,
     constant_integer,
     describe,
@@ -40,7 +40,6 @@ from treadle.compiler.frontend.values import (
     known,
 )
 from treadle.core.dim3 import ceil_div
-from treadle.core.dtypes import scalar_type
 
 
 def _extreme(name: str) -> Lowering:
@@ -48,15 +47,12 @@ def _extreme(name: str) -> Lowering:
         values = items(cx, values[0]) if len(values) == 1 else values
         if not values:
             raise LoweringError(f"{name} needs at least one number.")
-        if all(isinstance(value, int | float) for value in values):
-            numbers = [value for value in values if value == value] or [math.nan]
+        literals = [value for value in values if isinstance(value, int | float)]
+        if len(literals) == len(values):
+            numbers = [value for value in literals if value == value] or [math.nan]
             result = min(numbers) if name == "min" else max(numbers)
             return float(result) if any(map(is_float, values)) else result
-        kind = common(cx, values)
-        exprs = [convert(cx, value, kind.type) for value in values]
-        keep = cx.b.let if len(exprs) > MAX_TERMS else lambda expr: expr
-        result = reduce(lambda a, b: ir.op(name, keep(a), b), exprs)
-        return Scalar(result, kind.weak, kind.span)
+        return extreme(cx, name, values)
 
     return lower
 
@@ -96,20 +92,20 @@ def _round(cx: Context, number: Value, ndigits: Value = None) -> Value:
         raise LoweringError("round's ndigits must be from -22 to 22.")
     kind = common(cx, [number])
     value = Scalar(convert(cx, number, kind.type))
-    return kind.result(cx.library("round_float", value, digits).expr)
+    return kind.result(cx.library_number("round_float", value, digits))
 
 
-def _divmod(cx: Context, a: Value, b: Value) -> Value:
-    a, b = owned(cx, (a, b), "operand")
+def _divmod(cx: Context, a: Value, b: Value) -> tuple[Value, Value]:
+    a, b = all_owned(cx, (a, b), "operand")
     return binary(cx, "floordiv", a, b), binary(cx, "mod", a, b)
 
 
 def _ceil_div(cx: Context, a: Value, b: Value) -> Value:
-    a, b = owned(cx, (a, b), "operand")
+    a, b = all_owned(cx, (a, b), "operand")
     quotient, rest = _divmod(cx, a, b)  # a + b - 1 could wrap
     inexact = compare(cx, "ne", rest, 0)
     if not isinstance(quotient, Scalar):
-        return quotient + (rest != 0)
+        return binary(cx, "add", quotient, rest != 0)
     kind = common(cx, [quotient])
     return apply(cx, "add", kind, quotient, Scalar(inexact))
 
@@ -120,9 +116,11 @@ def _range(cx: Context, first: Value, stop: Value = None, step: Value = 1, /) ->
         integer(cx, bound, "a range's bound")
     if known(step) == 0:
         raise LoweringError("the step of a range cannot be zero.")
-    if any(isinstance(known(bound), Scalar) for bound in bounds):
-        return Range(*owned(cx, bounds, "bound"))
-    return range(*map(known, bounds))
+    numbers = [number for number in map(known, bounds) if isinstance(number, int)]
+    if len(numbers) == len(bounds):
+        return range(*numbers)
+    start, stop, step = all_owned(cx, bounds, "bound")
+    return Range(start, stop, step)
 
 
 def _reversed(cx: Context, values: Value) -> Value:
@@ -136,6 +134,8 @@ def _reversed(cx: Context, values: Value) -> Value:
             "reversed needs a range in steps of 1. Write the range with a negative step."
         )
     kind = lossless(cx, (start, stop, -1))
+    if kind.type.kind == "uint":  # it cannot hold the stop of -1 that goes with a start of 0
+        return Range(start, stop, step, not values.is_reversed)
     start, stop = (kind.result(convert(cx, bound, kind.type)) for bound in (start, stop))
     return Range(binary(cx, "sub", stop, 1), binary(cx, "sub", start, 1), -1)
 
@@ -171,19 +171,17 @@ def _quantifier(name: str, identity: ir.Expr) -> Lowering:
     return lower
 
 
-def _limits(info: Callable[[Any], Any], kinds: tuple[str, ...]) -> Lowering:
-    def lower(cx: Context, dtype: Value) -> Value:
+def _type_info(name: str, kinds: tuple[str, ...]) -> Lowering:
+    def lower(cx: Context, dtype: Value) -> TypeInfo:
         type = as_type(cx, dtype)
         if type.kind not in kinds:
-            raise LoweringError(f"{info.__name__} does not describe {type}.")
-        if type in (ir.BF16, ir.F8E4M3, ir.F8E5M2):
-            return __import__("ml_dtypes").finfo(scalar_type(type.name))
-        return info(scalar_type(type.name))
+            raise LoweringError(f"{name} does not describe {type}.")
+        return TypeInfo(type)
 
     return lower
 
 
-FUNCTIONS: dict[Any, Lowering] = {
+FUNCTIONS: dict[object, Lowering] = {
     abs: lambda cx, x: unary(cx, "abs", x),
     all: _quantifier("and", ir.TRUE),
     any: _quantifier("or", ir.FALSE),
@@ -197,8 +195,8 @@ FUNCTIONS: dict[Any, Lowering] = {
     math.prod: _accumulate("mul", 1),
     max: _extreme("max"),
     min: _extreme("min"),
-    np.finfo: _limits(np.finfo, ("float",)),
-    np.iinfo: _limits(np.iinfo, ("int", "uint")),
+    np.finfo: _type_info("finfo", ("float",)),
+    np.iinfo: _type_info("iinfo", ("int", "uint")),
     pow: lambda cx, base, exp: binary(cx, "pow", base, exp),
     print: text.print_,
     breakpoint: text.breakpoint_,

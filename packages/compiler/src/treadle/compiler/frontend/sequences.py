@@ -11,6 +11,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert, integer, shared_kind
 from treadle.compiler.frontend.values import (
     Array,
+    FromEnd,
     LoweringError,
     Scalar,
     Value,
@@ -44,16 +45,18 @@ def items(cx: Context, value: Value) -> tuple[Value, ...]:
 
 
 def _plain(index: Value) -> Value:
-    return -index.count if isinstance(index, arrays.FromEnd) else known(index)
+    return -index.count if isinstance(index, FromEnd) else known(index)
 
 
 def item(cx: Context, values: tuple[Value, ...], index: Value) -> Value:
     if isinstance(index, slice):
         parts = [_plain(part) for part in (index.start, index.stop, index.step)]
-        parts = [p if p is None else constant_integer(p, "a tuple's slice") for p in parts]
-        if parts[2] == 0:
+        start, stop, step = (
+            p if p is None else constant_integer(p, "a tuple's slice") for p in parts
+        )
+        if step == 0:
             raise LoweringError("a slice's step cannot be zero.")
-        return values[slice(*parts)]
+        return values[start:stop:step]
     index = _plain(index)
     if not isinstance(index, int):
         return _run_time_item(cx, values, index)
@@ -76,13 +79,14 @@ def _run_time_item(cx: Context, values: tuple[Value, ...], index: Value) -> Valu
 
 def _selected(cx: Context, values: tuple[Value, ...], position: ir.Expr) -> Value:
     cx.spend_on(values)
-    if all(isinstance(row, tuple) and len(row) == len(values[0]) for row in values):
-        columns = zip(*values, strict=True)
-        return tuple_like_all(values, [_selected(cx, column, position) for column in columns])
+    rows = [row for row in values if isinstance(row, tuple)]
+    if len(rows) == len(values) and len(set(map(len, rows))) == 1:
+        columns = zip(*rows, strict=True)
+        return tuple_like_all(rows, [_selected(cx, column, position) for column in columns])
     if not all(map(is_number, values)):
         raise LoweringError(
             "a tuple that is indexed at run time must hold numbers, or equally long tuples of "
-            "them. Use a constant index, or choose with `a if condition else b`."
+            "them. Use a constant index, or use each item in its own branch of an `if`."
         )
     kind = shared_kind(cx, values)
     exprs = [convert(cx, value, kind.type) for value in values]
@@ -96,4 +100,4 @@ def _selected(cx: Context, values: tuple[Value, ...], position: ir.Expr) -> Valu
         result = exprs[-1]
         for at in reversed(range(len(exprs) - 1)):
             result = cx.b.let(ir.select(ir.op("eq", position, at), exprs[at], result))
-    return Scalar(result, kind.weak, kind.span)
+    return kind.holding(result)

@@ -12,8 +12,7 @@ from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, sequences, text
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.expressions import Expressions
-from treadle.compiler.frontend.liveness import assigned_names, only_feeds_itself
-from treadle.compiler.frontend.merging import Path, meet, owned
+from treadle.compiler.frontend.merging import Path, all_owned, meet, owned
 from treadle.compiler.frontend.promotion import convert, typed
 from treadle.compiler.frontend.values import (
     Array,
@@ -22,7 +21,9 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Value,
     describe,
+    example_index,
     is_number,
+    known,
     require_within,
 )
 from treadle.compiler.language import Func
@@ -38,7 +39,7 @@ class Statements(Expressions):
         self.returns: list[tuple[Value, list[ir.Stmt]]] = []
         self.is_reachable = True
         # Names that will meet another path's value. They are updated in place, as C code would.
-        self.meeting: frozenset[str] = frozenset()
+        self.meeting: set[str] = set()
 
     def block(self, body: list[ast.stmt]) -> None:
         for stmt in body:
@@ -48,9 +49,10 @@ class Statements(Expressions):
 
     @contextmanager
     def updating(self, names: Iterable[str]) -> Iterator[None]:
-        outer, self.meeting = self.meeting, self.meeting.union(names)
+        added = {name for name in names if name not in self.meeting}
+        self.meeting |= added
         yield
-        self.meeting = outer
+        self.meeting -= added
 
     def continue_from(
         self, paths: list[Path], node: ast.stmt, place: Literal["after", "again"]
@@ -58,12 +60,11 @@ class Statements(Expressions):
         """Go on where `paths` meet: after `node`, or at the end of a round of it."""
         self.is_reachable = bool(paths)
         if paths:
-            liveness, assigned = self.syntax.liveness, assigned_names([node])
-            live = (liveness.after if place == "after" else liveness.head)[node]
-            self.names = meet(self.cx, paths, assigned, live)
-            for name in assigned if len(paths) > 1 else ():
-                if name in live:
-                    self.cx.note(self.names[name], node, (place, name))
+            liveness = self.syntax.liveness
+            live = (liveness.after if place == "after" else liveness.at_head)(node, paths[0].names)
+            self.names |= meet(self.cx, paths, live)
+            for name in live if len(paths) > 1 else ():
+                self.cx.note(self.names[name], node, (place, name))
 
     def lower_Pass(self, node: ast.Pass) -> None:
         pass
@@ -145,13 +146,15 @@ class Statements(Expressions):
         name = target.id
         if all(name != parameter.arg for parameter in self.syntax.tree.args.args):
             return
-        is_array = isinstance(self.names.get(name), Array)
-        is_dead = is_array and name not in self.syntax.liveness.after[node]
-        if is_dead or only_feeds_itself(name, self.syntax.body):
+        old = self.names.get(name)
+        is_array = isinstance(old, Array)
+        is_dead = is_array and not self.syntax.liveness.after(node, [name])
+        if is_dead or self.syntax.liveness.only_feeds_itself(name):
             remedy = "Write" if is_array else "Pass an array, and write"
+            index = example_index(old) if isinstance(old, Array) else "i"
             raise LoweringError(
                 f"assigning to the parameter {name} changes nothing outside the kernel. "
-                f"{remedy} to an element, as in {name}[i] = value, or use td.atomic.add."
+                f"{remedy} to an element, as in {name}[{index}] = value, or use td.atomic.add."
             )
 
     def assign(self, target: ast.expr, value: Value, in_place: bool = True) -> None:
@@ -171,10 +174,10 @@ class Statements(Expressions):
             raise self.located(refusal, target) from None
 
     def bind(self, name: str, value: Value, in_place: bool = True) -> None:
-        is_varying = isinstance(value, Scalar) and not isinstance(value.expr, ir.Const)
-        if in_place and is_varying and (var := self.home(name, value.type)):
-            self.b.assign(var, value.expr)
-            self.names[name] = Scalar(var, value.weak, value.span, value.exact)
+        varying = known(value)
+        if in_place and isinstance(varying, Scalar) and (var := self.home(name, varying.type)):
+            self.b.assign(var, varying.expr)
+            self.names[name] = varying.copied_to(var)
         else:
             self.names[name] = owned(self.cx, value, name)
         base = value.base if isinstance(value, Array) else None
@@ -205,7 +208,7 @@ class Statements(Expressions):
             raise LoweringError(
                 f"{describe(value)} cannot be unpacked into {len(targets)} targets."
             )
-        values = list(owned(self.cx, sequences.items(self.cx, value), "item"))
+        values = list(all_owned(self.cx, sequences.items(self.cx, value), "item"))
         targets = list(targets)
         for at, target in enumerate(targets):
             if isinstance(target, ast.Starred) and len(values) >= len(targets) - 1:
@@ -222,18 +225,19 @@ class Statements(Expressions):
         if isinstance(cond, ir.Const):
             self.block(node.body if cond.value else node.orelse)
             return
-        assigned, live = assigned_names([node]), self.syntax.liveness.after[node]
-        before, paths, sides = self.names, [], []
+        assigned = self.syntax.liveness.assigned(node)
+        before, paths, sides = self.values_of(assigned), [], []
         self.cx.branch_depth += 1
         require_within(limits.BRANCH_DEPTH, self.cx.branch_depth)
-        with self.updating(live.intersection(assigned)):
+        with self.updating(self.syntax.liveness.after(node, assigned)):
             for body in (node.body, node.orelse):
-                self.names, self.is_reachable = dict(before), True
+                self.names |= before
+                self.is_reachable = True
                 with self.b.collect() as statements:
                     self.block(body)
                 sides.append(statements)
                 if self.is_reachable:
-                    paths.append(Path(self.names, statements))
+                    paths.append(Path(self.values_of(assigned), statements))
         self.cx.branch_depth -= 1
         self.continue_from(paths, node, "after")
         self.b.emit(ir.If(cond, tuple(sides[0]), tuple(sides[1]), pos=self.b.pos))

@@ -1,21 +1,21 @@
 """What an expression of the kernel language stands for while it is lowered.
 
-A value is one of the classes here, a tuple of values, an `ir.Type` for a dtype, or a Python
-constant: a weak number, string, None, range, function or module.
+A `Value` is one of the classes here, a tuple of values, or a Python constant.
 """
 
 from __future__ import annotations
 
 import types
 from collections.abc import Callable, Iterable, Sequence
-from typing import Any
+from typing import TypeAlias, TypeGuard
 
-from treadle.compiler import ir
+import numpy as np
+
+from treadle.compiler import ir, language
 from treadle.compiler.limits import Limit
-from treadle.compiler.source import Launchable
+from treadle.compiler.source import Launchable, source_of
 
-Value = Any
-Lowering = Callable[..., Value]  # of a built-in: it takes the context, then the arguments
+_MAX_SHOWN_BITS = 256
 Span = tuple[int, int]
 SMALL: Span = (0, ir.I32.max)  # fits every integer type that arithmetic happens in
 
@@ -34,22 +34,33 @@ class Scalar:
 
     A weak integer's `span` covers the literals that it may hold. An integer rounded from a float
     keeps that float as `exact`, which wider types are converted from so that they do not saturate.
+    An integer is `untyped` if the user did not choose its width: it is weak, an index or a size.
     """
 
-    __slots__ = ("exact", "expr", "span", "type", "weak")
+    __slots__ = ("exact", "expr", "span", "type", "untyped", "weak")
 
     def __init__(
-        self, expr: ir.Expr, weak: bool = False, span: Span = SMALL, exact: ir.Expr | None = None
+        self,
+        expr: ir.Expr,
+        weak: bool = False,
+        span: Span = SMALL,
+        exact: ir.Expr | None = None,
+        untyped: bool = False,
     ) -> None:
         self.expr = expr
         self.type = expr.type
         self.weak = weak
         self.span = span
         self.exact = exact
+        self.untyped = (weak or untyped) and self.type.is_integer
 
     def holding(self, expr: ir.Expr) -> Scalar:
         """Another number that promotes as this one does."""
-        return Scalar(expr, self.weak, self.span)
+        return Scalar(expr, self.weak, self.span, untyped=self.untyped)
+
+    def copied_to(self, expr: ir.Expr) -> Scalar:
+        """The same number, in another expression."""
+        return Scalar(expr, self.weak, self.span, self.exact, self.untyped)
 
 
 class Array:
@@ -117,10 +128,11 @@ class Tile:
 class Range:
     """A range with a bound that is known only at run time."""
 
-    __slots__ = ("bounds",)
+    __slots__ = ("bounds", "is_reversed")
 
-    def __init__(self, start: Value, stop: Value, step: Value) -> None:
+    def __init__(self, start: Value, stop: Value, step: Value, is_reversed: bool = False) -> None:
         self.bounds = start, stop, step
+        self.is_reversed = is_reversed  # only with a step of 1
 
 
 class Method:
@@ -163,24 +175,64 @@ class Conflict:
         self.reason = reason
 
 
+class FromEnd:
+    """An index that was written as `-count`."""
+
+    __slots__ = ("count",)
+
+    def __init__(self, count: int) -> None:
+        self.count = count
+
+
+class TypeInfo:
+    """What `np.finfo` or `np.iinfo` says of a dtype."""
+
+    __slots__ = ("type",)
+
+    def __init__(self, type: ir.Type) -> None:
+        self.type = type
+
+
+Number = Scalar | int | float  # Python's own are weak
+Callee = types.FunctionType | types.BuiltinFunctionType | np.ufunc | language.Func | type
+Object = (  # what a kernel takes from Python as it is; a dtype becomes an `ir.Type`
+    str
+    | range
+    | ir.Type
+    | Callee
+    | types.EllipsisType
+    | types.ModuleType
+    | language.Intrinsic
+    | language.Coordinates
+    | language.Namespace
+    | language._Operations
+    | Launchable
+)
+Symbolic = (
+    Scalar | Array | Fragment | Tile | Range | Method | Text | Maybe | Conflict | FromEnd | TypeInfo
+)
+Value: TypeAlias = "Symbolic | Number | Object | slice | tuple[Value, ...] | None"
+Lowering = Callable[..., Value]  # of a built-in: it takes the context, then the arguments
+
 UNBOUND = Maybe(None, ir.FALSE)
 INCOMPARABLE = (Array, Conflict, Fragment, Method, Range, Text, Tile)  # with anything but None
 
 
-def is_number(value: Value) -> bool:
-    return isinstance(value, Scalar | int | float)
+def is_number(value: Value) -> TypeGuard[Number]:
+    return isinstance(value, Number)
 
 
 def is_float(value: Value) -> bool:
     return value.type.is_float if isinstance(value, Scalar) else isinstance(value, float)
 
 
+def is_integer(value: Value) -> TypeGuard[Scalar | int]:
+    """A bool is one too."""
+    return not value.type.is_float if isinstance(value, Scalar) else isinstance(value, int)
+
+
 def is_bool(value: Value) -> bool:
     return value.type is ir.BOOL if isinstance(value, Scalar) else isinstance(value, bool)
-
-
-def is_kernel(value: Value) -> bool:
-    return isinstance(value, Launchable)
 
 
 def known(value: Value) -> Value:
@@ -195,14 +247,23 @@ def is_literal(expr: ir.Expr) -> bool:
     return all(isinstance(part, ir.Const | ir.Op) for part in ir.subexpressions(expr))
 
 
-def tuple_like(model: Value, items: Iterable[Value]) -> tuple[Value, ...]:
+def fields_of(model: type) -> tuple[str, ...] | None:
+    """None unless it is a named tuple's class."""
+    return getattr(model, "_fields", None) if issubclass(model, tuple) else None
+
+
+def tuple_like(model: Sequence[object], items: Iterable[Value]) -> tuple[Value, ...]:
     """A tuple that keeps a named tuple's fields."""
-    return tuple.__new__(type(model) if hasattr(model, "_fields") else tuple, items)
+    if isinstance(model, tuple) and fields_of(type(model)) is not None:
+        return tuple.__new__(type(model), items)
+    return tuple(items)
 
 
-def tuple_like_all(models: Sequence[Value], items: Iterable[Value]) -> tuple[Value, ...]:
+def tuple_like_all(
+    models: Sequence[tuple[Value, ...]], items: Iterable[Value]
+) -> tuple[Value, ...]:
     """A tuple that stands for any of `models`. It has fields only if they all have the same."""
-    fields = {getattr(model, "_fields", None) for model in models}
+    fields = {fields_of(type(model)) for model in models}
     return tuple_like(models[0] if len(fields) == 1 else (), items)
 
 
@@ -211,12 +272,15 @@ def is_constant(value: Value) -> bool:
         return all(map(is_constant, value))
     if isinstance(value, Scalar):
         return is_literal(value.expr)
-    return not isinstance(value, Array | Fragment | Range | Text | Conflict)
+    if isinstance(value, Array):
+        is_fixed = all(isinstance(part, ir.Const | ir.Buffer) for part in value.parts)
+        return is_fixed and value.spaces == {"constant"}
+    return not isinstance(value, Fragment | Range | Text | Conflict)
 
 
 def from_expr(expr: ir.Expr) -> Value:
     """A truth value or a size, which is a plain Python constant if it is known."""
-    return expr.value if isinstance(expr, ir.Const) else Scalar(expr)
+    return expr.value if isinstance(expr, ir.Const) else Scalar(expr, untyped=True)
 
 
 def describe(value: Value) -> str:
@@ -244,14 +308,38 @@ def describe(value: Value) -> str:
             return value.reason
         case types.ModuleType():
             return f"the module {value.__name__}"
-    return f"the function {value.__name__}" if hasattr(value, "__name__") else repr(value)
+        case TypeInfo():
+            return f"the limits of {value.type}"
+        case Launchable():
+            return f"the kernel {source_of(value).name}"
+        case int() if value.bit_length() > _MAX_SHOWN_BITS:
+            return f"an integer of {value.bit_length()} bits"
+    return f"the function {name_of(value)}" if isinstance(value, Callee) else repr(value)
+
+
+def name_of(function: Callee) -> str:
+    return function.fn.__name__ if isinstance(function, language.Func) else function.__name__
+
+
+def example_index(array: Array) -> str:
+    """Of one element, for a message."""
+    letters = "ijklmn"
+    names = (
+        letters[: array.ndim]
+        if array.ndim <= len(letters)
+        else map("i{}".format, range(array.ndim))
+    )
+    return ", ".join(names) or "()"
 
 
 def constant_integer(value: Value, what: str) -> int:
     number = known(value)
-    if not isinstance(number, int):
-        raise LoweringError(
-            f"{what} must be an integer known at compile time, not {describe(value)}. "
-            "Use a literal, a global or a td.Const parameter."
-        )
-    return int(number)
+    if isinstance(number, int):
+        return int(number)
+    remedies = ["Divide with //, or convert it with int()."] if is_float(value) else []
+    if isinstance(number, Scalar):
+        remedies.append("Use a literal, a global or a td.Const parameter.")
+    elif isinstance(value, language.Coordinates):
+        remedies.append("Of the coordinates, only td.block_dim.x, .y and .z are constants.")
+    problem = f"{what} must be an integer known at compile time, not {describe(value)}."
+    raise LoweringError(" ".join([problem, *remedies]))

@@ -16,6 +16,7 @@ from treadle.compiler.frontend.values import (
     Tile,
     Value,
     describe,
+    known,
     tuple_like,
 )
 from treadle.compiler.ir import op
@@ -98,7 +99,7 @@ def _reduction(name: ir.WarpOp) -> Lowering:
         expr = convert(cx, value, kind.type)
         if tile.size == ir.WARP_SIZE:
             return kind.result(cx.b.warp(name, kind.type, expr))
-        return kind.result(cx.library("tile_reduce", tile, Scalar(expr), name).expr)
+        return kind.result(cx.library_number("tile_reduce", tile, Scalar(expr), name))
 
     return lower
 
@@ -108,14 +109,16 @@ def _scan(
 ) -> Value:
     if not isinstance(op, str) or op not in ("sum", "min", "max"):
         raise LoweringError(f'scan\'s op must be "sum", "min" or "max", not {describe(op)}.')
-    if not isinstance(exclusive, bool):
+    if not isinstance(exclusive := known(exclusive), bool):
         raise LoweringError(f"scan's exclusive must be True or False, not {describe(exclusive)}.")
     kind = common(cx, [value])
     type = kind.type
     low, high = (-math.inf, math.inf) if type.is_float else (type.min, type.max)
     identity = Scalar(ir.const(type, {"sum": 0, "min": high, "max": low}[op]))
     operand = Scalar(convert(cx, value, type))
-    return kind.result(cx.library("scan", tile, operand, op, identity if exclusive else None).expr)
+    return kind.result(
+        cx.library_number("scan", tile, operand, op, identity if exclusive else None)
+    )
 
 
 def _matching(name: str) -> Lowering:
@@ -139,8 +142,8 @@ def _lane_mask(pattern: int, inverted: bool = False) -> Lowering:
 
 
 _MEMBERS: dict[str, Lowering] = {
-    "lane": lambda cx, tile: Scalar(ir.cast(_LANE, cx.index)),
-    "rank": lambda cx, tile: Scalar(ir.cast(_rank(tile), cx.index)),
+    "lane": lambda cx, tile: Scalar(ir.cast(_LANE, cx.index), untyped=True),
+    "rank": lambda cx, tile: Scalar(ir.cast(_rank(tile), cx.index), untyped=True),
     "sync": _sync,
     "shuffle": _shuffle(None),
     "shuffle_up": _shuffle("sub"),

@@ -62,6 +62,9 @@ class Additions:
             self._params[key] = ir.Param(name, ir.I64, self._claim(key))
         return self._params[key]
 
+    def __contains__(self, buffer: object) -> bool:
+        return buffer in self._buffers.values()
+
     def added_to(self, kernel: ir.Kernel) -> ir.Kernel:
         buffers = dict.fromkeys((*kernel.buffers, *self._buffers.values()))
         params = dict.fromkeys((*kernel.params, *self._params.values()))

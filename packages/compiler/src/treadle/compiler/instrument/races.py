@@ -15,7 +15,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.instrument import clocks
+from treadle.compiler.instrument import clocks, hazards
 from treadle.compiler.instrument.accesses import (
     Access,
     Additions,
@@ -59,6 +59,7 @@ class Sanitized(NamedTuple):
     fields: clocks.Fields
     sites: list[Site]
     shuffles: list[ir.Position | None]
+    hazards: list[hazards.Site]
 
 
 def smallest_accesses(kernel: ir.Kernel) -> dict[ir.Buffer, int]:
@@ -75,12 +76,14 @@ def sanitized(
     kernel: ir.Kernel, arguments: int, shadowed: Mapping[int, Shadowing], dynamic_bytes: int
 ) -> Sanitized:
     """Instruments a front end's kernel that takes this many arguments."""
+    added = Additions(arguments)
+    kernel, risks = hazards.follow_hazards(kernel, added)
     # The passes may move or drop a return, so mark what lies beyond all of them.
     marked = prepare(replace(kernel, body=(*kernel.body, ir.Fence(pos=_END))))
-    marked, shuffles = follow_shuffles(marked)
-    writer = _Writer(marked, Additions(arguments), shadowed, dynamic_bytes)
+    marked, shuffles = follow_shuffles(marked, added)
+    writer = _Writer(marked, added, shadowed, dynamic_bytes)
     result = writer.write()
-    return Sanitized(result, writer.added.keys, writer.clock.fields, writer.sites, shuffles)
+    return Sanitized(result, added.keys, writer.clock.fields, writer.sites, shuffles, risks)
 
 
 def _is_exchange(stmt: ir.Stmt) -> bool:
@@ -141,7 +144,10 @@ class _Writer:
         b = self.b
         b.pos = stmt.pos
         with b.collect() as out:
-            if isinstance(stmt, Access):
+            if isinstance(stmt, ir.Atomic) and stmt.address.buffer in self.added:
+                with b.if_(op("ne", stmt.value, 0)):  # of a hazard, which is rare
+                    b.emit(stmt)
+            elif isinstance(stmt, Access):
                 self.access(stmt)
             elif isinstance(stmt, ir.Barrier):
                 self.barrier(stmt)

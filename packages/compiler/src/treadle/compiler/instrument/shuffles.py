@@ -5,6 +5,7 @@ Reading such a lane is harmless in itself: scans and reductions do so, and drop 
 
 from __future__ import annotations
 
+from collections.abc import Container
 from dataclasses import replace
 from functools import reduce
 
@@ -21,8 +22,10 @@ def origin_of(mark: int) -> tuple[int, int, int]:
     return (mark >> 10) - 1, mark >> 5 & 31, mark & 31
 
 
-def follow_shuffles(kernel: ir.Kernel) -> tuple[ir.Kernel, list[ir.Position | None]]:
-    """The kernel with its checks, and the place of each shuffle."""
+def follow_shuffles(
+    kernel: ir.Kernel, records: Container[ir.Buffer]
+) -> tuple[ir.Kernel, list[ir.Position | None]]:
+    """The kernel with its checks, and the place of each shuffle. `records` are a tool's own."""
     marks = {var: ir.Var("mark", ir.I32) for var in _reached_by_shuffles(kernel.body)}
     places: list[ir.Position | None] = []
     b = ir.Builder()
@@ -64,7 +67,7 @@ def follow_shuffles(kernel: ir.Kernel) -> tuple[ir.Kernel, list[ir.Position | No
             elif isinstance(stmt, ir.Warp) and mark is not _CLEAN:
                 mark = b.warp("max", ir.I32, mark)
             elif mark is not _CLEAN and not isinstance(stmt, ir.Assign):
-                if _is_use(stmt):
+                if _is_use(stmt, records):
                     b.check(op("eq", mark, 0), FINDING, [mark])
                 mark = _CLEAN
             if var is not None and var in marks:
@@ -75,9 +78,10 @@ def follow_shuffles(kernel: ir.Kernel) -> tuple[ir.Kernel, list[ir.Position | No
     return replace(kernel, body=body, messages=tuple(b.messages)), places
 
 
-def _is_use(stmt: ir.Stmt) -> bool:
+def _is_use(stmt: ir.Stmt, records: Container[ir.Buffer]) -> bool:
     address = ir.address_of(stmt)
-    return not isinstance(stmt, ir.Prefetch) and not (address and address.buffer.space == "local")
+    is_private = address and (address.buffer.space == "local" or address.buffer in records)
+    return not isinstance(stmt, ir.Prefetch) and not is_private
 
 
 def _reached_by_shuffles(body: ir.Body) -> list[ir.Var]:

@@ -67,7 +67,7 @@ def evaluate(name: str, result: Type, source: Type, values: list[Any]) -> Number
         value = from_bits(result, to_bits(source, values[0]))
         # A Python float does not keep a NaN's payload.
         return None if value != value or values[0] != values[0] else value
-    raw = _exact(name, result, source, values)
+    raw = unwrapped(name, result, source, values)
     if raw is None:
         return None
     if result.is_float:
@@ -75,7 +75,8 @@ def evaluate(name: str, result: Type, source: Type, values: list[Any]) -> Number
     return bool(raw) if result is BOOL else result.wrap(int(raw))
 
 
-def _exact(name: str, result: Type, source: Type, values: list[Any]) -> Any:
+def unwrapped(name: str, result: Type, source: Type, values: list[Any]) -> Any:
+    """The result before it is wrapped or rounded, or None."""
     a, b = values[0], values[-1]
     if name in _PLAIN:
         return _PLAIN[name](*values)

@@ -44,6 +44,7 @@ class Hidden(StrEnum):
 
 
 Argument = int | Hidden
+HazardKind = Literal["overflow", "narrowing", "digits"]
 ParamField = Literal["value", "item", "shape", "stride", "size", "offset", "alignment"]
 
 
@@ -128,6 +129,18 @@ class Buffer:
         return self.arg
 
 
+class Hazard(NamedTuple):
+    """How an operation may give another number than the user expects, for the sanitizer to watch.
+
+    overflow: an integer add, sub, mul, div, neg, abs or shl wraps, or a select puts 0 in the place
+    of a shl whose count is too large. narrowing: a cast between integers changes the value.
+    digits: a cast of an integer to a float rounds it. Generated code does not depend on it.
+    """
+
+    kind: HazardKind
+    pos: Position
+
+
 @dataclass(frozen=True, eq=False, slots=True)
 class Op:
     """An operation of `ops.py`, with result type `type`."""
@@ -135,6 +148,7 @@ class Op:
     op: str
     type: Type
     args: tuple[Expr, ...]
+    hazard: Hazard | None = None
 
 
 Expr = Const | Var | Param | Special | Buffer | Op

@@ -16,7 +16,7 @@ is `!= 0`; overflow to float8_e4m3fn is NaN, as in ml_dtypes.
 from __future__ import annotations
 
 from treadle.compiler.ir.folding import fold, round_to
-from treadle.compiler.ir.nodes import Const, Expr, Op
+from treadle.compiler.ir.nodes import Const, Expr, Hazard, Op
 from treadle.compiler.ir.types import BOOL, Type, integer_type
 
 _NUMBER = ("int", "uint", "float")
@@ -83,11 +83,11 @@ def check_op(name: str, result: Type, args: tuple[Expr, ...]) -> None:
         raise InvalidIRError(f"{name}{tuple(types)} -> {result} is not an operation")
 
 
-def make(name: str, result: Type, args: tuple[Expr, ...]) -> Expr:
+def make(name: str, result: Type, args: tuple[Expr, ...], hazard: Hazard | None = None) -> Expr:
     """A checked operation, or something simpler that equals it."""
     check_op(name, result, args)
     folded = fold(name, result, args)
-    return Op(name, result, args) if folded is None else folded
+    return Op(name, result, args, hazard) if folded is None else folded
 
 
 def const(type: Type, value: bool | int | float) -> Expr:

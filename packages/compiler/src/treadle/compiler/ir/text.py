@@ -102,6 +102,7 @@ class _Printer:
                 return f"{expr.name}.{'xyz'[expr.axis]}" if has_axes else expr.name
             case n.Op():
                 result = f"<{expr.type}>" if expr.op in ("cast", "bitcast") else ""
+                result += f"[{expr.hazard.kind}]" if expr.hazard else ""
                 return f"{expr.op}{result}({self.list(*expr.args)})"
             case n.Var() if expr not in self.names:
                 return f"{self.name(expr)}: {expr.type}"

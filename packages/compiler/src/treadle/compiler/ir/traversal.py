@@ -141,7 +141,7 @@ def map_expr(expr: n.Expr, change: Callable[[n.Expr], n.Expr]) -> n.Expr:
     if isinstance(expr, n.Op):
         args = tuple([map_expr(arg, change) for arg in expr.args])
         if args != expr.args:
-            expr = make(expr.op, expr.type, args)
+            expr = make(expr.op, expr.type, args, expr.hazard)
     return change(expr)
 
 

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+import warnings
 from collections.abc import Hashable, Iterator, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
 from treadle.compiler import ir
-from treadle.compiler.instrument import clocks, races
+from treadle.compiler.instrument import clocks, hazards, races
 from treadle.compiler.instrument.accesses import is_argument
 from treadle.compiler.passes.pipeline import prepare
 from treadle.core import KernelError
@@ -31,8 +33,10 @@ def sanitize() -> AbstractContextManager[None]:
 
     KernelError reports a data race, a read of unwritten shared memory, a barrier that only some
     threads reach, the use of a value shuffled from an absent lane, or an access out of bounds.
+    A RuntimeWarning names each line where an integer that was given no type overflows or is cut,
+    or where `/` rounds an integer.
     """
-    return instrumented.intercept("sanitize", _launch)
+    return instrumented.intercept("sanitize", partial(_launch, set()))
 
 
 class _Variants:
@@ -49,7 +53,7 @@ class _Variants:
 _variants: WeakKeyDictionary[Program, _Variants] = WeakKeyDictionary()
 
 
-def _launch(program: Program, run: BoundLaunch, stream: Stream) -> Event:
+def _launch(warned: set[hazards.Site], program: Program, run: BoundLaunch, stream: Stream) -> Event:
     variants = _variants.get(program) or _variants.setdefault(program, _Variants(program))
     shadows = list(_shadows(program, variants, run.arguments))
     shadowed = dict(sorted((n, shadow.how) for shadow in shadows for n in shadow.starts))
@@ -62,6 +66,7 @@ def _launch(program: Program, run: BoundLaunch, stream: Stream) -> Event:
     report = Report(made, run.grid)
     added: _Added = {("span", n): run.arguments[n]._layout.span for n in variants.sizes}
     added |= {("block_shift", 0): report.block_shift, ("zero", 0): 0}
+    added[hazards.RECORD, 0] = record = instrumented.zero_words(len(made.hazards))
     for launch in instrumented.launches(checking, run, stream):
         blocks = instrumented.zero_words(clocks.BLOCK_WORDS * math.prod(run.grid))
         added["blocks", 0] = blocks
@@ -74,9 +79,15 @@ def _launch(program: Program, run: BoundLaunch, stream: Stream) -> Event:
                 raise finding from None
             if cause := report.unwritten(blocks):
                 error.add_note(f"Before that: {cause}")
+            for site, text in report.hazards(record):
+                error.add_note(f"Before that: {site.file}:{site.line}: {text}")
             raise
         if unwritten := report.unwritten(blocks):
             raise unwritten
+    for site, text in report.hazards(record):
+        if site not in warned:
+            warned.add(site)
+            warnings.warn_explicit(text, RuntimeWarning, site.file, site.line)
     return event
 
 

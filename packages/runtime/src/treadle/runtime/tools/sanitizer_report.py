@@ -5,10 +5,10 @@ from __future__ import annotations
 import linecache
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 from treadle.compiler import ir
-from treadle.compiler.instrument import clocks, races, shuffles
+from treadle.compiler.instrument import clocks, hazards, races, shuffles
 from treadle.compiler.instrument.accesses import is_shared
 from treadle.core import KernelError, UnsupportedError
 from treadle.runtime.tools.instrumented import Words
@@ -103,6 +103,13 @@ class Report:
             thread,
         )
 
+    def hazards(self, record: Words) -> Iterator[tuple[hazards.Site, str]]:
+        """Those that went wrong, each with its warning."""
+        for number, site in enumerate(self.made.hazards if record.any() else ()):
+            word, bit = divmod(number, hazards.WORD_BITS)
+            if int(record[word]) >> bit & 1:
+                yield site, f"in kernel {self.made.kernel.name}, {_warning(site)}"
+
     def site(self, stamp: int) -> races.Site:
         return self.made.sites[self.fields.site_of(stamp)]
 
@@ -125,6 +132,28 @@ class Report:
         file, line = steps[0][1][:2] if steps[0][1] else (None, None)
         place = f"{file}:{line}: " if file else ""
         return KernelError(place + "\n".join([*lines, remedy]), file, line, block, thread)
+
+
+def _warning(site: hazards.Site) -> str:
+    type = site.type
+    if site.kind == "digits":
+        wider = ", or td.float64(a) / b" if type is ir.F32 else ""
+        return (
+            f"/ rounds an integer to {type}, which loses digits. Use //{wider}. If that is meant, "
+            f"write td.{type}(a) / b."
+        )
+    if site.kind == "narrowing":
+        return (
+            f"an integer does not fit in {type}, and wraps. Use a type that holds it. If that is "
+            f"meant, cast it with td.{type}()."
+        )
+    wider = "Cast its first operand with td.int64()"
+    if type.bits == 64:
+        wider = "Compute it in floats, from td.float64()"
+    return (
+        f"integer arithmetic overflows {type}, and wraps. {wider}. If it is meant to wrap, cast "
+        f"the operand with td.{type}()."
+    )
 
 
 def _element(buffer: ir.Buffer, byte: int) -> str:
