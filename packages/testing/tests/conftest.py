@@ -13,8 +13,12 @@ UNSANITIZED = {
     "test_tiles_collectives_cover_the_lanes_present": ABSENT,
     "test_warps_operations_cover_the_lanes_present": ABSENT,
 }
+# These let untyped integers wrap on purpose, which the sanitizer warns of.
+WRAPPING = {"test_generated_kernel_matches_the_reference"}
 
 
 def pytest_itemcollected(item):
     if reason := UNSANITIZED.get(item.name) or UNSANITIZED.get(item.originalname):
         item.add_marker(pytest.mark.unsanitized(reason))
+    if item.originalname in WRAPPING:
+        item.add_marker(pytest.mark.filterwarnings("ignore:in kernel .*wraps:RuntimeWarning"))
