@@ -114,6 +114,7 @@ def test_inner_loops_are_not_lowered_exponentially_often(module, lower, monkeypa
     assert sum(spent) <= 4 * shallow
 
 
+@pytest.mark.slow
 def test_doubling_helpers_are_refused_long_before_the_limit(module, lower, monkeypatch):
     spent, spend = [], Context.spend
     monkeypatch.setattr(Context, "spend", lambda cx, steps: spent.append(steps) or spend(cx, steps))

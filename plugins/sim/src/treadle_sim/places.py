@@ -15,6 +15,7 @@ from treadle.compiler import ir
 from treadle.compiler.abi import relaunch
 from treadle.compiler.frontend.stepping import DebugInfo
 from treadle.compiler.language import Func
+from treadle.compiler.limits import room_to_recurse
 from treadle.runtime.internal import compiling
 from treadle_sim import debuggers
 from treadle_sim.operations import Compiler, Operation, Site, Templates, special
@@ -42,7 +43,7 @@ class Instance:
         key = number, *[_form(operand, parts) for operand in operands]
         if found := self.operations.get(key):
             return found
-        with compiling:
+        with compiling, room_to_recurse():
             made = self.runner.compiler.operation(self.runner.sites[number], self.path, operands)
         return self.operations.setdefault(key, made)
 
@@ -165,7 +166,7 @@ class SourceRunner:
         """`func`, rewritten, with its own globals and closure."""
         key = func, place.instance is self.root
         if key not in self._codes:
-            with compiling:
+            with compiling, room_to_recurse():
                 self._codes[key] = Rewriter(func, self.sites, self.noted).compiled(key[1])
         cells = dict(zip(func.code.co_freevars, func.fn.__closure__ or (), strict=True))
         cells[f"{PLACE}0"], code = CellType(place), self._codes[key]
@@ -175,7 +176,7 @@ class SourceRunner:
     def evaluate(self, thread: Thread, text: str, /, **operands: Any) -> Any:
         """Runs one expression or assignment of the language, as a `View` asks."""
         if text not in self._texts:
-            with compiling:
+            with compiling, room_to_recurse():
                 func, (stmt,) = self.info.func, ast.parse(text).body
                 for node in ast.walk(stmt):
                     ast.copy_location(node, func.syntax.tree)

@@ -133,11 +133,13 @@ class _Tally:
 
     def launch(self, program: Program, run: BoundLaunch, stream: Stream) -> Event:
         if program not in self.programs:
-            made = counters.counted(
-                instrumented.source_of(program), instrumented.count_arguments(run)
-            )
+            with instrumented.compiling():
+                made = counters.counted(
+                    instrumented.source_of(program), instrumented.count_arguments(run)
+                )
+                counting = instrumented.load(made.kernel, stream)
             words = instrumented.zero_words(len(made.sites) * counters.SHARDS * counters.WORDS)
-            self.programs[program] = made, instrumented.load(made.kernel, stream), words
+            self.programs[program] = made, counting, words
         made, counting, words = self.programs[program]
         # An allocation on a GPU starts at a sector, which NumPy's need not.
         added = [words if name == "counters" else run.arguments[n]._offset for name, n in made.keys]

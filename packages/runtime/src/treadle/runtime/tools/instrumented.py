@@ -12,6 +12,7 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.abi import relaunch
+from treadle.compiler.limits import room_to_recurse
 from treadle.compiler.passes.pipeline import with_relaunch
 from treadle.core import LaunchError, OutOfMemoryError, UnsupportedError, use_device
 from treadle.runtime.arrays import exchange, transfers
@@ -50,6 +51,13 @@ def intercept(name: str, tool: Callable[[Program, BoundLaunch, Stream], Event]) 
         finally:
             context.tools_in_use.remove(launch)
             context.tool.reset(token)
+
+
+@contextmanager
+def compiling() -> Iterator[None]:
+    """Held while a tool rewrites a kernel and loads it."""
+    with programs.compiling, room_to_recurse():
+        yield
 
 
 def source_of(program: Program) -> ir.Kernel:

@@ -43,7 +43,8 @@ class _Variants:
     """A program's instrumented forms: one for each way in which its arguments overlap."""
 
     def __init__(self, program: Program) -> None:
-        kernel = prepare(instrumented.source_of(program))
+        with instrumented.compiling():
+            kernel = prepare(instrumented.source_of(program))
         sizes = races.smallest_accesses(kernel)
         self.sizes = {b.number: size for b, size in sizes.items() if is_argument(b)}
         self.read = {buffer.arg for buffer in ir.read_buffers(kernel.body)}
@@ -60,8 +61,9 @@ def _launch(warned: set[hazards.Site], program: Program, run: BoundLaunch, strea
     key = (tuple(shadowed.items()), run.shared_bytes)
     if key not in variants.made:
         kernel, count = instrumented.source_of(program), instrumented.count_arguments(run)
-        made = races.sanitized(kernel, count, shadowed, run.shared_bytes)
-        variants.made[key] = made, instrumented.load(made.kernel, stream)
+        with instrumented.compiling():
+            made = races.sanitized(kernel, count, shadowed, run.shared_bytes)
+            variants.made[key] = made, instrumented.load(made.kernel, stream)
     made, checking = variants.made[key]
     report = Report(made, run.grid)
     added: _Added = {("span", n): run.arguments[n]._layout.span for n in variants.sizes}
