@@ -174,3 +174,17 @@ def test_what_a_divergent_loop_assigns_is_not_uniform():
 def test_the_verifier_refuses(stmt):
     with pytest.raises(ir.InvalidIRError):
         ir.verify(ir.Kernel("k", (1, 1, 1), (OUT,), (), (stmt,)))
+
+
+@pytest.mark.parametrize("leaves_memory", [True, False])
+def test_a_long_nest_is_unrolled_only_for_an_array_that_leaves_memory(leaves_memory):
+    b = ir.Builder()
+    with b.range(0, const(I32, 60)) as i, b.range(0, const(I32, 8)) as j:
+        own = ir.Address(LOCAL, op("and", op("add", i, j), 3), 4)
+        b.store(own, op("add", i, THREAD))
+        b.store(ir.Address(OUT, THREAD, 4), b.load(I32, own))
+    last = const(I32, 0) if leaves_memory else op("and", THREAD, 3)
+    b.store(ir.Address(OUT, THREAD, 4), b.load(I32, ir.Address(LOCAL, last, 4)))
+    body = unroll(ir.Kernel("k", (6, 1, 1), (OUT,), (), b.body())).body
+    assert ir.holds(body, ir.Loop) != leaves_memory
+    assert stores(body, 5) == stores(b.body(), 5)

@@ -18,6 +18,7 @@ _MAX_PROMOTED_ELEMENTS = 128
 
 # What all of a kernel's loops may add to its `_cost`. Those that come later stay loops.
 BUDGET = 10_000
+_WORTH_RETRYING = 2000
 _COSTS = {ir.Check: 10, ir.If: 16, ir.Loop: 100, ir.Atomic: 100, ir.Print: 100, ir.Barrier: 50}
 _ACCESS_COST, _UNKNOWN_ELEMENT_COST, _MATH_COST = 6, 100, 40
 
@@ -27,7 +28,13 @@ def unroll(kernel: ir.Kernel, shared_sweeps: bool = True) -> ir.Kernel:
 
     Without `shared_sweeps`, a loop that goes through shared memory between two barriers stays.
     """
-    body = remove_dead_code(_Unroller(shared_sweeps).body(kernel.body, Known()))
+    unroller = _Unroller(shared_sweeps, set())
+    body = remove_dead_code(unroller.body(kernel.body, Known()))
+    if BUDGET - unroller.budget > _WORTH_RETRYING:
+        # Much of that may have been for arrays that cannot leave memory after all.
+        in_memory = {buffer for buffer, type in _element_types(body).items() if not type}
+        if any(map(_is_small_local, in_memory)):
+            body = remove_dead_code(_Unroller(shared_sweeps, in_memory).body(kernel.body, Known()))
     promoted = _promote_locals(body)
     kernel = replace(kernel, body=promoted)
     return kernel if promoted is body else simplify(kernel)
@@ -56,9 +63,10 @@ def _cost(body: ir.Body) -> int:
 
 
 class _Unroller(Propagator):
-    def __init__(self, shared_sweeps: bool) -> None:
+    def __init__(self, shared_sweeps: bool, in_memory: set[ir.Buffer]) -> None:
         super().__init__()
         self.shared_sweeps = shared_sweeps
+        self.in_memory = in_memory
         self.budget = BUDGET
         # To try a loop again in each trial of each loop around it would take exponential time.
         self.failures: Counter[ir.Loop] = Counter()
@@ -75,7 +83,7 @@ class _Unroller(Propagator):
 
     def unrolled(self, loop: ir.Loop, known: Known) -> ir.Body | None:
         out: list[ir.Stmt] = []
-        room = _LOCAL_ARRAY_LIMIT if _steps_through_local(loop) else _PLAIN_LIMIT
+        room = _LOCAL_ARRAY_LIMIT if _steps_through_local(loop, self.in_memory) else _PLAIN_LIMIT
         if room == _PLAIN_LIMIT and not self.shared_sweeps and _sweeps_shared(loop):
             return None
         budget = self.budget + size((loop,)) + _cost((loop,))
@@ -105,12 +113,12 @@ def _sweeps_shared(loop: ir.Loop) -> bool:
     return not meets and any(load.address.buffer.space == "shared" for load in loads)
 
 
-def _steps_through_local(loop: ir.Loop) -> bool:
+def _steps_through_local(loop: ir.Loop, in_memory: set[ir.Buffer]) -> bool:
     """Whether a value that the loop carries round decides an index of a small local array."""
     wanted: set[ir.Expr] = set()
     for stmt in ir.walk(loop.body):
         address = ir.address_of(stmt)
-        if address and _is_small_local(address.buffer):
+        if address and _is_small_local(address.buffer) and address.buffer not in in_memory:
             wanted.update(ir.subexpressions(address.index))
     for stmt in reversed(list(ir.walk(loop.body))):
         if isinstance(stmt, ir.Assign) and stmt.var in wanted:
@@ -125,8 +133,9 @@ def _is_small_local(buffer: ir.Buffer) -> bool:
     return buffer.space == "local" and buffer.count <= _MAX_PROMOTED_ELEMENTS
 
 
-def _promote_locals(body: ir.Body) -> ir.Body:
-    types: dict[ir.Buffer, ir.Type | None] = {}  # None: it stays in memory
+def _element_types(body: ir.Body) -> dict[ir.Buffer, ir.Type | None]:
+    """Of the variables that each local array can become; None if it must stay in memory."""
+    types: dict[ir.Buffer, ir.Type | None] = {}
     for stmt in ir.walk(body):
         address = ir.address_of(stmt)
         if address and address.buffer.space == "local":
@@ -134,6 +143,11 @@ def _promote_locals(body: ir.Body) -> ir.Body:
             if isinstance(stmt, ir.Load | ir.Store) and isinstance(address.index, ir.Const):
                 type = stmt.var.type if isinstance(stmt, ir.Load) else stmt.value.type
             types[address.buffer] = type if types.get(address.buffer, type) is type else None
+    return types
+
+
+def _promote_locals(body: ir.Body) -> ir.Body:
+    types = _element_types(body)
     if not any(types.values()):
         return body
     elements: dict[tuple[ir.Buffer, int], ir.Var] = {}
