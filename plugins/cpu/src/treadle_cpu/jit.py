@@ -12,6 +12,11 @@ import llvmlite.binding as llvm
 
 from treadle_cpu.target import Target
 
+# With more basic blocks, a module is optimised at level 1. That lacks the passes that search back
+# through every block for each condition, such as jump threading.
+MAX_BLOCKS = 800
+
+_LIBRARIES_A_LINKER = 64
 _library_numbers = itertools.count()
 
 
@@ -38,7 +43,8 @@ def load_object(data: bytes, names: Iterable[str]) -> Library:
     builder = llvm.JITLibraryBuilder().add_object_img(data).add_current_process()
     for name in names:
         builder.export_symbol(name)
-    tracker = builder.link(_linker(), f"treadle{next(_library_numbers)}")
+    number = next(_library_numbers)
+    tracker = builder.link(_linker(number // _LIBRARIES_A_LINKER), f"treadle{number}")
     return Library({name: tracker[name] for name in names}, tracker)
 
 
@@ -49,7 +55,7 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
     # A context keeps every constant it has seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
         module.verify()
-        options = llvm.create_pipeline_tuning_options(speed_level=2)
+        options = llvm.create_pipeline_tuning_options(2 if text.count(":\n") <= MAX_BLOCKS else 1)
         options.loop_vectorization = options.slp_vectorization = False  # it is vector code already
         options.loop_interleaving = False
         with llvm.create_pass_builder(machine, options) as builder:
@@ -72,8 +78,9 @@ def _machine(target: Target) -> Any:
     )
 
 
-@functools.cache
-def _linker() -> Any:
+@functools.lru_cache(maxsize=1)
+def _linker(generation: int) -> Any:
+    """A linker keeps 9 KiB of each library that it unloads, until its last tracker goes too."""
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     # JITLink keeps code and constants in one mapping, as the small code model needs.

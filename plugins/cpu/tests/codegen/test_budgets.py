@@ -9,6 +9,7 @@ import pytest
 from treadle import compiler as tc
 from treadle import runtime as td
 from treadle.core import KernelError, use_device
+from treadle_cpu import jit
 from treadle_cpu.codegen import budgets
 
 N = 64
@@ -136,6 +137,25 @@ def test_repeated_scatters_gathers_and_atomics_become_calls(monkeypatch):
     np.testing.assert_array_equal(out[order, 3:], odd[:, None] * [1, 2, 3])
     np.testing.assert_array_equal(counts[order], 3 * I * odd)
     np.testing.assert_array_equal(old, np.arange(3)[:, None] * I * odd)
+
+
+def test_repeated_divisions_become_calls(monkeypatch):
+    monkeypatch.setattr(jit, "MAX_BLOCKS", 0)
+
+    @td.kernel
+    def digits(values, out, base):
+        i = tc.global_idx.x
+        rest = values[i]
+        for j in tuple(range(8)):
+            rest, out[j, i] = rest // (base + i % 2), rest % base + (i + j) % base
+
+    values = np.random.default_rng(3).integers(-(2**31), 2**31, N, np.int32)
+    out = np.zeros((8, N), np.int32)
+    assert "define private" in text_of(digits, values, out, 20)
+    digits[1, N](values, out, 20)
+    for j, row in enumerate(out):
+        np.testing.assert_array_equal(row, values % 20 + (I + j) % 20)
+        values //= 20 + I % 2
 
 
 def test_repeated_maths_functions_become_calls():

@@ -37,3 +37,11 @@ def test_a_compile_frees_what_it_allocates():
         jit.compile_object(f"define i32 @f() {{ ret i32 {number} }}", host_target())
         used.append(usage().used[0])
     assert (used[-1] - used[4]) / 20 < 16 << 10
+
+
+def test_loaded_code_outlives_its_linkers_turn():
+    data = jit.compile_object("define i32 @f() { ret i32 7 }", host_target())
+    first = jit.load_object(data, ["f"])
+    for _ in range(200):
+        jit.load_object(data, ["f"])
+    assert ctypes.CFUNCTYPE(ctypes.c_int)(first.addresses["f"])() == 7

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle.compiler.passes.analysis.intervals import Interval, contains, union, unwrapped, whole
+from treadle_cpu.codegen.calls import Calls
 from treadle_cpu.codegen.forms import Forms
 from treadle_cpu.codegen.values import FALSE, TRUE, Lanes, Number, Value, uniform
 from treadle_cpu.codegen.writer import Scalar, llvm_type
@@ -18,6 +19,7 @@ class Arithmetic:
     def __init__(self, lanes: Lanes) -> None:
         self.lanes = lanes
         self.forms = Forms(lanes)
+        self.calls = Calls(lanes)
 
     def __call__(self, name: str, *operands: Value | int, result: ir.Type | None = None) -> Value:
         """Applies an operation; numbers take the type of the last value."""
@@ -76,6 +78,13 @@ class Arithmetic:
         if name == "select" and args[0].is_uniform:
             sides = ", ".join(map(lanes.typed, args[1:]))
             return Value(result, vector=lanes.w.pure(f"select i1 {args[0].bases[0]}, {sides}"))
+        divides = name in _SLOW_ON_VECTORS and result.is_integer and args[1].number is None
+        if divides and self.calls.is_due("division"):
+            quotient = self.calls.call(
+                name, lambda _, mask, *args: self.vector(name, result, args), "null", TRUE, args
+            )
+            assert quotient
+            return quotient
         operands = [lanes.vector(a) if a.number is None else a.number for a in args]
         return Value(result, vector=lanes.vectors.apply(name, result, args[-1].type, operands))
 

@@ -9,7 +9,6 @@ from typing import NamedTuple
 from treadle.compiler import ir
 from treadle_cpu import abi
 from treadle_cpu.codegen.arithmetic import Arithmetic
-from treadle_cpu.codegen.calls import Calls
 from treadle_cpu.codegen.geometry import Geometry
 from treadle_cpu.codegen.reports import stores, words
 from treadle_cpu.codegen.shapes import Shape, Shapes, exact_shape
@@ -46,9 +45,9 @@ class _Kind(NamedTuple):
 class Checks:
     """The first lane that fails ends the whole call."""
 
-    def __init__(self, op: Arithmetic, calls: Calls, geometry: Geometry) -> None:
+    def __init__(self, op: Arithmetic, geometry: Geometry) -> None:
         self.op, self.lanes, self.w = op, op.lanes, op.lanes.w
-        self.calls, self.geometry = calls, geometry
+        self.calls, self.geometry = op.calls, geometry
         self.shapes = Shapes(self.lanes)
         self.landings: dict[_Kind, _Landing] = {}
 

@@ -52,7 +52,7 @@ class Effects:
         self.memory = Memory(self.op, target)
         self.warps = Warps(self.memory, self.loops)
         self.atomics = Atomics(self.warps)
-        self.checks = Checks(self.op, self.memory.calls, geometry)
+        self.checks = Checks(self.op, geometry)
         self.storage = Storage(kernel, self.memory, copies)
         self.read_variables = {e for e in ir.expressions(kernel.body) if isinstance(e, ir.Var)}
         self.params = {param: self.param(n, param) for n, param in enumerate(kernel.params)}

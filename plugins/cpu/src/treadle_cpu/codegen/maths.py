@@ -38,7 +38,7 @@ def call(effects: Effects, expr: ir.Op, operands: Sequence[Value], mask: Value) 
         assert end is not None
         return end[result]
 
-    value = effects.memory.calls.call((expr.op, expr.type), write, "null", mask, operands)
+    value = effects.op.calls.call((expr.op, expr.type), write, "null", mask, operands)
     assert value
     return value
 

@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle_cpu.codegen.arithmetic import Arithmetic
-from treadle_cpu.codegen.calls import Calls, Write
+from treadle_cpu.codegen.calls import Write
 from treadle_cpu.codegen.forms import MAX_SPAN
 from treadle_cpu.codegen.values import TRUE, Value
 from treadle_cpu.codegen.writer import Scalar, llvm_type, vector_literal
@@ -53,7 +53,7 @@ class Memory:
 
     def __init__(self, op: Arithmetic, target: Target) -> None:
         self.target = target
-        self.calls = Calls(op.lanes)
+        self.calls = op.calls
         self.op = op
         self.lanes = op.lanes
         self.w = op.lanes.w
