@@ -11,7 +11,11 @@ PARTS = {folder.parent.name: folder for folder in sorted(ROOT.glob("p*/*/src"))}
 NAMED_TUPLES = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 
 # Members of a part's own classes, which happen to be named as another part's are.
-HOMONYMS = {}
+HOMONYMS = {
+    "blas": {"_parameters", "_parts"},
+    "runtime": {"_open", "_definition"},  # the second is what Kernel sets for its base class
+    "sim": {"_attributes"},  # that of Python's `ast`
+}
 
 # All that another part may import of the runtime.
 OF_THE_RUNTIME = {"driver", "extend", "cfamily", "internal"}

@@ -2,6 +2,7 @@
 
 import gc
 import io
+import runpy
 import signal
 import sys
 import threading
@@ -178,3 +179,12 @@ def test_a_slow_compile_says_so_on_a_terminal(cpu, monkeypatch, is_terminal):
     monkeypatch.setattr(sys, "stderr", Stderr())
     large[1, 1](zeros(1))
     assert sys.stderr.getvalue() == "treadle: compiling large for cpu:0 ...\n" * is_terminal
+
+
+@pytest.mark.slow
+def test_a_kernel_deeper_than_python_s_recursion_limit_allows_compiles(cpu, tmp_path):
+    chain = " ".join(f"{2 * n} if n == {n} else" for n in range(400))
+    (path := tmp_path / "deep.py").write_text(f"def deep(out, n):\n    out[0] = {chain} -1\n")
+    out = np.zeros(1, np.int32)
+    kernel(runpy.run_path(str(path))["deep"])[1, 1](out, 399)
+    assert out[0] == 798

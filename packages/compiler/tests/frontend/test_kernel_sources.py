@@ -10,7 +10,7 @@ import pytest
 
 from treadle import compiler as td
 from treadle.compiler import ir
-from treadle.compiler.frontend import PythonSource, constant_key, inline_function, watch_function
+from treadle.compiler.frontend import PythonSource, constant_key, guard_function, inline_function
 from treadle.compiler.source import Parameter
 from treadle.core import ArgumentError, CompileError, UnsupportedError
 
@@ -122,7 +122,7 @@ def test_inlining_into_other_ir(monkeypatch):
     product, cast = inline_function(b, scaled, [v, np.int8])
     assert (product.type, cast.type) == (ir.F32, ir.I8)
     assert {stmt.pos for stmt in b.statements} == {b.pos}
-    changed = watch_function(scaled, [v, np.int8])
+    changed = guard_function(scaled, [v, np.int8])
     assert changed() is None
     monkeypatch.delattr(SETTINGS, "scale")
     assert changed() == "settings.scale"

@@ -84,7 +84,7 @@ class Rewriter:
         node.args.args = [_placed(ast.arg(n), self.syntax.tree) for n in parameters_of(self.func)]
         node.body = [_placed(ast.Nonlocal(free), self.syntax.tree), *body]
         ast.copy_location(node, self.syntax.tree)
-        node.lineno = self.func.code.co_firstlineno
+        node.lineno = self.syntax.first_line
         definition: ast.AsyncFunctionDef = node
         return definition
 

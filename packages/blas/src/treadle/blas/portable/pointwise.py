@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 from treadle.blas.geometry import Axis
 from treadle.blas.problems import Run
 from treadle.compiler import Func, ir
-from treadle.compiler.frontend import inline_function, watch_function
+from treadle.compiler.frontend import guard_function, inline_function
 from treadle.compiler.ir import cast, op
 from treadle.compiler.source import ArrayArg, Lowered, Parameter, Signature
 from treadle.core import ArgumentError, ceil_div
@@ -35,7 +35,7 @@ class Pointwise(NamedTuple):
     def result_type(self) -> tuple[ir.Type, Callable[[], str | None]]:
         """Also gives a test of whether a global that the function reads has changed since."""
         values = [ir.Var("x", a.type) if a.type else a.value for a in self.arguments]
-        return self.apply(ir.Builder(), values, False).type, watch_function(self.function, values)
+        return self.apply(ir.Builder(), values, False).type, guard_function(self.function, values)
 
     def apply(self, builder: ir.Builder, values: Sequence[Any], wide: bool) -> ir.Expr:
         result: ir.Expr | tuple[Any, ...] | None = inline_function(
@@ -117,7 +117,7 @@ class _Lowering:
             tuple(builder.messages),
             wide=signature.wide,
         )
-        return Lowered(kernel, watch_function(source.pointwise.function, values))
+        return Lowered(kernel, guard_function(source.pointwise.function, values))
 
     def param(self, arg: int, field: Any, axis: int = 0, type: ir.Type | None = None) -> ir.Param:
         name = f"{self.source.parameters[arg].name}_{field}{axis}"

@@ -10,7 +10,7 @@ from treadle.compiler.frontend.parameters import constant_key, declared_paramete
 from treadle.compiler.language import Func, func
 from treadle.compiler.source import Lowered, Signature
 
-__all__ = ["PythonSource", "constant_key", "inline_function", "watch_function"]
+__all__ = ["PythonSource", "constant_key", "guard_function", "inline_function"]
 
 
 class PythonSource:
@@ -53,7 +53,7 @@ def inline_function(
     return lower_call(builder, func, args, checked, wide, weak_float)[0]
 
 
-def watch_function(func: Func, args: Sequence[Any]) -> Callable[[], str | None]:
+def guard_function(func: Func, args: Sequence[Any]) -> Callable[[], str | None]:
     """A `Lowered.changed` for the globals and helpers that `inline_function` would compile in."""
     from treadle.compiler.frontend.lowering import lower_call
 

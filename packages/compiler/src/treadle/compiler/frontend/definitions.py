@@ -55,7 +55,7 @@ def _find_in(text: Text, code: types.CodeType) -> Definition | None:
             return node
     # An import hook, such as pytest's for `assert`, may have added to what the text says.
     if text.predates_process or (text.modified is None and "@pytest_ar" in code.co_names):
-        in_place = [node for node in nodes if code.co_firstlineno in _opening_lines(node)]
+        in_place = [node for node in nodes if code.co_firstlineno in opening_lines(node)]
         if len(in_place) == 1:
             plain = _compiled(in_place[0], code, imported)
             return in_place[0] if plain and len(plain.co_code) < len(code.co_code) else None
@@ -90,10 +90,11 @@ def _definitions(text: str, code: types.CodeType) -> list[Definition]:
         if isinstance(node, Definition)
         and code.co_name == ("<lambda>" if isinstance(node, ast.Lambda) else node.name)
     ]
-    return sorted(found, key=lambda node: abs(_opening_lines(node)[0] - code.co_firstlineno))
+    return sorted(found, key=lambda node: abs(opening_lines(node)[0] - code.co_firstlineno))
 
 
-def _opening_lines(node: Definition) -> range:
+def opening_lines(node: Definition) -> range:
+    """From its first decorator to its `def`."""
     decorators = [] if isinstance(node, ast.Lambda) else node.decorator_list
     return range(min(part.lineno for part in (node, *decorators)), node.lineno + 1)
 

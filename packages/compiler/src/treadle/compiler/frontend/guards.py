@@ -7,19 +7,19 @@ from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 MISSING: Any = object()
-_Watch = tuple[Any, str, Any, str]  # a scope or an owner, a name in it, its value, and a label
+_Guard = tuple[Any, str, Any, str]  # a scope or an owner, a name in it, its value, and a label
 
 
 class Guards:
     """The Python objects that were compiled in, and where each was found. Each is read once."""
 
     def __init__(self) -> None:
-        self._items: dict[tuple[int, str], _Watch] = {}
-        self._attributes: dict[tuple[int, str], _Watch] = {}
+        self._items: dict[tuple[int, str], _Guard] = {}
+        self._attributes: dict[tuple[int, str], _Guard] = {}
 
     def item(self, scope: dict[str, Any], key: str, label: str) -> Any:
-        watch = scope, key, scope.get(key, MISSING), label
-        return self._items.setdefault((id(scope), key), watch)[2]
+        guard = scope, key, scope.get(key, MISSING), label
+        return self._items.setdefault((id(scope), key), guard)[2]
 
     def attribute(self, owner: Any, name: str, label: str) -> Any:
         if (id(owner), name) not in self._attributes:
@@ -37,7 +37,7 @@ class Guards:
 
 
 class GuardCheck:
-    def __init__(self, items: Iterable[_Watch], attributes: Iterable[_Watch]) -> None:
+    def __init__(self, items: Iterable[_Guard], attributes: Iterable[_Guard]) -> None:
         self.items, self.attributes = tuple(items), tuple(attributes)
 
     def __call__(self) -> str | None:

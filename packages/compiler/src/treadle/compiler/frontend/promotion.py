@@ -159,6 +159,8 @@ def convert(cx: Context, value: Value, type: ir.Type) -> ir.Expr:
     elif value.weak and isinstance(expr, ir.Param) and type in (ir.F32, ir.F64, ir.I32):
         if type.is_float == expr.type.is_float:
             return cx.param(expr.name, type, expr.arg)
+    elif isinstance(expr, ir.Param) and (expr.type, type) == (ir.F64, ir.F32):
+        return cx.param(expr.name, type, expr.arg)  # the host rounds it: a device may lack float64
     elif isinstance(expr, ir.Const) and type.is_float and type.is_narrow:
         return _constant(expr.value, type)
     return ir.cast(expr, type)

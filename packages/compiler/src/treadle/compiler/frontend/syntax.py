@@ -6,7 +6,7 @@ import ast
 from functools import cached_property
 
 from treadle.compiler import ir
-from treadle.compiler.frontend.definitions import find
+from treadle.compiler.frontend.definitions import find, opening_lines
 from treadle.compiler.frontend.liveness import Liveness, assigned_names
 from treadle.compiler.frontend.parameters import const_names
 from treadle.compiler.language import Func
@@ -22,6 +22,7 @@ class Syntax:
         except (RecursionError, MemoryError):  # how Python's parser says so
             message = "this is nested too deeply to compile. Split long expressions, or use a loop."
             raise CompileError(message, func.code.co_filename, func.code.co_firstlineno) from None
+        self.first_line = opening_lines(self.tree)[0]  # an edit may have moved it from its code's
         self.body: list[ast.stmt]
         if isinstance(self.tree, ast.Lambda):
             self.body = [ast.copy_location(ast.Return(self.tree.body), self.tree.body)]

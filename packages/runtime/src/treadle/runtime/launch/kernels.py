@@ -7,14 +7,15 @@ import operator
 import sys
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from typing import Any, overload
 from weakref import WeakValueDictionary
 
 from treadle import core
 from treadle.compiler.decorated import Decorated
 from treadle.compiler.ir import WIDE, Argument
+from treadle.compiler.limits import room_to_recurse
 from treadle.compiler.source import KernelSource, Launchable, Lowered, Signature, VerbatimSource
 from treadle.core import ArgumentError, CompileError, Device, Dim3, DomainError, LaunchError
 from treadle.runtime import limits
@@ -121,7 +122,7 @@ class Kernel(Launchable, Decorated):
         generator = backend_named(backend).generator(architecture or None)
         arguments = Arguments(self._definition, self._converted(args, named))
         arguments.assume_staged()
-        with programs.compiling, announced(f"compiling {self.name} for {name} ..."):
+        with self._compiling(name):
             lowered = _lower(self._definition, _signature(arguments, self[1, block]), generator)
             kernel = programs.prepared(lowered, generator.takes_fragments)
             return programs.generate(lowered, kernel, generator, ())[2].text
@@ -212,7 +213,7 @@ class Kernel(Launchable, Decorated):
         key = (driver, configuration.block, configuration.wide, aliases, *arguments.keys)
         found = self._specializations.get(key)
         if found is None or (found.changed and found.changed()):
-            with programs.compiling, announced(f"compiling {self.name} for {device} ..."):
+            with self._compiling(device):
                 found = self._specialize(key, _signature(arguments, configuration), stream, aliases)
         program = found.program
         shared_bytes = program.shared_bytes + configuration.shared_bytes
@@ -222,6 +223,12 @@ class Kernel(Launchable, Decorated):
                 span = arguments.values[number]._layout.span
                 limits.check_span(arguments.label(number), span, driver.limits, device)
         return found
+
+    @contextmanager
+    def _compiling(self, target: object) -> Iterator[None]:
+        notice = announced(f"compiling {self.name} for {target} ...")
+        with programs.compiling, room_to_recurse(), notice:
+            yield
 
     def _specialize(
         self, key: Hashable, signature: Signature, stream: Stream, aliases: tuple[int, ...]
