@@ -2,7 +2,7 @@
 
 Each shape of compile_shapes.py is compiled at size n and at 10n, with bounds checks and without.
 A figure is the process's CPU time from a new function to its first result, on 64 threads, with the
-disk cache off. Each side has compiled the same text once before, so neither pays for starting up.
+disk cache off. Each side first compiles a few small kernels, so neither pays for starting up.
 
 The twin is the same text in an `njit` loop over the threads, with `boundscheck` to match. A barrier
 ends one such loop and starts another, and an atomic is `+=`. Both sides' results are compared with
@@ -10,6 +10,7 @@ those of the twin run by Python.
 """
 
 import functools
+import gc
 import importlib.util
 import itertools
 import os
@@ -78,35 +79,45 @@ def expected(body):
     return args[-1]
 
 
-def case(body, text, launch):
-    results = []
+def timed(side, body, checked):
+    """The seconds from a new function to its first result, and that result."""
+    args = arguments()
+    with tempfile.TemporaryDirectory() as folder:
+        launch = side(body, checked, folder)
+        gc.collect()
+        start = time.process_time()
+        launch(*args)
+        return time.process_time() - start, args[-1]
 
-    def run():
-        args = arguments()
-        with tempfile.TemporaryDirectory() as folder:
-            kernel = imported(text, folder)
-            start = time.process_time()
-            launch(kernel, args)
-            seconds = time.process_time() - start
-        results.append(args[-1])
-        return seconds
+
+@functools.cache
+def warm_up(side):
+    for name in ("maths calls", "lu", "helpers"):
+        timed(side, body_text(name, 5), True)
+
+
+def case(side, body, checked):
+    warm_up(side)
+    first, result = timed(side, body, checked)
+    known = [first, first]  # the harness's trial run and its first round need no compile more
 
     def check():
-        np.testing.assert_allclose(results[0], expected(body), rtol=1e-3, atol=1e-4)
+        np.testing.assert_allclose(result, expected(body), rtol=1e-3, atol=1e-4)
 
-    return Case(run, check, self_timed=True)
+    return Case(lambda: known.pop() if known else timed(side, body, checked)[0], check, True)
 
 
-def treadle_case(body, checked):
+def treadle_side(body, checked, folder):
     os.environ.update(TREADLE_CACHE_SIZE_MB="0", TREADLE_DEVICE="cpu", TREADLE_NUM_THREADS="1")
-    return case(body, treadle_text(body, checked), lambda kernel, args: kernel[1, THREADS](*args))
+    return imported(treadle_text(body, checked), folder)[1, THREADS]
 
 
-def numba_case(body, checked):
+def numba_side(body, checked, folder):
     if not importlib.util.find_spec("numba"):
         raise Unavailable("numba is not installed")
-    text = "import numba\n" + twin_text(body, f"@numba.njit(boundscheck={checked})")
-    return case(body, text, lambda kernel, args: kernel(*args))
+    return imported(
+        f"import numba\n{twin_text(body, f'@numba.njit(boundscheck={checked})')}", folder
+    )
 
 
 def row_name(name, scale, checked):
@@ -116,8 +127,10 @@ def row_name(name, scale, checked):
 def rows(options):
     for (name, shape), scale, checked in itertools.product(SHAPES.items(), (1, 10), (True, False)):
         body = body_text(name, min(shape.n, 2) if options.quick else shape.n * scale)
-        sides = {"treadle": treadle_case} | ({} if options.alone else {"numba": numba_case})
-        sides = {label: functools.partial(side, body, checked) for label, side in sides.items()}
+        sides = {"treadle": treadle_side} | ({} if options.alone else {"numba": numba_side})
+        sides = {
+            label: functools.partial(case, side, body, checked) for label, side in sides.items()
+        }
         yield Row(row_name(name, scale, checked), sides, at_least=1)
 
 

@@ -38,26 +38,26 @@ def shape(n: int) -> Callable[[Callable[[int], Iterator[str]]], None]:
     return register
 
 
-@shape(100)
+@shape(30)
 def straight_line(n):
     yield "w = x[i + 1]"
     for k in range(n):
         yield f"v, w = w * {0.5 + k % 7 / 32} + v * 0.25, v * 0.125 + {k / 1024}"
 
 
-@shape(24)
+@shape(16)
 def loads(n):
     for k in range(n):
         yield f"v += x[i + {k}]"
 
 
-@shape(24)
+@shape(16)
 def stores(n):
     for k in range(1, n + 1):
         yield f"out[i + {k * THREADS}] = v + {k}"
 
 
-@shape(12)
+@shape(8)
 def strided_stores(n):
     for k in range(n):
         yield f"out[{THREADS} + i * {n} + {k}] = v + x[i * {n} + {k}]"
@@ -89,7 +89,7 @@ def guards_in_a_row(n):
         yield f"    v += x[i + {k}]"
 
 
-@shape(12)
+@shape(8)
 def ifs_in_a_row(n):
     for k in range(n):
         yield f"if picks[i + {k}] % 3 == 0:"
@@ -119,7 +119,7 @@ def divergent_loops(n):
         yield "    v += x[j]"
 
 
-@shape(6)
+@shape(3)
 def constant_loops(n):
     for k in range(n):
         yield "for j in range(16):"
@@ -194,7 +194,7 @@ def small_matrices(n):
     yield "    v += a[r, r]"
 
 
-@shape(16)
+@shape(12)
 def helpers(n):
     for k in range(n):
         yield f"v = clamp(blend(v, x[i + {k}], 0.5), 0.125, 0.75)"
@@ -207,7 +207,7 @@ def maths_calls(n):
         yield f"v = 0.5 * v + 0.125 * math.{name}(x[i + {k}] + 1)"
 
 
-@shape(8)
+@shape(6)
 def barriers(n):
     yield f"s = td.shared({(n + 1) * THREADS}, td.float32)"
     for k in range(n):
@@ -222,7 +222,7 @@ def atomics(n):
         yield f"td.atomic.add(out, {THREADS} + picks[i + {k}], v)"
 
 
-@shape(16)
+@shape(12)
 def live_variables(n):
     for k in range(n):
         yield f"a{k} = x[i + {k}]"
