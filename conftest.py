@@ -1,6 +1,7 @@
 """Keeps the tests away from the user's cache, verifies their IR, and adds options and a summary."""
 
 import os
+import re
 import shutil
 import tempfile
 import textwrap
@@ -8,6 +9,12 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
+
+# The suites share their cases, so a mark on one would hold for the CPU too.
+SLOW_ON_SOFTWARE_DRIVERS = re.compile(
+    r"test_(webgpu|opencl)_conformance.py::TestConformance::"
+    r"test_(warps_operations|tiles|generated|dtypes|matrices|maths|processes)"
+)
 
 
 def pytest_addoption(parser):
@@ -30,7 +37,11 @@ def pytest_configure(config):
         os.environ.pop("TREADLE_CACHE_SIZE_MB", None)
 
 
+@pytest.hookimpl(tryfirst=True)  # before -m selects
 def pytest_collection_modifyitems(config, items):
+    for item in items:
+        if SLOW_ON_SOFTWARE_DRIVERS.search(item.nodeid):
+            item.add_marker(pytest.mark.slow)
     if file := config.getoption("--omit-passed"):
         passed = set(file.read_text(encoding="utf-8").splitlines())
         config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])

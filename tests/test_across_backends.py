@@ -107,6 +107,7 @@ def demo_picture(backend, folder):
         return np.asarray(picture).astype(int)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("backend", BACKENDS[1:])
 def test_the_demo_gives_the_same_picture(backend, tmp_path):
     find(backend)

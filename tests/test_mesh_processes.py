@@ -45,7 +45,12 @@ def run(launcher, ranks, scenario, folder):
 
 @pytest.mark.parametrize(
     ("launcher", "ranks"),
-    [("mpi", 2), ("mpi", 4), ("gloo", 4), pytest.param("torchrun", 2, marks=SLOW)],
+    [
+        ("mpi", 2),
+        ("mpi", 4),
+        pytest.param("gloo", 4, marks=SLOW),
+        pytest.param("torchrun", 2, marks=SLOW),
+    ],
 )
 def test_collectives(launcher, ranks, tmp_path):
     cores = td.device("cpu").compute_units

@@ -55,6 +55,7 @@ def test_a_removed_barrier_is_caught(make, tmp_path, name, number):
         launch(td.kernel(runpy.run_path(str(file))[name]), workload)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", BARRIERS)
 def test_cuda_without_its_barriers_is_caught(make, tmp_path, name):
     file = tmp_path / "broken.cu"

@@ -23,6 +23,7 @@ def reference(q, k, v, causal=False, mask=None, scale=None, lengths=None):
     return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("causal", [False, True])
 @given(queries=st.integers(1, 5) | st.integers(33, 150), keys=st.integers(0, 300))
 @example(queries=12, keys=12)
@@ -44,6 +45,7 @@ def test_masks(on, kind, queries):
     assert (result[0, :, 0] == 0).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "queries"), [("bfloat16", 40), ("float16", 1), ("float64", 9)])
 def test_dtypes(on, dtype, queries):
     q, k, v = (on.normal(1, 2, n, 32, dtype=dtype) for n in (queries, 140, 140))

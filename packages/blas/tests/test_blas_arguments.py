@@ -65,6 +65,7 @@ def test_mistakes_name_the_operand(cpu, message):
         MISTAKES[message]()
 
 
+@pytest.mark.slow
 def test_a_backward_pass_refuses_a_tensor_that_was_overwritten_as_out():
     torch = pytest.importorskip("torch")
     weight, x = torch.ones(2, requires_grad=True), torch.ones(2)

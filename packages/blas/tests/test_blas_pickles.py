@@ -33,6 +33,7 @@ def names_in(data):
     return {name for name in names if name.startswith("treadle")}
 
 
+@pytest.mark.slow
 def test_weights_pickle_by_public_names(cpu):
     values, x = cpu.normal(5, 40), cpu.normal(2, 40)
     q = blas.quantize(values, "int4", group_size=16, symmetric=False)

@@ -171,6 +171,7 @@ def test_batch_matmul_layout(on):
     on.check(result, np.maximum(2 * np.einsum("bmk,bnk->bnm", *f64(a, b)) + 0.5 * c + bias, 0))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["float8_e4m3fn", "float8_e5m2"])
 def test_fp8_scales(on, dtype):
     a, b = on.normal(127, 33, dtype=dtype), on.normal(33, 21, dtype=dtype)

@@ -24,6 +24,7 @@ def wide(x):
     return np.asarray(x, np.float64)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["kn", "packed", "packed bfloat16", "packed int4"])
 def test_every_height_with_ragged_columns(tiled, form):
     for k, n in ((21, 70), (531, 134)):

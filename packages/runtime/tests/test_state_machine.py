@@ -213,7 +213,7 @@ def seeds(quick, thorough):
     return pytest.mark.parametrize("seed", [*range(quick), *slow])
 
 
-@seeds(6, 40)
+@seeds(2, 40)
 def test_threads_that_take_turns(runtime, seed):
     streams = [runtime.default_stream, runtime.create_stream(), runtime.create_stream()]
     machine = Machine(runtime, streams, seed, alone=True)

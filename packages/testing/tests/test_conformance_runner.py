@@ -30,6 +30,7 @@ def test_the_command_refuses_an_unknown_device():
     assert done.returncode == 2 and "abacus" in done.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("ci", "outcome"), [("", "1 skipped"), ("true", "1 error")])
 def test_a_missing_device_skips_except_in_ci(tmp_path, monkeypatch, ci, outcome):
     monkeypatch.setenv("CI", ci)

@@ -140,6 +140,7 @@ def test_a_dropped_branch_may_hold_any_python():
     assert x[0] == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "expected"),
     [

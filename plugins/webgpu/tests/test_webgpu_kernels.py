@@ -116,6 +116,7 @@ def test_a_long_chain_of_elifs():
     np.testing.assert_array_equal(x, [*range(0, 285, 3), *range(95, 160)])
 
 
+@pytest.mark.slow
 def test_local_arrays_up_to_their_limit():
     @kernel
     def reverse(x, size: tc.Const):
