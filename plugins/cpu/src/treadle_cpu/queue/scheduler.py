@@ -68,8 +68,8 @@ def _pack(stream: int, run: BoundLaunch) -> bytes:
     entry: Entry = run.binary.loaded
     addresses = [address_of(array) for array in run.buffers]
     output = addresses.pop() if run.binary.prints else 0
-    shape = SHAPE.pack(*run.grid, run.shared_bytes)
-    return entry.format.pack(stream, entry.header, shape, output, *addresses, *run.params)
+    shape = SHAPE.pack(*run.grid, run.shared_bytes, output)
+    return entry.format.pack(stream, entry.header, shape, *addresses, *run.params)
 
 
 class _Jobs:

@@ -32,6 +32,7 @@ class Event:
     _skipped: frozenset[int] = frozenset()  # of the steps
     _cleared: Sequence[tuple[int, failures.Failure]] = ()
     _covers_stream = False
+    _ended_well = False  # known when it was made
     _parts: Sequence[Event] = ()  # earlier events that it answers for
 
     def __init__(self) -> None:
@@ -59,6 +60,8 @@ class Event:
 
     def wait(self) -> None:
         """Blocks until the work has ended, and raises its failure, each time that it is called."""
+        if self._ended_well:
+            return
         if self._position:
             self._finish()
         if self._parts:

@@ -4,11 +4,15 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
 from treadle.compiler import ir
 
-SHAPE = struct.Struct("=4i")  # the grid, and the bytes of dynamic shared memory
+if TYPE_CHECKING:
+    from treadle.runtime.execution.programs import Binary
+
+# The grid, the bytes of dynamic shared memory, a gap for the scheduler, and where prints go, or 0.
+SHAPE = struct.Struct("=4i16xQ")
 
 PARAM_FORMATS = {
     ir.I32: "i4x",
@@ -28,9 +32,16 @@ class Packet(NamedTuple):
     header: bytes
 
 
+class Route(NamedTuple):
+    """What a stream needs beside a packet. `reads` and `writes` number the allocations given."""
+
+    submit: Callable[[bytes], int]
+    binary: Binary
+    reads: Sequence[int]
+    writes: Sequence[int]
+
+
 def packet_format(header_bytes: int, buffers: int, params: Sequence[ir.Type]) -> struct.Struct:
-    """Packs `StreamQueue.handle`, the header, a packed `SHAPE`, the address of the output of
-    prints or 0, each buffer's address and each param. The gap is the scheduler's to use.
-    """
+    """Packs `StreamQueue.handle`, the header, a packed `SHAPE`, each address and each param."""
     formats = "".join(PARAM_FORMATS[type] for type in params)
-    return struct.Struct(f"=Q{header_bytes}s{SHAPE.size}s16xQ{buffers}Q{formats}")
+    return struct.Struct(f"=Q{header_bytes}s{SHAPE.size}s{buffers}Q{formats}")

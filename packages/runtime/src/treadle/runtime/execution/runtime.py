@@ -241,7 +241,8 @@ def runtime_for(place: Runtime | Device | str | None) -> Runtime:
 
 def current_stream(device: Runtime | Device | str | None = None) -> Stream:
     """The stream that work on `device` goes to: that of `with stream:`, else the default one."""
-    return runtime_for(device)._stream()
+    runtime = runtime_for(device)
+    return runtime.default_stream if context.stream.get() is None else runtime._stream()
 
 
 def synchronize(device: Runtime | Device | str | None = None) -> None:

@@ -11,11 +11,11 @@ from typing import TYPE_CHECKING, Any, NoReturn
 from treadle.core import ArgumentError, Device
 from treadle.runtime.execution import context, failures, tracing
 from treadle.runtime.execution.events import CAPTURED, Event, check_event, new_event
+from treadle.runtime.execution.packets import Route
 from treadle.runtime.execution.tracing import observers
 
 if TYPE_CHECKING:
     from treadle.runtime.execution.memory import Allocation
-    from treadle.runtime.execution.programs import Binary
     from treadle.runtime.execution.runtime import Runtime
     from treadle.runtime.execution.scheduler import BoundLaunch, Step
 
@@ -170,12 +170,7 @@ class Stream:
         return event
 
     def _submit_packet(
-        self,
-        submit: Callable[[bytes], int],
-        packet: bytes,
-        binary: Binary,
-        reads: Sequence[Allocation],
-        writes: Sequence[Allocation],
+        self, packet: bytes, route: Route, used: Sequence[Allocation]
     ) -> Event | None:
         """A launcher's short way, for when nothing must be ordered or observed. Else gives None."""
         if observers or _recording() is not None:
@@ -184,23 +179,25 @@ class Stream:
             self._keep_up()
         runtime = self.runtime
         with runtime._lock:
-            for allocation in reads:
-                if allocation.stream is not self:
-                    return None
-            for allocation in writes:
+            for allocation in used:
                 if allocation.stream is not self:
                     return None
             if not runtime._open:
                 return None
             try:
-                position = submit(packet)
+                position = route.submit(packet)
                 if position >= 0:
-                    return self._admit(position, ((binary, reads, writes, False),), reads, writes)
+                    reads = [*map(used.__getitem__, route.reads)]
+                    writes = [*map(used.__getitem__, route.writes)]
+                    step = (route.binary, reads, writes, False)
+                    return self._admit(position, (step,), reads, writes)
             except BaseException as error:
                 runtime._abort(error)
                 raise
         event = _new(Event)  # the work is done already, and needs no tracking
-        event._stream, event._stamp = self, -position
+        event._stream = self
+        event._stamp = -position
+        event._ended_well = True
         return event
 
     def _observed(

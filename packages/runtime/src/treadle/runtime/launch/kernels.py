@@ -9,6 +9,7 @@ import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from types import MethodType
 from typing import Any, overload
 from weakref import WeakValueDictionary
 
@@ -34,7 +35,7 @@ from treadle.runtime.formats.layout import ArrayClass
 from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launch import printing
 from treadle.runtime.launch.arguments import Arguments, bind
-from treadle.runtime.launch.launcher import Launcher, launcher_for, misses
+from treadle.runtime.launch.launcher import Launcher, launcher_for
 
 _KEPT_CONFIGURATIONS = 512
 _KEPT_LAUNCHERS = 24
@@ -66,11 +67,12 @@ class Kernel(Launchable, Decorated):
         try:
             configuration = self._configurations.get(key) or key[2]._configurations[self, key]
             # 4.0 and True are no extents, though they equal some that are.
-            grid, block = configuration.given
-            same = (key[0] is grid or type(key[0]) is int) and (
-                key[1] is block or type(key[1]) is int
-            )
-            if (same and len(key) < 4) or _is_plain(key):
+            grid, block = key[0], key[1]
+            if (
+                (type(grid) is int or grid is configuration.given[0])
+                and (type(block) is int or block is configuration.given[1])
+                and len(key) < 4
+            ) or _is_plain(key):
                 return configuration
         except (AttributeError, LookupError, TypeError):
             pass
@@ -198,7 +200,9 @@ class Kernel(Launchable, Decorated):
         if arguments.borrowed and context.recording.get() is None:
             event.wait()
             arguments.copy_back(program.written_arguments)
-        launcher = launcher_for(specialization, args, arguments, stream.runtime)
+        launcher = launcher_for(
+            specialization, args, arguments, stream.runtime, Configuration._search
+        )
         if launcher is not None:
             configuration.remember(launcher)
         return event
@@ -263,7 +267,7 @@ class Configuration:
     """A kernel with a grid and a block. Each call of it launches."""
 
     __slots__ = (
-        *("_is_direct", "_kernel", "_last", "_launchers"),
+        *("_is_direct", "_kernel", "_launchers", "__call__"),
         *("block", "given", "grid", "packed", "shared_bytes", "stream", "wide"),
     )
 
@@ -284,20 +288,16 @@ class Configuration:
         self.stream: Stream | None = stream
         self.shared_bytes: int = shared_bytes
         self.wide = self.grid.size * self.block.size >= WIDE
-        self.packed = SHAPE.pack(*self.grid, shared_bytes)
+        self.packed = SHAPE.pack(*self.grid, shared_bytes, 0)
         self._kernel = kernel
         self._is_direct = kernel._definition.convert is None
-        self._last: Launcher = misses
+        # As a slot, it can be the last launcher itself, which saves each launch a Python frame.
+        self.__call__: Callable[..., Event] = self._call
         shared = kernel._launchers.setdefault((self.block, self.wide), [])
         self._launchers = shared if self.grid.size else []
 
-    def __call__(self, /, *args: Any, **named: Any) -> Event:
-        if named or not self._is_direct:
-            args = self._converted(args, named)
-        return self._last(self, args) or self._search(args)
-
     def remember(self, launcher: Launcher) -> None:
-        self._last = launcher
+        self._prefer(launcher)
         if launcher not in self._launchers:
             self._launchers[:] = launcher, *self._launchers[: _KEPT_LAUNCHERS - 1]
 
@@ -308,12 +308,20 @@ class Configuration:
             _drain_after_refusal((*args, *named.values(), self.stream))
             raise
 
-    def _search(self, args: tuple[Any, ...]) -> Event:
+    def _prefer(self, launcher: Launcher) -> None:
         if self._is_direct:
-            args = self._converted(args, {})
+            self.__call__ = MethodType(launcher.launch, self)
+
+    def _call(self, /, *args: Any, **named: Any) -> Event:
+        return self._search(args, named)
+
+    def _search(self, args: tuple[Any, ...], named: dict[str, Any]) -> Event:
+        return self._launch_converted(self._converted(args, named))
+
+    def _launch_converted(self, args: tuple[Any, ...]) -> Event:
         for launcher in self._launchers:
-            if event := launcher(self, args):
-                self._last = launcher
+            if event := launcher.attempt(self, *args):
+                self._prefer(launcher)
                 return event
         return self._kernel._launch(self, args)
 

@@ -1,6 +1,6 @@
 """Writes a Python function that launches one specialisation, with no loop and no lookup.
 
-It checks that the arguments are of the kinds that it was written for, and returns None if they
+It checks that the arguments are of the kinds that it was written for, and gives up if they
 are not, or if anything else is unusual. `Kernel._launch` then does the same work the long way.
 """
 
@@ -8,8 +8,9 @@ from __future__ import annotations
 
 import linecache
 import struct
-from collections.abc import Callable, Iterable
-from typing import TYPE_CHECKING, Any
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +23,7 @@ from treadle.runtime.arrays import exchange
 from treadle.runtime.arrays.array import Array
 from treadle.runtime.execution import context
 from treadle.runtime.execution.events import Event
-from treadle.runtime.execution.packets import PARAM_FORMATS, Packet
+from treadle.runtime.execution.packets import PARAM_FORMATS, Packet, Route
 from treadle.runtime.execution.programs import (
     ALIGNMENT,
     BY_AXIS,
@@ -37,10 +38,15 @@ from treadle.runtime.formats import host
 from treadle.runtime.formats.layout import ArrayClass, of_numpy
 from treadle.runtime.launch.arguments import Arguments, constant_key
 
-if TYPE_CHECKING:
-    from treadle.runtime.launch.kernels import Configuration
 
-Launcher = Callable[["Configuration", tuple[Any, ...]], Event | None]
+class Launcher(NamedTuple):
+    """Each takes a `Configuration` and the arguments. They differ only when those do not fit."""
+
+    launch: Callable[..., Event]  # goes on to the `search` that it was made with
+    attempt: Callable[..., Event | None]  # gives None
+
+
+_MISS = "return miss(configuration, args, named)"
 
 _PACKED_CASTS = {
     (ir.F64, ir.F32),
@@ -55,12 +61,12 @@ if not (arg{n}.dtype is dtype and arg{n}.shape == shape and arg{n}.strides == st
         and arg{n}.flags.writeable is writable):
     geometry = arg{n}.dtype, arg{n}.shape, arg{n}.strides, arg{n}.flags.writeable
     layout{n} = host_layout(geometry)
-    if not (layout{n} and layout{n}.kind is {kind} and layout{n}.size): return None
+    if not (layout{n} and layout{n}.kind is {kind} and layout{n}.size): {miss}
     last{n} = *geometry, layout{n}
 """
 
 
-def misses(configuration: Configuration, args: tuple[Any, ...]) -> None:
+def _give_up(*given: object) -> None:
     return None
 
 
@@ -69,6 +75,7 @@ def launcher_for(
     given: tuple[Any, ...],
     arguments: Arguments,
     runtime: Runtime,
+    search: Callable[..., Event],
 ) -> Launcher | None:
     """A launcher for arguments like these, if their kinds allow one."""
     types = tuple(map(type, given))
@@ -80,7 +87,7 @@ def launcher_for(
                 zip(given, arguments.described, strict=True)
             )
         )
-        specialization.launchers[types] = writer.finish(len(given)) if fits else None
+        specialization.launchers[types] = writer.finish(len(given), search) if fits else None
     launcher: Launcher | None = specialization.launchers[types]
     return launcher
 
@@ -109,6 +116,7 @@ class _Writer:
         self.addresses: dict[ir.Argument, str] = {}
         self.scalars: dict[ir.Argument, ScalarArg] = {}
         self.names: dict[str, Any] = {
+            "__name__": __name__,  # so that a warning passes over its frame
             "Array": Array,
             "PackError": struct.error,
             "BoundLaunch": BoundLaunch,
@@ -132,7 +140,7 @@ class _Writer:
         return name
 
     def require(self, condition: str) -> None:
-        self.lines.append(f"if not ({condition}): return None")
+        self.lines.append(f"if not ({condition}): {_MISS}")
 
     def guard(self, n: int, value: Any, described: object) -> bool:
         """Adds the tests of one argument, or returns False if it needs the long way."""
@@ -174,7 +182,7 @@ class _Writer:
     def guard_host_array(self, n: int, kind: ArrayClass) -> None:
         size = kind.arg.type.size
         # Most calls repeat the last one's geometry, which is quicker to compare than to look up.
-        self.lines += _HOST_LAYOUT.format(n=n, kind=self.name(kind)).splitlines()
+        self.lines += _HOST_LAYOUT.format(n=n, kind=self.name(kind), miss=_MISS).splitlines()
         self.names[f"last{n}"] = (None,) * 5
         self.lines.append(f"first{n} = word_at(id(arg{n}) + {host.DATA_FIELD}).value")
         self.require(f"not first{n} % {size}")
@@ -189,17 +197,17 @@ class _Writer:
     def shares_host(self) -> bool:
         return self.packet is not None and self.program.driver.dlpack_device == exchange.HOST
 
-    def finish(self, count: int) -> Launcher:
+    def finish(self, count: int, search: Callable[..., Event]) -> Launcher:
         unpack = "".join(f"arg{n}, " for n in range(count))
         self.lines[:0] = [
-            "if tools: return None",
+            f"if named or tools: {_MISS}",
             f"try: ({unpack}) = args",
-            "except ValueError: return None",
+            f"except ValueError: {_MISS}",
         ]
         if isinstance(self.changed, GuardCheck):
             same = " and ".join(self.changed.conditions(self.name)) or "True"
-            self.lines += ["try:", f"    if not ({same}): return None"]
-            self.lines.append("except (AttributeError, KeyError, ValueError): return None")
+            self.lines += ["try:", f"    if not ({same}): {_MISS}"]
+            self.lines.append(f"except (AttributeError, KeyError, ValueError): {_MISS}")
         elif self.changed:
             self.require("changed() is None")
         self.guard_device()
@@ -212,12 +220,13 @@ class _Writer:
             self.lines.append(
                 f"return submit_run(stream, BoundLaunch(program, {shape}, ({buffers}), ({params})))"
             )
-        text = "\n    ".join(["def launch(configuration, args):", *self.lines])
+        text = "\n    ".join(["def launch(configuration, /, *args, **named):", *self.lines])
         file = f"<launch of {self.program.name} {hash(text) & 0xFFFFFFFF:08x}>"
         linecache.cache[file] = (len(text), None, text.splitlines(True), file)  # for tracebacks
         exec(compile(text, file, "exec"), self.names)
-        launcher: Launcher = self.names["launch"]
-        return launcher
+        code = self.names.pop("launch").__code__
+        launch = FunctionType(code, self.names | {"miss": search})
+        return Launcher(launch, FunctionType(code.replace(), self.names | {"miss": _give_up}))
 
     def guard_device(self) -> None:
         driver, arrays = self.program.driver, self.arrays
@@ -225,11 +234,8 @@ class _Writer:
         self.lines.append(f"stream = configuration.stream or {default or 'current_stream()'}")
         self.lines.append("runtime = stream.runtime")
         self.require("runtime.driver is driver")
-        used = [
-            self.program.buffer_arguments[n] for n in (*self.program.reads, *self.program.writes)
-        ]
         for n in arrays:
-            if not self.packet or n not in used:  # a stream takes no packet on another's memory
+            if not self.packet or n not in self.program.buffer_arguments:
                 self.require(f"memory{n}.runtime is runtime")
         if driver.limits.grid:
             x, y, z = driver.limits.grid
@@ -246,23 +252,25 @@ class _Writer:
 
     def submit_packet(self, packet: Packet) -> None:
         program, buffers = self.program, self.program.buffer_arguments
-        self.names |= {"pack": packet.format.pack, "submit": packet.submit, "header": packet.header}
+        self.names |= {"pack": packet.format.pack, "header": packet.header}
         fields = [self.addresses[n] for n in buffers]
         fields += [self.param(param, True) for param in program.params]
 
-        def memories(numbers: Iterable[int]) -> str:
-            ours = [buffers[n] for n in numbers if buffers[n] in self.arrays]
-            return "(" + "".join(f"memory{n}, " for n in ours) + ")"
-
-        uses = f"{memories(program.reads)}, {memories(program.writes)}"
-        values = ", ".join(["stream._queue.handle", "header", "configuration.packed", "0", *fields])
+        ours = [n for n, argument in enumerate(buffers) if argument in self.arrays]
+        reads, writes = (
+            [ours.index(n) for n in each if n in ours] for each in (program.reads, program.writes)
+        )
+        self.names["route"] = Route(packet.submit, program, reads, writes)
+        values = ", ".join(["stream._queue.handle", "header", "configuration.packed", *fields])
+        used = "".join(f"memory{buffers[n]}, " for n in ours)
         self.lines += [
             f"try: packet = pack({values})",
-            "except (OverflowError, PackError): return None",
-            f"event = submit_packet(stream, submit, packet, program, {uses})",
+            f"except (OverflowError, PackError): {_MISS}",
+            f"event = submit_packet(stream, packet, route, ({used}))",
         ]
+        self.require("event")
         if len(self.addresses) > len(self.arrays):
-            self.lines += ["if event: event._keeps = args; event.wait()"]
+            self.lines += ["if not event._ended_well: event._keeps = args; event.wait()"]
         self.lines.append("return event")
 
     def param(self, param: ir.Param, is_packed: bool) -> str:

@@ -145,7 +145,7 @@ class TuningRun:
             configuration = candidate.configured(self._kernel)
             arguments = self._converted(candidate, copies.arrays)
             start = stream.record()
-            launch = configuration._search(arguments)
+            launch = configuration._launch_converted(arguments)
             end = stream.record()
             launch.wait()
             candidate.times.append(end.elapsed_since(start))
