@@ -107,3 +107,9 @@ def test_a_kernel_in_a_class_takes_no_self():
     with pytest.raises(ArgumentError, match="no method: drop self"):
         first(Solver().method)
     assert first(Solver().step, Solver.rate) == 6
+
+
+def test_an_array_is_no_constant_but_an_argument():
+    with pytest.raises(ArgumentError, match="Drop the annotation"):
+        first(takes_constant, np.full(1, 6))
+    assert first(takes_array, np.full(1, 6)) == 6

@@ -61,10 +61,10 @@ def constant_key(value: Any) -> tuple[Any, ...]:
     if isinstance(value, float):
         return float, value.hex()
     if isinstance(value, Array) or not isinstance(value, Hashable):
-        raise ArgumentError(
-            f"a {type(value).__name__} cannot be a Const. Pass a number, a dtype, a tuple, None "
-            "or a @td.func, or drop the annotation."
-        )
+        remedy = "Pass a number, a dtype, a tuple, None or a @td.func"
+        if hasattr(value, "__dlpack__"):
+            remedy = "Drop the annotation"
+        raise ArgumentError(f"a {type(value).__name__} cannot be a Const. {remedy}.")
     return type(value), value
 
 
