@@ -110,22 +110,23 @@ def mandelbrot(out, w, h, iters):
         out[py, px] = k
 
 
-def make_mandelbrot(quick):
-    def check(out, w, h, iters):
-        c = (-2 + 3 * np.arange(w) / w + 1j * (-1.5 + 3 * np.arange(h) / h)[:, None]).ravel()
-        expected, alive, z = np.zeros(c.size, np.int32), np.arange(c.size), np.zeros_like(c)
-        for _ in range(iters):
-            inside = z.real**2 + z.imag**2 <= 4
-            alive, z, c = alive[inside], z[inside], c[inside]
-            z = z * z + c
-            expected[alive] += 1
-        # Orbits on the set's edge are chaotic, so any change of rounding moves a few counts.
-        wrong = np.mean(out.ravel() != expected)
-        assert wrong < 0.005, f"{wrong:.1%} of the pixels differ"
+def check_mandelbrot(out, w, h, iters):
+    c = (-2 + 3 * np.arange(w) / w + 1j * (-1.5 + 3 * np.arange(h) / h)[:, None]).ravel()
+    expected, alive, z = np.zeros(c.size, np.int32), np.arange(c.size), np.zeros_like(c)
+    for _ in range(iters):
+        inside = z.real**2 + z.imag**2 <= 4
+        alive, z, c = alive[inside], z[inside], c[inside]
+        z = z * z + c
+        expected[alive] += 1
+    # Orbits on the set's edge are chaotic, so any change of rounding moves a few counts.
+    wrong = np.mean(out.ravel() != expected)
+    assert wrong < 0.005, f"{wrong:.1%} of the pixels differ"
 
+
+def make_mandelbrot(quick):
     n = 64 if quick else 1024
     args = (zeros((n, n), np.int32), n, n, 256)
-    return Workload(mandelbrot, (n // 16, n // 16), (16, 16), args, check)
+    return Workload(mandelbrot, (n // 16, n // 16), (16, 16), args, check_mandelbrot)
 
 
 def reduce(x, partial, n):

@@ -23,13 +23,16 @@ def call(kernel, grid, args, target):
     fault = np.zeros(abi.FAULT_WORDS, np.uint64)
     words = [args[buffer.arg].ctypes.data for buffer in kernel.buffers]
     words += [ir.to_bits(param.type, args[param.arg]) for param in kernel.params]
+    words += [args[number].nbytes for number in generated.spans]
     launch = struct.pack(f"6i{2 + len(words)}Q", *grid, 0, 0, 0, fault.ctypes.data, 0, *words)
-    scratch = np.frombuffer(mmap.mmap(-1, generated.scratch_bytes + 64, mmap.MAP_PRIVATE), np.uint8)
-    scratch[: 1 << 24] = 0xA5  # the pages of a larger one stay untouched
+    room = abi.HEADER + generated.scratch_bytes + 64
+    scratch = np.frombuffer(mmap.mmap(-1, room, mmap.MAP_PRIVATE), np.uint8)
+    scratch[abi.HEADER : 1 << 24] = 0xA5  # the pages of a larger one stay untouched
     entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
-    entry(library.addresses[abi.ENTRY])(
-        ctypes.create_string_buffer(launch), -(-scratch.ctypes.data // 64) * 64, 0, np.prod(grid)
-    )
+    launch = ctypes.create_string_buffer(launch)
+    for blocks in (np.prod(grid), 0):
+        entry(library.addresses[abi.ENTRY])(launch, scratch.ctypes.data + abi.HEADER, 0, blocks)
+    assert not scratch[: abi.HEADER].any()
     return fault.tolist()
 
 

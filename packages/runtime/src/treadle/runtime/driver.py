@@ -76,11 +76,13 @@ class Code(NamedTuple):
     """Generated source, and whatever the driver must know to run it, in values that JSON holds.
 
     The runtime caches both. `shared_bytes` is the static shared memory, if passes added some.
+    For each array argument in `spans`, a launch appends an int64 param: the bytes that it spans.
     """
 
     text: str
     info: Mapping[str, Any] = MappingProxyType({})
     shared_bytes: int | None = None
+    spans: tuple[int, ...] = ()
 
 
 class Interface(NamedTuple):

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from treadle.compiler import ir
+from treadle_cpu.codegen.instructions import Instructions
 from treadle_cpu.codegen.memory import Place
 from treadle_cpu.codegen.values import TRUE, Value, uniform
 from treadle_cpu.codegen.warps import Warps
@@ -19,25 +20,43 @@ class Atomics:
         self.w = warps.w
 
     def apply(
-        self, stmt: ir.Atomic, place: Place, operands: list[Value], mask: Value, wanted: bool
+        self,
+        stmt: ir.Atomic,
+        place: Place,
+        operands: list[Value],
+        mask: Value | None,
+        wanted: bool,
+        is_own: bool = False,
     ) -> Value | None:
-        """`operands` are the value and any expected one. `wanted`: the old value is read."""
+        """`operands` are the value and any expected one. Without `mask`, one lane runs alone.
+
+        `wanted`: the old value is read. `is_own`: no other worker can reach the place.
+        """
         name, value = stmt.op, operands[0]
-        update = self.locked if stmt.address.buffer.space == "global" else self.plain
+        is_own |= stmt.address.buffer.space != "global"
+        update = self.plain if is_own else self.locked
         combines = name not in ("cas", "exchange") and not value.type.is_narrow
+        if mask is None:
+            pointer, scalars = self.memory.pointer(place, place.index.bases[0]), operands
+            old = update(name, value.type, pointer, [x.bases[0] for x in scalars], place.tag)
+            return uniform(value.type, old)
         if place.index.is_uniform and combines and (name == "add" or not wanted):
             pointer = self.memory.pointer(place, place.index.bases[0])
             if not value.type.is_float or name != "add":
                 total = self.warps.reduce(name, value, mask).bases[0]
-                old = uniform(value.type, update(name, value.type, pointer, [total], place.tag))
-                return (
-                    self.warps.op("add", old, self.warps.sums_before(value, mask))
-                    if wanted
-                    else None
-                )
+                old = update(name, value.type, pointer, [total], place.tag)
+                before = self.warps.sums_before(value, mask) if wanted else None
+                return before and self.warps.op("add", uniform(value.type, old), before)
             if not wanted:
-                self.add_in_order(pointer, value, mask)
+                self.add_in_order(pointer, value, mask, place.tag if is_own else None)
                 return None
+        are_neighbours = self.lanes.counts_lanes(place.index) and place.scale == value.type.size
+        if is_own and combines and are_neighbours:
+            earlier = self.memory.load(value.type, place, mask)
+            vectors = self.lanes.vector(earlier), self.lanes.vector(value)
+            new = Instructions(self.w, self.lanes.count, False).apply(name, value.type, value.type, vectors)
+            self.memory.store(place, Value(value.type, vector=new), mask)
+            return earlier
 
         def write(place: Place, mask: Value, *operands: Value) -> Value | None:
             return self.lane_by_lane(name, place, [*operands], mask, update, wanted)
@@ -101,17 +120,19 @@ class Atomics:
         typed = self.lanes.scalars.typed(type, operands[0])
         return self.w.emit(f"atomicrmw {instruction} ptr {pointer}, {typed} monotonic")
 
-    def add_in_order(self, pointer: str, value: Value, mask: Value) -> None:
-        """One exchange for the warp, which rounds just as lane after lane would."""
+    def add_in_order(self, pointer: str, value: Value, mask: Value, own_tag: str | None) -> None:
+        """One update for the warp, which rounds just as lane after lane would."""
         name = llvm_type(value.type)
         addends = self.lanes.typed(self.warps.neutral_where_idle("add", value, mask))
-        self.retry(
-            value.type,
-            pointer,
-            lambda old: self.w.pure(
-                f"call {name} @llvm.vector.reduce.fadd({name} {old}, {addends})"
-            ),
-        )
+
+        def total(old: str) -> str:
+            return self.w.pure(f"call {name} @llvm.vector.reduce.fadd({name} {old}, {addends})")
+
+        if own_tag is None:
+            self.retry(value.type, pointer, total)
+        else:
+            where = f"ptr {pointer}, align {value.type.size}{own_tag}"
+            self.w.do(f"store {name} {total(self.w.emit(f'load {name}, {where}'))}, {where}")
 
     def swap(self, type: ir.Type, pointer: str, expected: Scalar, new: Scalar) -> tuple[str, str]:
         """The old value, and whether it was replaced."""

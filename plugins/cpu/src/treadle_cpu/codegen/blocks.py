@@ -7,28 +7,29 @@ from dataclasses import replace
 from treadle.compiler import ir
 from treadle_cpu import abi
 from treadle_cpu.codegen import maths
-from treadle_cpu.codegen.control import Control
 from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.geometry import Geometry
 from treadle_cpu.codegen.liveness import Live
+from treadle_cpu.codegen.loop_choices import LoopChoices
 from treadle_cpu.codegen.loops import Carried
 from treadle_cpu.codegen.regions import Regions
+from treadle_cpu.codegen.schedule import JOINED, Schedule
 from treadle_cpu.codegen.shapes import VECTOR, Shape
 from treadle_cpu.codegen.values import TRUE, Value, uniform
 from treadle_cpu.codegen.writer import Block, literal
 from treadle_cpu.target import Target
 
 
-class KernelWriter(Control):
+class KernelWriter(LoopChoices):
     """`kept` has the shapes in which variables cross barriers. Writing widens them as it must, and
     sets `stale` if it had relied on one: then the text is wrong, and a new writer must start over.
     """
 
     def __init__(
-        self, regions: Regions, geometry: Geometry, target: Target, kept: dict[ir.Var, Shape]
+        self, regions: Regions, geometry: Geometry, target: Target, schedule: Schedule, kept: dict[ir.Var, Shape]
     ) -> None:
         copies = geometry.warps if regions.has_barriers else 1
-        effects = Effects(regions.kernel, target, geometry, copies, maths.call)
+        effects = Effects(regions.kernel, target, geometry, schedule, copies, maths.call)
         super().__init__(effects, regions.liveness)
         self.regions, self.geometry = regions, geometry
         self.kept = kept
@@ -61,15 +62,19 @@ class KernelWriter(Control):
             rest = w.emit(f"udiv i64 {rest}, {length}")
         w.join(w.entry)
         head, indices = w.current, [w.register() for _ in grid]
-        w.split(scalar("lt", ir.I64, "%block", "%end")).end = "ret void"
+        with w.at(w.split(scalar("lt", ir.I64, "%block", "%end"))):
+            self.effects.copies.merge_if_finishing()
+            w.current.end = "ret void"
         self.effects.poll()
         for axis, (index, extent) in enumerate(zip(indices, grid, strict=True)):
             assert extent.bounds
             specials["block_idx", axis] = uniform(ir.I32, index, (0, extent.bounds[1] - 1))
+        count = self.join_blocks(indices[0]) if self.geometry.joins else "1"
         if self.body(self.regions.kernel.body, {MASK: TRUE}, frozenset()) is not None:
             w.jump(self.next_block)
-        w.current, carry = self.next_block, "1"
-        steps = [Carried("i64", "%block", "%first", w.emit("add i64 %block, 1"))]
+        w.current, carry = self.next_block, count
+        later = w.emit(f"add i64 %block, {w.emit(f'zext i32 {count} to i64')}")
+        steps = [Carried("i64", "%block", "%first", later)]
         for index, start, extent in zip(indices, starts, grid, strict=True):
             moved = w.emit(f"add i32 {index}, {carry}")
             wraps = w.emit(f"icmp eq i32 {moved}, {extent.bases[0]}")
@@ -77,6 +82,15 @@ class KernelWriter(Control):
             steps.append(Carried("i32", index, start, later))
             carry = w.emit(f"zext i1 {wraps} to i32")
         self.effects.loops.close(w.entry, head, steps)
+
+    def join_blocks(self, x: str) -> str:
+        """Counts the blocks from this one on that lie side by side, and are this call's."""
+        scalar, most = self.lanes.scalar, self.geometry.joins
+        ours = scalar("min", ir.I64, scalar("sub", ir.I64, "%end", "%block"), most)
+        beside = scalar("sub", ir.I32, self.effects.specials["grid_dim", 0].bases[0], x)
+        count = scalar("min", ir.I32, scalar("cast", ir.I64, ours, result=ir.I32), beside)
+        self.effects.params[JOINED] = uniform(ir.I32, count, (1, most))
+        return str(count)
 
     def statement(self, stmt: ir.Stmt, env: Env, after: Live) -> Env | None:
         if isinstance(stmt, ir.Scope):
@@ -122,7 +136,9 @@ class KernelWriter(Control):
     def enter_warp(self, number: Value) -> Value:
         """Returns the mask of the lanes that have a thread."""
         self.effects.warp = number
-        indices, present = self.geometry.threads(self.op, number)
+        slot = self.op("add", self.op("mul", number, self.lanes.count), self.lanes.index)
+        self.effects.slot = slot
+        indices, present = self.geometry.threads(self.op, slot)
         self.effects.specials.update({("thread_idx", axis): indices[axis] for axis in range(3)})
         return present
 

@@ -19,10 +19,10 @@ FIRST_VALUE = -1  # as a Check's message: its number comes before the values
 
 
 class Fault(NamedTuple):
-    """What a check reports, apart from the lane."""
+    """What a check reports."""
 
     message: Value
-    warp: Value
+    slot: Value  # the thread's, in `Geometry`
     values: Sequence[Value]
 
 
@@ -92,7 +92,7 @@ class Checks:
         self.fail_unless(self.lanes.scalar("eq", ir.U64, failing.bases[0], 0), [failing], fault)
 
     def fail_unless(self, passes: Scalar, witnesses: list[Value], fault: Fault) -> None:
-        values = [*witnesses, fault.message, fault.warp, *fault.values]
+        values = [*witnesses, fault.slot, fault.message, *fault.values]
         distinct = list(dict.fromkeys(values))
         shapes = tuple([(value.type, exact_shape(value)) for value in distinct])
         kind = _Kind(len(witnesses), shapes, tuple(map(distinct.index, values)))
@@ -119,7 +119,7 @@ class Checks:
             w.phi("i64", *((row[n] if n < len(row) else "0", block) for row, block in ends))
             for n in range(max(len(row) for row, _ in ends))
         )
-        self.record([message, *words(self.lanes, block_idx, 0), *self.thread_idx(slot), *values])
+        self.record([message, *self.thread(block_idx, slot), *values])
 
     def land(self, kind: _Kind, edges: list[tuple[Block, list[list[str]]]]) -> list[str]:
         """The words for the failed thread's slot in its block, the message and the values."""
@@ -132,25 +132,23 @@ class Checks:
                 names.append(self.w.phi(part_type, *incoming) if varies else incoming[0][0])
             distinct.append(self.shapes.value(shape, type, names))
         values = [distinct[number] for number in kind.order]
-        witnesses, (message, warp, *shown) = values[: kind.witnesses], values[kind.witnesses :]
+        witnesses, shown = values[: kind.witnesses], values[kind.witnesses :]
         failing = witnesses[0].bases[0]
         if len(witnesses) == 2:
             witnesses = [op("in_range", *witnesses)]
         if witnesses[0].type is ir.BOOL:
             failing = self.lanes.bits(op("not", witnesses[0]))
-        lane = self.lanes.first(failing)
-        slot = op("add", op("mul", warp, self.lanes.count), uniform(ir.I32, lane))
-        return words(self.lanes, [slot, message, *shown], lane)
+        return words(self.lanes, shown, self.lanes.first(failing))
 
-    def thread_idx(self, slot: str) -> list[str]:
-        binary, pitch, height = (
-            self.lanes.scalars.binary,
-            self.geometry.pitch,
-            self.geometry.block[1],
-        )
-        row = binary("udiv", ir.U64, slot, pitch)
-        x = binary("urem", ir.U64, slot, pitch)
-        return [x, binary("urem", ir.U64, row, height), binary("udiv", ir.U64, row, height)]
+    def thread(self, block_idx: Sequence[Value], slot: str) -> list[str]:
+        """The indices of its block, and its own, along the user's axes."""
+        binary, ((width, height, _), _, pitch, _, order) = self.lanes.scalars.binary, self.geometry
+        x, row = (binary(name, ir.U64, slot, pitch) for name in ("urem", "udiv"))
+        block = words(self.lanes, block_idx, 0)
+        block[0] = binary("add", ir.U64, block[0], binary("udiv", ir.U64, x, width))
+        parts = ("urem", x, width), ("urem", row, height), ("udiv", row, height)
+        thread = [binary(name, ir.U64, *operands) for name, *operands in parts]
+        return [indices[axis] for indices in (block, thread) for axis in order]
 
     def record(self, fields: list[str]) -> None:
         w = self.w

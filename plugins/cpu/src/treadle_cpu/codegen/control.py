@@ -17,6 +17,7 @@ from treadle_cpu.codegen import budgets
 from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.liveness import Live, Liveness
 from treadle_cpu.codegen.loops import Carried
+from treadle_cpu.codegen.memory import MAX_SPREAD
 from treadle_cpu.codegen.shapes import VECTOR, Shape, Shapes
 from treadle_cpu.codegen.values import FALSE, Value
 from treadle_cpu.codegen.versions import Versions, count_of, head_test
@@ -56,15 +57,22 @@ class Control:
         self.w, self.lanes, self.op = effects.w, effects.lanes, effects.op
         self.liveness = liveness
         self.shapes = Shapes(self.lanes)
-        self.versions = Versions()
-        self.plans: dict[tuple[ir.Loop, bool], _Plan] = {}
+        self.versions = Versions(effects.schedule)
+        self.plans: dict[tuple[ir.Loop, bool, bool], _Plan] = {}
         self.context = _Context(_Plan(), frozenset(), [])
         self.copying = True
+        self.uneven: set[ir.Label] = set()  # the loops that lanes leave at different times
 
     def body(self, body: ir.Body, env: Env, after: Live) -> Env | None:
         """Changes `env`, and returns the one at the end, or None if no lane gets there."""
         live = self.liveness.after_each(body, after, self.context.after_loop)
+        done = 0
         for at, stmt in enumerate(body):
+            stores = _stores_from(body, at) if at >= done else []
+            if stores and self.effects.store_together(stores, env):
+                done = at + len(stores)
+            if at < done:
+                continue
             if at not in live and not isinstance(stmt, ir.Break | ir.Return):
                 self.effects.run(stmt, env)
                 continue
@@ -236,7 +244,7 @@ class Control:
             is_hinted = not leaves.is_uniform and self.lanes.surely(leaves, False) is not False
             if is_hinted and (copies := self.versions.of_loop(loop, test)):
                 return self.body(copies, env, after)
-        plan = self.plans.setdefault((loop, full), _Plan())
+        plan = self.plans.setdefault((loop, full, self.effects.lane is None), _Plan())
         results = self.changed(loop, after)
         plan.kept = {var: plan.kept.get(var) or ir.Var(var.name, var.type) for var in results}
         before, blocks, spent = self.w.current, len(self.w.blocks), self.w.spent.copy()
@@ -247,6 +255,7 @@ class Control:
             return None
         if not plan.divergent:
             return self.updated(env, loop, self.merge(exits, results))
+        self.uneven.add(loop.label)
         kept = self.merge(exits, plan.kept.values())
         return self.updated(
             env, loop, {var: kept[key] for var, key in plan.kept.items() if key in kept}
@@ -272,7 +281,7 @@ class Control:
         edges = [entry]
         if end is not None:
             self.widen(plan, carried, end)
-            if loop not in self.versions.brief:
+            if loop.label not in self.versions.brief:
                 self.effects.poll()
             edges.append(Edge(w.current, end))
         if plan.divergent != divergent or any(plan.shapes.get(v) != shapes.get(v) for v in carried):
@@ -301,3 +310,15 @@ def _is_cheap(body: ir.Body) -> bool:
     """Whether it is harmless, and quicker, to run `body` even if no lane is active."""
     plain = all(isinstance(stmt, ir.Assign | ir.Break) for stmt in body)
     return plain and size(body) <= _CHEAPER_THAN_A_BRANCH
+
+
+def _stores_from(body: ir.Body, at: int) -> list[ir.Store]:
+    """The few stores from here on that go to one global buffer, if there are several."""
+    stores: list[ir.Store] = []
+    for stmt in body[at : at + MAX_SPREAD]:
+        if not isinstance(stmt, ir.Store) or stmt.address.buffer.space != "global":
+            break
+        if stores and stmt.address.base is not stores[0].address.base:
+            break
+        stores.append(stmt)
+    return stores if len(stores) > 1 else []

@@ -14,9 +14,13 @@ from treadle_cpu.codegen.checks import FIRST_VALUE, Checks, Fault
 from treadle_cpu.codegen.geometry import Geometry
 from treadle_cpu.codegen.loops import Loops
 from treadle_cpu.codegen.memory import Memory, Place
+from treadle_cpu.codegen.private_copies import PrivateCopies
 from treadle_cpu.codegen.reports import print_values
+from treadle_cpu.codegen.schedule import DISJOINT, SURELY, Schedule
 from treadle_cpu.codegen.storage import Storage
 from treadle_cpu.codegen.streaming import STREAMED_BYTES, streamable
+from treadle_cpu.codegen.tiles import Transfer
+from treadle_cpu.codegen.transposing import Transposer
 from treadle_cpu.codegen.values import TRUE, Lanes, Value, uniform
 from treadle_cpu.codegen.warps import Warps
 from treadle_cpu.codegen.writer import Scalar, Writer, llvm_type
@@ -25,7 +29,6 @@ from treadle_cpu.target import Target
 Env = dict[ir.Var, Value]  # each is right in the active lanes; nothing will read a missing one
 
 MASK = ir.Var("mask", ir.BOOL)  # the active lanes
-SURELY = "surely"  # an Op of the generator's own: `Lanes.surely`, as a uniform bool
 CallMaths = Callable[["Effects", ir.Op, Sequence[Value], Value], Value]  # the last is the mask
 
 _BYTES_AHEAD = 256
@@ -37,11 +40,12 @@ class Effects:
         kernel: ir.Kernel,
         target: Target,
         geometry: Geometry,
-        copies: int,
+        schedule: Schedule,
+        warps_at_once: int,
         call_maths: CallMaths,
     ) -> None:
-        """`copies` is how many warps of a block are under way at once."""
         self.kernel, self.call_maths = kernel, call_maths
+        self.geometry, self.schedule = geometry, schedule
         bits = target.vector_bytes * 8
         self.w = Writer(
             f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
@@ -53,19 +57,23 @@ class Effects:
         self.warps = Warps(self.memory, self.loops)
         self.atomics = Atomics(self.warps)
         self.checks = Checks(self.op, geometry)
-        self.storage = Storage(kernel, self.memory, copies)
+        self.storage = Storage(kernel, self.memory, warps_at_once)
+        self.copies = PrivateCopies(kernel, self.atomics, self.storage, schedule)
+        self.transposer = Transposer(self.warps, self.storage)
         self.read_variables = {e for e in ir.expressions(kernel.body) if isinstance(e, ir.Var)}
         self.params = {param: self.param(n, param) for n, param in enumerate(kernel.params)}
-        self.warp = uniform(ir.I32, 0)
+        self.warp = self.slot = uniform(ir.I32, 0)
+        self.lane: Value | None = None  # the one that runs alone, if one does
+        self.scattered: set[ir.Stmt] = set()  # the accesses that were gathers or scatters
         self.latest: dict[ir.Type, ir.Var] = {}  # the last of each type to be given a vector
-        self.streamable = streamable(kernel.body) if target.is_x86 else set()
+        self.streamable = schedule.streamable | streamable(kernel.body) if target.is_x86 else set()
         blocks = ir.I32.max if kernel.wide else ir.WIDE // kernel.threads
         self.specials: dict[tuple[str, int], Value] = {
             ("lane", 0): self.lanes.index,
             ("shared_bytes", 0): uniform(ir.I32, self.field("i32", abi.SHARED_BYTES)),
         }
-        for axis in range(3):
-            extent = self.field("i32", abi.GRID + 4 * axis)
+        for axis, users in enumerate(geometry.order):
+            extent = self.field("i32", abi.GRID + 4 * users)
             self.specials["grid_dim", axis] = uniform(ir.I32, extent, (1, blocks))
         self.blocks: Scalar = 1
         for axis in range(3):
@@ -99,6 +107,8 @@ class Effects:
         match expr:
             case ir.Var():
                 return env.get(expr) or uniform(expr.type, ir.from_bits(expr.type, 0))
+            case ir.Op(name, _, (ir.Buffer() as a, ir.Buffer() as b)) if name == DISJOINT:
+                return uniform(ir.BOOL, self.storage.are_disjoint(a, b))
             case ir.Op():
                 args = [self.evaluate(arg, env) for arg in expr.args]
                 if expr.op == SURELY:
@@ -118,14 +128,15 @@ class Effects:
         assert_never(expr)
 
     def place(self, address: ir.Address, env: Env) -> Place:
-        place = self.storage.place(address, self.evaluate(address.index, env), self.warp)
+        index = self.evaluate(address.index, env)
+        place = self.storage.place(address, index, self.warp, self.lane)
         _, height, depth = self.kernel.block
         # A tall block reads more rows at once than the processor's prefetchers can follow.
-        tall = height * depth >= 8 and address.buffer.space == "global"
+        tall = height * depth >= 8 and not self.geometry.joins and address.buffer.space == "global"
         return place._replace(ahead=_BYTES_AHEAD) if tall else place
 
     def run(self, stmt: ir.Stmt, env: Env) -> None:
-        mask = env[MASK]
+        mask, scattered = env[MASK], self.memory.scattered
         if volatile := ir.is_volatile(stmt):
             self.order_accesses()
         match stmt:
@@ -143,10 +154,7 @@ class Effects:
             case ir.Check():
                 self.check(stmt, env)
             case ir.Atomic():
-                operands = [self.evaluate(x, env) for x in ir.operands(stmt)[2:]]
-                place, wanted = self.place(stmt.address, env), stmt.var in self.read_variables
-                if old := self.atomics.apply(stmt, place, operands, mask, wanted):
-                    env[stmt.var] = old
+                self.atomic(stmt, env)
             case ir.Warp() if stmt.var:
                 args = [self.evaluate(arg, env) for arg in stmt.args]
                 env[stmt.var] = self.warps.apply(stmt.op, args, mask)
@@ -157,6 +165,10 @@ class Effects:
             case ir.Print():
                 values = [self.evaluate(value, env) for value in stmt.values]
                 print_values(self.warps, stmt.message, values, mask)
+            case Transfer():
+                place, tile = self.place(stmt.address, env), self.storage.pointer(stmt.tile)
+                unchanging = self.evaluate(stmt.unchanging, env).bases[0]
+                self.transposer.move(stmt, place, tile, env[stmt.length], unchanging)
             case ir.Prefetch():
                 self.memory.prefetch(self.place(stmt.address, env))
             case ir.Fence():
@@ -169,12 +181,33 @@ class Effects:
                 assert_never(stmt)
         if volatile:
             self.order_accesses()
+        if self.memory.scattered > scattered:
+            self.scattered.add(stmt)
+
+    def atomic(self, stmt: ir.Atomic, env: Env) -> None:
+        operands = [self.evaluate(x, env) for x in ir.operands(stmt)[2:]]
+        place, mask = self.place(stmt.address, env), env[MASK] if self.lane is None else None
+        if stmt.address.buffer in self.copies:
+            self.copies.apply(stmt, place, operands[0], mask)
+        elif old := self.atomics.apply(stmt, place, operands, mask, stmt.var in self.read_variables):
+            env[stmt.var] = old
+
+    def store_together(self, stores: Sequence[ir.Store], env: Env) -> bool:
+        """Makes one access of stores that follow each other, if they fill whole records."""
+        if env[MASK].number is not True or any(store.volatile for store in stores):
+            return False
+        places = [self.place(store.address, env) for store in stores]
+        if not (order := self.memory.fields_in_order(places, [s.value.type for s in stores])):
+            return False
+        values = [self.evaluate(stores[n].value, env) for n in order]
+        self.memory.store_records(places[order[0]], values)
+        return True
 
     def check(self, stmt: ir.Check, env: Env) -> None:
         self.pin(env)
         values = [self.evaluate(value, env) for value in stmt.values]
         message = values.pop(0) if stmt.message == FIRST_VALUE else uniform(ir.I32, stmt.message)
-        fault = Fault(message, self.warp, values)
+        fault = Fault(message, values.pop() if self.geometry.joins else self.slot, values)
         if isinstance(stmt.cond, ir.Op) and stmt.cond.op == "in_range":
             index, extent = (self.evaluate(arg, env) for arg in stmt.cond.args)
             self.checks.in_range(index, extent, env[MASK], fault)

@@ -15,11 +15,13 @@ _SHORT_LOOP = 32  # operations
 
 
 class Geometry(NamedTuple):
-    """`pitch` is the lanes given to each row of the block: its width, or more if it is padded."""
+    """`pitch` is the slots given to each row of the block: its width, or more if it is padded."""
 
     block: tuple[int, int, int]
     lanes: int
     pitch: int
+    joins: int = 0  # the most blocks that run as long rows, in loops of the kernel's own
+    order: tuple[int, int, int] = (0, 1, 2)  # the user's axis for each of these
 
     @property
     def slots(self) -> int:
@@ -27,7 +29,7 @@ class Geometry(NamedTuple):
 
     @property
     def warps(self) -> int:
-        return -(-self.slots // self.lanes)
+        return 1 if self.joins else -(-self.slots // self.lanes)
 
     @property
     def rows(self) -> int:
@@ -35,10 +37,11 @@ class Geometry(NamedTuple):
         rows, rest = divmod(self.lanes, self.pitch)
         return 1 if rest or rows > _MAX_ROWS else rows
 
-    def threads(self, op: Arithmetic, warp: Value) -> tuple[list[Value], Value]:
+    def threads(self, op: Arithmetic, slot: Value) -> tuple[list[Value], Value]:
         """The thread indices of a warp's lanes, and which lanes have a thread."""
         (width, height, depth), zero = self.block, uniform(ir.I32, 0)
-        slot = op("add", op("mul", warp, self.lanes), op.lanes.index)
+        if self.joins:
+            return [zero] * 3, TRUE
         x, row = slot, zero
         if height * depth > 1:
             x, row = op("rem", slot, self.pitch), op("div", slot, self.pitch)
@@ -55,13 +58,38 @@ def choose(kernel: ir.Kernel, target: Target) -> Geometry:
     """Real warps if the kernel can tell; else what suits the registers, with rows kept whole."""
     width, height, depth = kernel.block
     lanes, pitch = ir.WARP_SIZE, width
-    if not _sees_warps(kernel.body):
-        lanes = 32 if target.vector_bytes == 64 else 16
-        if target.vector_bytes == 64 and _waits_on_latency(kernel.body):
-            lanes = 64
+    if not sees_warps(kernel.body):
+        lanes = lanes_for(kernel, target)
         if height * depth > 1:
             pitch = _power_of_two(width) if width < lanes else -(-width // lanes) * lanes
     return Geometry(kernel.block, min(lanes, _power_of_two(pitch * height * depth)), pitch)
+
+
+def lanes_for(kernel: ir.Kernel, target: Target) -> int:
+    """For a kernel that cannot tell where warps end."""
+    if target.vector_bytes < 64:
+        return 16
+    return 64 if _waits_on_latency(kernel.body) else 32
+
+
+def need_for_order(body: ir.Body) -> str | None:
+    """Why the threads must run in their blocks, and those in turn, if they must."""
+    if ir.holds(body, ir.Barrier) or any("shared" in b.space for b in ir.buffers(body)):
+        return "the threads of a block work together"
+    if sees_warps(body) or may_signal(body):
+        return "its threads may depend on each other"
+    return "it prints" if ir.holds(body, ir.Print) else None
+
+
+def may_signal(body: ir.Body) -> bool:
+    """Whether a thread may learn what another has done so far, other than at a barrier."""
+    read = set(ir.expressions(body))
+    return any(
+        isinstance(stmt, ir.Fence)
+        or ir.is_volatile(stmt)
+        or (isinstance(stmt, ir.Atomic) and stmt.var in read)
+        for stmt in ir.walk(body)
+    )
 
 
 def _power_of_two(at_least: int) -> int:
@@ -75,7 +103,7 @@ def _waits_on_latency(body: ir.Body) -> bool:
     return not meets and 0 < max((size(loop.body) for loop in loops), default=0) <= _SHORT_LOOP
 
 
-def _sees_warps(body: ir.Body) -> bool:
+def sees_warps(body: ir.Body) -> bool:
     return any(isinstance(stmt, ir.Warp) or ir.is_volatile(stmt) for stmt in ir.walk(body)) or any(
         isinstance(e, ir.Special) and e.name == "lane" for e in ir.expressions(body)
     )

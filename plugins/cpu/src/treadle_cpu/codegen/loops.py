@@ -6,7 +6,8 @@ pass over a cycle that has a second way in, and still work on the loops inside i
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from itertools import accumulate
 from typing import NamedTuple
 
@@ -51,6 +52,17 @@ class Loops:
         else:
             self.write(loop, last, head)
         w.current = done or last
+
+    @contextmanager
+    def counting(self, stop: Scalar, step: int = 1) -> Iterator[str]:
+        """Repeats what is written inside for an int64 from 0 to `stop`, which is positive."""
+        w, before = self.w, self.w.current
+        w.join(before)
+        head, count = w.current, w.register()
+        yield count
+        later = w.emit(f"add nuw nsw i64 {count}, {step}")
+        again = w.emit(f"icmp slt i64 {later}, {stop}")
+        self.close(before, head, [Carried("i64", count, "0", later)], again)
 
     def finish(self) -> None:
         blocks = self.w.blocks

@@ -13,7 +13,7 @@ from treadle_cpu.codegen.values import TRUE, Value
 from treadle_cpu.codegen.writer import Scalar, llvm_type, vector_literal
 from treadle_cpu.target import Target
 
-_MAX_SPREAD = 4  # elements that one vector access may span for each lane that it serves
+MAX_SPREAD = 4  # elements that one vector access may span for each lane that it serves
 
 
 class Place(NamedTuple):
@@ -57,12 +57,14 @@ class Memory:
         self.op = op
         self.lanes = op.lanes
         self.w = op.lanes.w
+        self.scattered = 0  # counts the accesses that can only go lane by lane
 
     def load(self, type: ir.Type, place: Place, mask: Value) -> Value:
         if type is ir.BOOL:
             return self.op("cast", self.load(ir.U8, place, mask), result=ir.BOOL)
         runs = self.runs(type, place, repeats=mask.number is True)
         if not runs:
+            self.scattered += 1
             return Value(type, vector=self.gather(type, place, mask))
         if place.index.guard is True:
             return self.load_runs(type, place, runs, mask)
@@ -85,6 +87,7 @@ class Memory:
             return
         runs = self.runs(type, place, repeats=False)
         if not runs or any(len(set(run.picks)) < len(run.picks) for run in runs):
+            self.scattered += 1
             self.scatter(place, value, mask)
             return
         self.either(
@@ -92,6 +95,35 @@ class Memory:
             lambda: self.store_runs(place, runs, value, mask),
             lambda: self.scatter(place, value, mask),
         )
+
+    def fields_in_order(self, places: list[Place], types: list[ir.Type]) -> list[int]:
+        """How to sort accesses that cover each lane's record between them. Empty if they do not."""
+        first, count = places[0], len(places)
+        steps = tuple(range(0, self.lanes.count * count, count))
+        starts = []
+        for place, type in zip(places, types, strict=True):
+            index = place.index
+            if not (index.has_form and len(index.bases) == 1 and index.offsets == steps):
+                return []
+            if (place.pointer, place.scale, type) != (first.pointer, type.size, types[0]):
+                return []
+            base = index.bases[0]
+            starts.append(self.lanes.sums.get(base, (base, 0)) if isinstance(base, str) else ("", base))
+        root, least = min(starts)
+        wanted = [(root, least + n) for n in range(count)]
+        fits = sorted(starts) == wanted and types[0] is not ir.BOOL
+        return [starts.index(start) for start in wanted] if fits else []
+
+    def store_records(self, place: Place, fields: list[Value]) -> None:
+        """For all lanes. `place` is that of the first field."""
+        w, type, count = self.w, fields[0].type, self.lanes.count
+        vectors = [*map(self.lanes.vector, fields), "poison", "poison"]
+        pairs = (w.shuffle(type, count, *vectors[n : n + 2], (*range(2 * count),)) for n in (0, 2))
+        picks = tuple(n * count + lane for lane in range(count) for n in range(len(fields)))
+        records = w.shuffle(type, 2 * count, next(pairs), next(pairs), picks)
+        pointer = self.pointer(place, place.index.bases[0])
+        typed = f"{llvm_type(type, len(picks))} {records}"
+        w.do(f"store {typed}, ptr {pointer}, align {type.size}{place.tag}")
 
     def prefetch(self, place: Place) -> None:
         """Asks for each cache line that a regular access would touch."""
@@ -134,8 +166,10 @@ class Memory:
         root, constant = self.lanes.sums.get(index, (index, 0))
         if not (-MAX_SPAN if place.small else 0) <= constant < MAX_SPAN:
             root, constant = index, 0
-        typed = f"{llvm_type(place.index.type)} {root}"
-        moved = self.w.pure(f"getelementptr [{place.scale} x i8], ptr {place.pointer}, {typed}")
+        moved = place.pointer
+        for term in self.lanes.terms.get(root, (root,)):
+            typed = f"{llvm_type(place.index.type)} {term}"
+            moved = self.w.pure(f"getelementptr [{place.scale} x i8], ptr {moved}, {typed}")
         return self.displaced(moved, constant * place.scale)
 
     def pointers(self, place: Place) -> str:
@@ -161,7 +195,7 @@ class Memory:
 
     def is_compact(self, run: _Run, repeats: bool) -> bool:
         distinct = len(set(run.picks))
-        fits = run.span <= _MAX_SPREAD * len(run.picks)
+        fits = run.span <= MAX_SPREAD * len(run.picks)
         return distinct == 1 or (fits and (repeats or distinct == len(run.picks)))
 
     def run_mask(self, run: _Run, mask: Value) -> str:
@@ -200,6 +234,9 @@ class Memory:
                 continue
             vector, pointer = llvm_type(type, run.span), self.pointer(place, run.base)
             self.prefetch_ahead(place, pointer)
+            if mask.number is True and not run.is_dense and not self.can_mask(type):
+                parts.append(self.load_in_halves(type, pointer, run, place.tag))
+                continue
             # With every lane active, all that lies between their elements is in bounds too.
             filled = run._replace(picks=tuple(range(max(run.picks) + 1)))
             if used := self.run_mask(filled if mask.number is True else run, mask):
@@ -213,6 +250,21 @@ class Memory:
                 loaded = self.w.shuffle(type, run.span, loaded, "poison", run.picks)
             parts.append(loaded)
         return Value(type, vector=self.lanes.concatenate(type, parts))
+
+    def can_mask(self, type: ir.Type) -> bool:
+        """Whether a masked access is an instruction."""
+        return self.target.vector_bytes == 64 or (self.target.vector_bytes == 32 and type.size >= 4)
+
+    def load_in_halves(self, type: ir.Type, pointer: str, run: _Run, tag: str) -> str:
+        """Two loads that may overlap, and so end at the last element that a lane needs."""
+        half = run.span // 2
+        second = max(run.picks) + 1 - half
+        low, high = (
+            self.w.emit(f"load {llvm_type(type, half)}, ptr {at}, align {type.size}{tag}")
+            for at in (pointer, self.displaced(pointer, second * type.size))
+        )
+        picks = tuple(pick if pick < half else pick + half - second for pick in run.picks)
+        return self.w.shuffle(type, half, low, high, picks)
 
     def load_scalar(self, type: ir.Type, place: Place, run: _Run, mask: Value) -> str:
         pointer, length = self.pointer(place, run.base), len(run.picks)

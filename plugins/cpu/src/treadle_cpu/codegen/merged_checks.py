@@ -8,7 +8,6 @@ moves past an effect or another kind of check, so the fault and all that was sto
 from __future__ import annotations
 
 import struct
-from dataclasses import replace
 from functools import reduce
 from typing import NamedTuple
 
@@ -33,11 +32,10 @@ class _Family(NamedTuple):
     values: tuple[_Term | None, ...]  # None is the index
 
 
-def merge_checks(kernel: ir.Kernel) -> ir.Kernel:
-    """For a prepared kernel. It is the last pass, as the verifier knows no `FIRST_VALUE`."""
-    if sum(isinstance(stmt, ir.Check) for stmt in ir.walk(kernel.body)) <= budgets.MERGED_CHECKS:
-        return kernel
-    return replace(kernel, body=_merged(kernel.body))
+def merge_checks(body: ir.Body) -> ir.Body:
+    """For a prepared kernel's. It is the last pass, as the verifier knows no `FIRST_VALUE`."""
+    few = sum(isinstance(stmt, ir.Check) for stmt in ir.walk(body)) <= budgets.MERGED_CHECKS
+    return body if few else _merged(body)
 
 
 def _merged(body: ir.Body) -> ir.Body:
@@ -85,7 +83,7 @@ class _Run:
 
     def term(self, expr: ir.Expr) -> _Term | None:
         type = expr.type
-        if not type.is_integer:
+        if not type.is_integer or type.is_narrow:
             return None
         if isinstance(expr, ir.Const):
             return _Term(self.constant(type, 0), int(expr.value))

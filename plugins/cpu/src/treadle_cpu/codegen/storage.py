@@ -6,6 +6,7 @@ from treadle.compiler import ir
 from treadle_cpu import abi
 from treadle_cpu.codegen.memory import Memory, Place
 from treadle_cpu.codegen.values import Value
+from treadle_cpu.codegen.writer import Scalar
 
 _ALIGNMENT = 64
 
@@ -18,22 +19,29 @@ class Storage:
     def __init__(self, kernel: ir.Kernel, memory: Memory, copies: int) -> None:
         self.op, self.memory, self.w = memory.op, memory, memory.w
         self.copies = copies
-        self.wide = kernel.wide
+        self.wide, self.arguments = kernel.wide, kernel.buffers
+        self.spans: dict[ir.Buffer, str] = {}  # the bytes of those that the launch must measure
+        self.first_span = abi.ARGUMENTS + 8 * (len(kernel.buffers) + len(kernel.params))
         self.scratch_bytes = 0
         self.pointers: dict[ir.Buffer, str] = {}
         self.tags: dict[ir.Buffer, str] = {}
         self.dynamic = self.w.register()
         self.units = _local_units(kernel.body)
-        for number, buffer in enumerate(ir.buffers(kernel.body)):
-            self.pointers[buffer] = self.locate(kernel, buffer, number)
-            self.tags[buffer] = self.w.alias_tag(
-                "global" if buffer.space == "global" else f"buffer{number}"
-            )
+        for buffer in ir.buffers(kernel.body):
+            self.pointer(buffer)
 
-    def locate(self, kernel: ir.Kernel, buffer: ir.Buffer, number: int) -> str:
+    def pointer(self, buffer: ir.Buffer) -> str:
+        if buffer not in self.pointers:
+            number = len(self.pointers)
+            self.pointers[buffer] = self.locate(buffer, number)
+            name = "global" if buffer.space == "global" else f"buffer{number}"
+            self.tags[buffer] = self.w.alias_tag(name)
+        return self.pointers[buffer]
+
+    def locate(self, buffer: ir.Buffer, number: int) -> str:
         match buffer.space:
             case "global":
-                offset = abi.ARGUMENTS + 8 * kernel.buffers.index(buffer)
+                offset = abi.ARGUMENTS + 8 * self.arguments.index(buffer)
                 return self.w.emit(f"load ptr, ptr {self.memory.displaced('%launch', offset)}")
             case "constant":
                 text = "".join(f"\\{byte:02X}" for byte in buffer.data)
@@ -47,6 +55,21 @@ class Storage:
             case "local":
                 return self.reserve(self.local_bytes(buffer) * self.copies)
         return self.reserve(buffer.nbytes)
+
+    def span(self, buffer: ir.Buffer) -> str:
+        if buffer not in self.spans:
+            with self.w.at(self.w.entry):
+                field = self.memory.displaced("%launch", self.first_span + 8 * len(self.spans))
+                self.spans[buffer] = self.w.emit(f"load i64, ptr {field}")
+        return self.spans[buffer]
+
+    def are_disjoint(self, a: ir.Buffer, b: ir.Buffer) -> Scalar:
+        lanes = self.op.lanes
+        with self.w.at(self.w.entry):
+            starts = {x: self.w.pure(f"ptrtoint ptr {self.pointers[x]} to i64") for x in (a, b)}
+            ends = {x: lanes.scalar("add", ir.U64, starts[x], self.span(x)) for x in (a, b)}
+            pairs = (ends[a], starts[b]), (ends[b], starts[a])
+            return lanes.either(*(lanes.scalar("le", ir.U64, *pair) for pair in pairs))
 
     def reserve(self, nbytes: int) -> str:
         offset, self.scratch_bytes = self.scratch_bytes, self.scratch_bytes + _aligned(nbytes)
@@ -68,9 +91,10 @@ class Storage:
             return pointer
         return self.memory.pointer(Place(pointer, warp, nbytes, ""), warp.bases[0])
 
-    def place(self, address: ir.Address, index: Value, warp: Value) -> Place:
+    def place(self, address: ir.Address, index: Value, warp: Value, lane: Value | None) -> Place:
+        """For all lanes, or for the one `lane`."""
         buffer, scale, op = address.buffer, address.scale, self.op
-        pointer, tag = self.pointers[buffer], self.tags[buffer]
+        pointer, tag = self.pointer(buffer), self.tags[buffer]
         if buffer.space != "local":
             small = buffer.space != "global" or (not self.wide and scale >= buffer.element.size)
             return Place(self.memory.displaced(pointer, address.offset), index, scale, tag, small)
@@ -78,7 +102,7 @@ class Storage:
         lanes, unit = op.lanes, self.units[buffer]
         # The index is about to count through the copies of all lanes.
         type = ir.I32 if self.local_bytes(buffer) < ir.WIDE else ir.I64
-        index, lane = op("cast", index, result=type), lanes.constant(type, range(lanes.count))
+        index, lane = (op("cast", x, result=type) for x in (index, lane or lanes.index))
         if not unit:
             own = op("mul", lane, self.local_bytes(buffer) // lanes.count)
             index = op("add", op("mul", index, scale), own)

@@ -86,6 +86,7 @@ class Lanes:
         self.vectors = Instructions(writer, count, fuse)
         self.exact = Instructions(writer, 0, False)  # scalar, and never fused
         self.sums: dict[str, tuple[str, int]] = {}  # registers that are another plus a constant
+        self.terms: dict[str, tuple[str, str]] = {}  # of the sums of two int64 registers
         self._packed = ir.Type("a bit for each lane", "uint", count)
         self.index = self.constant(ir.I32, range(count))
 
@@ -109,6 +110,8 @@ class Lanes:
             if isinstance(a, str) and isinstance(b, str):
                 (a, left), (b, right) = self.sums.get(a, (a, 0)), self.sums.get(b, (b, 0))
                 total = self.scalars.binary(name, type, a, b)
+                if name == "add" and type is ir.I64:
+                    self.terms[total] = a, b
                 return self._plus(type, total, left + right if name == "add" else left - right)
         elif name == "mul" and type.is_integer and 1 in (a, b):
             return b if a == 1 else a
@@ -212,11 +215,15 @@ class Lanes:
     def typed(self, value: Value) -> str:
         return f"{llvm_type(value.type, self.count)} {self.vector(value)}"
 
+    def counts_lanes(self, value: Value) -> bool:
+        """Whether it is one base plus the lane's number."""
+        return value.has_form and len(value.bases) == 1 and value.offsets == self.index.offsets
+
     def pick(self, value: Value, lane: Scalar) -> Scalar:
         """The value in one lane, which must exist."""
         if value.is_uniform:
             return value.bases[0]
-        if value.has_form and len(value.bases) == 1 and value.offsets == self.index.offsets:
+        if self.counts_lanes(value):
             step = self.scalar("cast", ir.I32, lane, result=value.type)
             return self.scalar("add", value.type, value.bases[0], step)
         return self.w.pure(f"extractelement {self.typed(value)}, i32 {lane}")

@@ -13,7 +13,7 @@ from treadle.compiler import ir
 from treadle.compiler.passes.common.breaks import breaks_to
 from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen import budgets
-from treadle_cpu.codegen.effects import SURELY
+from treadle_cpu.codegen.schedule import SURELY, Schedule
 
 _MAX_COPIED = 2500  # operations
 _TRIPS_BETWEEN_POLLS = 1 << 14
@@ -40,9 +40,10 @@ def _arms(body: ir.Body) -> int:
 
 
 class Versions:
-    def __init__(self) -> None:
-        self.general: set[ir.Stmt] = set()  # the fallbacks, in which nothing is copied again
-        self.brief: set[ir.Loop] = set()  # the loops that need not poll the stop flag
+    def __init__(self, schedule: Schedule) -> None:
+        self.general = set(schedule.fallbacks)  # in which nothing is copied again
+        self.brief = schedule.brief
+        self.own: set[ir.Label] = set()  # of the loops that are made here
         self._made: dict[tuple[ir.Stmt, bool, bool], ir.Body] = {}
         self._depths: dict[ir.Stmt, int] = {}  # how many copies each statement is in
         self._room = budgets.COPIED
@@ -103,34 +104,34 @@ class Versions:
                 left = ir.bitcast(ir.op("sub", stop, counter), unsigned)
                 stretch = ir.op("min", left, step * _TRIPS_BETWEEN_POLLS)
                 end = b.let(ir.op("add", counter, ir.bitcast(stretch, counter.type)))
-                again = ir.If(ir.op("le", end, counter), (ir.Break(loop.label),))
-                self.brief.add(inner := replace(loop, body=(*loop.body[1:], again)))
-                b.emit(inner)
+                with b.loop() as inner:
+                    b.emit(*loop.body[1:])
+                    b.break_unless(ir.op("lt", counter, end), inner)
+                self.brief.add(inner)
+            self.own |= {inner, outer}
             self._made[key] = b.body()
         return self._made[key]
 
 
-def count_of(loop: ir.Loop) -> Count | None:
-    """For an innermost loop with no other exit."""
+def counter_of(loop: ir.Loop) -> Count | None:
+    """For a loop that starts with its test and ends with its step."""
     match loop.body:
         case (
             ir.If(
                 ir.Op("not", _, (ir.Op("lt", _, (ir.Var() as counter, stop)),)), (ir.Break(),), ()
             ),
-            *work,
+            *_,
             ir.Assign(stepped, ir.Op("add", _, (old, ir.Const(_, int(step))))),
         ) if stepped is old is counter and 0 < step < _TRIPS_BETWEEN_POLLS:
             changing = ir.assigned(loop.body)
-            simple = not any(
-                isinstance(stmt, ir.Loop | ir.Break | ir.Scope) for stmt in ir.walk(work)
-            )
-            if (
-                simple
-                and changing[counter] == 1
-                and changing.keys().isdisjoint(ir.subexpressions(stop))
-            ):
+            if changing[counter] == 1 and changing.keys().isdisjoint(ir.subexpressions(stop)):
                 return Count(counter, stop, step)
     return None
+
+
+def count_of(loop: ir.Loop) -> Count | None:
+    """For an innermost loop with no other exit."""
+    return None if ir.holds(loop.body[1:], ir.Loop, ir.Break, ir.Scope) else counter_of(loop)
 
 
 def head_test(loop: ir.Loop) -> ir.If | None:

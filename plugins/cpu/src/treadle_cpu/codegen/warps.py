@@ -14,6 +14,13 @@ from treadle_cpu.codegen.values import Value, uniform
 from treadle_cpu.codegen.writer import Scalar, literal, llvm_type
 
 
+def neutral(name: str, type: ir.Type) -> int | float:
+    """The operand that leaves any other as it is."""
+    if type.is_float:
+        return -0.0 if name == "add" else math.nan
+    return {"min": type.max, "max": type.min, "and": type.wrap(-1)}.get(name, 0)
+
+
 class Warps:
     def __init__(self, memory: Memory, loops: Loops) -> None:
         self.memory = memory
@@ -28,6 +35,8 @@ class Warps:
             return self.op("cast", bits, result=ir.U32)
         if name == "shuffle":
             return self.shuffle(args[0], args[1], mask)
+        if name in ("min", "max") and args[0].is_uniform:
+            return args[0]
         return self.reduce("add" if name == "sum" else name, args[0], mask)
 
     def count(self, mask: Value) -> Value:
@@ -35,11 +44,7 @@ class Warps:
         return self.op("cast", total, result=ir.I32)
 
     def neutral_where_idle(self, name: str, value: Value, mask: Value) -> Value:
-        type = value.type
-        neutral: Scalar = -0.0 if name == "add" else math.nan
-        if not type.is_float:
-            neutral = {"min": type.max, "max": type.min, "and": type.wrap(-1)}.get(name, 0)
-        return self.op("select", mask, value, uniform(type, neutral))
+        return self.op("select", mask, value, uniform(value.type, neutral(name, value.type)))
 
     def reduce(self, name: str, value: Value, mask: Value) -> Value:
         type, count = value.type, self.lanes.count

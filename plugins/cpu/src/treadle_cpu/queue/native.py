@@ -160,12 +160,13 @@ def end(stream: int, job: int) -> int:
 def run_alone(me: int, stream: int, job: int) -> int:
     begin(stream, job)
     run(me, job, 0, block_count(job))
+    finish(me, job)
     return end(stream, job)
 
 
 def run(me: int, job: int, first: int, last: int) -> int:
     launch = job + r.LAUNCH
-    needed = get(job + r.SCRATCH) + get32(launch + abi.SHARED_BYTES) + 256
+    needed = get(job + r.SCRATCH) + get32(launch + abi.SHARED_BYTES) + abi.HEADER + 256
     if get(me + r.CAPACITY) < needed:
         libc.free(get(me + r.MEMORY))
         put(me + r.MEMORY, libc.calloc(needed, 1))
@@ -174,8 +175,19 @@ def run(me: int, job: int, first: int, last: int) -> int:
         put32(launch + abi.STOP, r.NO_SCRATCH)
     put(me + r.RUNNING, job)
     if not get(launch + abi.STOP):
-        invoke(get(job + r.FUNCTION), launch, (get(me + r.MEMORY) + 63) & -64, first, last)
+        invoke(get(job + r.FUNCTION), launch, scratch_of(me), first, last)
     put(me + r.RUNNING, 0)
+    return 0
+
+
+def scratch_of(me: int) -> int:
+    return (get(me + r.MEMORY) + abi.HEADER + 63) & -64
+
+
+def finish(me: int, job: int) -> int:
+    """Follows a thread's last blocks of a job."""
+    if get(me + r.MEMORY) and get(scratch_of(me) + abi.UNFINISHED):
+        invoke(get(job + r.FUNCTION), job + r.LAUNCH, scratch_of(me), 0, 0)
     return 0
 
 
@@ -313,6 +325,8 @@ def take_blocks(me: int, stream: int) -> int:
             run(me, job, first, first + count)
             taken += count
         claim = load(stream + r.CLAIM)
+    if taken:
+        finish(me, job)
     if taken and not add(stream + r.UNFINISHED, -taken):
         if end(stream, job):
             halt(stream)

@@ -45,7 +45,7 @@ class Hidden(StrEnum):
 
 Argument = int | Hidden
 HazardKind = Literal["overflow", "narrowing", "digits"]
-ParamField = Literal["value", "item", "shape", "stride", "size", "offset", "alignment"]
+ParamField = Literal["value", "item", "shape", "stride", "size", "offset", "span", "alignment"]
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -73,6 +73,7 @@ class Param:
 
     value: the scalar itself. item: number `axis` of a hidden list.
     shape, stride: of `axis`, in elements. size: the element count.
+    span: bytes from the array's lowest address to the end of its highest element.
     offset: elements from the array's lowest address to its first element; 0 unless a stride is
     negative. alignment: the lowest address modulo 256, taking an allocation's start as 0 where
     the device has no addresses. Its type is never narrow or bool.

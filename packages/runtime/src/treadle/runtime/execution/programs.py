@@ -24,7 +24,7 @@ from treadle.runtime.limits import check_kernel
 compiling = threading.RLock()
 
 # Where a launch finds each field of a Param in an array's layout.
-LAYOUT_FIELDS = {"shape": "shape", "stride": "strides", "size": "size", "offset": "first"}
+LAYOUT_FIELDS = {"shape": "shape", "stride": "strides", "size": "size", "offset": "first", "span": "span"}
 BY_AXIS = ("shape", "stride")
 ALIGNMENT = 256
 
@@ -182,16 +182,16 @@ def load_program(
             with tracing.host_span("load", lowered.kernel.name):
                 program = Program(lowered, key, entry, driver, aliases)
         except Exception as error:
-            _log("cannot load %s from the cache: %r", lowered.kernel.name, error)
+            log_compile("cannot load %s from the cache: %r", lowered.kernel.name, error)
         else:
-            _log("loaded %s for %s from the cache", lowered.kernel.name, device)
+            log_compile("loaded %s for %s from the cache", lowered.kernel.name, device)
             return program
     start = time.perf_counter()
     with tracing.host_span("compile", lowered.kernel.name):
         entry = _compile(lowered, driver, device, aliases, limits or driver.limits)
         program = Program(lowered, key, entry, driver, aliases)
     cache.store(_CACHE_KIND, key, entry)
-    _log(
+    log_compile(
         "compiled %s for %s in %.0f ms",
         lowered.kernel.name,
         device,
@@ -238,6 +238,7 @@ def _compile(
     check_kernel(kernel, shared_bytes, limits, device)
     read = ir.read_buffers(kernel.body).union(lowered.reads)
     written = ir.written_buffers(kernel.body).union(lowered.writes)
+    spans = tuple(ir.Param("span", ir.I64, argument, "span") for argument in code.spans)
     facts = {
         "info": dict(code.info),
         "shared_bytes": shared_bytes,
@@ -246,11 +247,11 @@ def _compile(
         "buffers": [buffer.arg for buffer in kernel.buffers],
         "reads": [n for n, buffer in enumerate(kernel.buffers) if buffer in read],
         "writes": [n for n, buffer in enumerate(kernel.buffers) if buffer in written],
-        "params": [(p.type.name, p.arg, p.field, p.axis) for p in kernel.params],
+        "params": [(p.type.name, p.arg, p.field, p.axis) for p in kernel.params + spans],
         "written": [
             buffer in written or isinstance(buffer.arg, ir.Hidden) for buffer in attached.buffers
         ],
-        "types": [param.type.name for param in attached.params],
+        "types": [param.type.name for param in attached.params + spans],
         "aliases": shared,
     }
     return json.dumps(facts).encode() + b"\n" + driver.compile(code)
@@ -268,6 +269,6 @@ def _features(kernel: ir.Kernel, statements: list[ir.Stmt]) -> list[str]:
     return [feature for feature, is_used in uses.items() if is_used]
 
 
-def _log(message: str, *arguments: object) -> None:
+def log_compile(message: str, *arguments: object) -> None:
     if logging := sys.modules.get("logging"):  # otherwise nobody is listening
         logging.getLogger("treadle.compile").info(message, *arguments)

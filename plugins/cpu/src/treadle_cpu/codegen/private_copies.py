@@ -1,0 +1,150 @@
+"""A worker's own copies of arrays that a kernel only accumulates into, which need no lock.
+
+A copy costs about one locked update for each element, to merge it. So a worker starts with locked
+updates, and makes the copy once it has spent about as much on those. `abi` has the protocol.
+"""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from treadle.compiler import ir
+from treadle_cpu import abi
+from treadle_cpu.codegen.atomics import Atomics
+from treadle_cpu.codegen.geometry import may_signal
+from treadle_cpu.codegen.memory import Place
+from treadle_cpu.codegen.schedule import Schedule
+from treadle_cpu.codegen.storage import Storage
+from treadle_cpu.codegen.values import Value
+from treadle_cpu.codegen.warps import neutral
+from treadle_cpu.codegen.writer import Scalar, literal, llvm_type
+
+MAX_BYTES = 64 << 20
+LEAST_UPDATES = 2048  # fewer are not worth an allocation
+_MAX_COPIES = (abi.HEADER - 8) // 16
+
+
+class _Copy(NamedTuple):
+    op: ir.AtomicOp
+    type: ir.Type
+    slot: str  # in the header: the copy's address or null, then the count of locked updates
+
+
+def accumulated(kernel: ir.Kernel) -> dict[ir.Buffer, ir.Atomic]:
+    """The arguments that only one kind of update touches, in an order that no thread can see."""
+    found: dict[ir.Buffer, ir.Atomic | None] = {}
+    for stmt in ir.walk(kernel.body):
+        if (address := ir.address_of(stmt)) and not isinstance(stmt, ir.Prefetch):
+            first = found.get(address.buffer, stmt)
+            alike = isinstance(stmt, ir.Atomic) and isinstance(first, ir.Atomic)
+            found[address.buffer] = stmt if alike and _combines(stmt, first, kernel) else None  # type: ignore
+    chosen = [(b, stmt) for b, stmt in found.items() if stmt and b.space == "global"]
+    measurable = all(isinstance(b.arg, int) for b in found if b.space == "global")
+    return dict(chosen[:_MAX_COPIES] if chosen and measurable and not may_signal(kernel.body) else [])
+
+
+def _combines(stmt: ir.Atomic, first: ir.Atomic, kernel: ir.Kernel) -> bool:
+    type = stmt.value.type
+    rounds = type.is_float and stmt.op == "add"
+    if stmt.op in ("cas", "exchange") or type.is_narrow or (rounds and kernel.strict):
+        return False
+    return (stmt.op, type, type.size) == (first.op, first.value.type, stmt.address.buffer.element.size)
+
+
+class PrivateCopies:
+    def __init__(
+        self, kernel: ir.Kernel, atomics: Atomics, storage: Storage, schedule: Schedule
+    ) -> None:
+        self.atomics, self.storage, self.loops = atomics, storage, atomics.warps.loops
+        self.w, self.lanes, self.memory = atomics.w, atomics.lanes, atomics.memory
+        self.tag = self.w.alias_tag("header")
+        self.flag = self.memory.displaced("%scratch", abi.UNFINISHED)
+        self.copies: dict[ir.Buffer, _Copy] = {}
+        for buffer, stmt in accumulated(kernel).items():
+            slot = self.memory.displaced("%scratch", 16 * len(self.copies) - abi.HEADER)
+            self.copies[buffer] = _Copy(stmt.op, stmt.value.type, slot)
+            schedule.note("private copies", f"no thread reads {buffer.name}", stmt.pos)
+        self.thresholds = {buffer: self.threshold(buffer) for buffer in self.copies}
+
+    def __contains__(self, buffer: ir.Buffer) -> bool:
+        return buffer in self.copies
+
+    def threshold(self, buffer: ir.Buffer) -> Scalar:
+        """The locked updates after which a worker makes its copy."""
+        storage, scalar = self.storage, self.lanes.scalar
+        others = [b for b in storage.pointers if b.space == "global" and b is not buffer]
+        fits = scalar("le", ir.I64, storage.span(buffer), MAX_BYTES)
+        may = self.lanes.both(fits, *(storage.are_disjoint(buffer, other) for other in others))
+        half = scalar("div", ir.I64, storage.span(buffer), 2 * buffer.element.size)
+        return scalar("select", ir.I64, may, scalar("max", ir.I64, half, LEAST_UPDATES), ir.I64.max)
+
+    def apply(self, stmt: ir.Atomic, place: Place, value: Value, mask: Value | None) -> None:
+        w, buffer = self.w, stmt.address.buffer
+        own = w.emit(f"load ptr, ptr {self.copies[buffer].slot}{self.tag}")
+
+        def on_copy() -> None:
+            pointer = self.memory.displaced(own, stmt.address.offset)
+            moved = place._replace(pointer=pointer, tag=w.alias_tag("copy"), ahead=0)
+            self.atomics.apply(stmt, moved, [value], mask, wanted=False, is_own=True)
+
+        def locked() -> None:
+            self.atomics.apply(stmt, place, [value], mask, wanted=False)
+            updates = 1 if mask is None else self.lanes.scalar("popcount", ir.U64, self.lanes.bits(mask))
+            arguments = f"i64 {updates}, i64 {self.thresholds[buffer]}, i64 {self.storage.span(buffer)}"
+            copy = self.copies[buffer]
+            w.do(f"call void {self.counter(copy)}(ptr {self.flag}, ptr {copy.slot}, {arguments})")
+
+        self.memory.either(w.emit(f"icmp ne ptr {own}, null"), on_copy, locked)
+
+    def counter(self, copy: _Copy) -> str:
+        """A function that counts locked updates, and at the threshold makes the copy."""
+        w, name, count = self.w, f"@count_{copy.op}_{copy.type}", 64 // copy.type.size
+        if name in w.definitions:
+            return name
+        w.definitions["heap"] = "declare ptr @malloc(i64)\ndeclare void @free(ptr)"
+        with w.function():
+            at = self.memory.displaced("%slot", 8)
+            total = w.emit(f"add i64 {w.emit(f'load i64, ptr {at}')}, %updates")
+            w.do(f"store i64 {total}, ptr {at}\n  store i64 1, ptr %flag")
+            w.split(w.emit(f"icmp sge i64 {total}, %threshold")).end = "ret void"
+            own = w.emit(f"call ptr @malloc(i64 {w.emit('add i64 %bytes, 64')})")
+            w.do(f"store i64 0, ptr {at}\n  store ptr {own}, ptr %slot")
+            w.split(w.emit(f"icmp ne ptr {own}, null")).end = "ret void"
+            neutrals = literal(copy.type, neutral(copy.op, copy.type), count)
+            with self.loops.counting("%bytes", 64) as byte:
+                line = w.emit(f"getelementptr i8, ptr {own}, i64 {byte}")
+                w.do(f"store {llvm_type(copy.type, count)} {neutrals}, ptr {line}, align 8")
+            w.current.end = "ret void"
+            parameters = "ptr %flag, ptr %slot, i64 %updates, i64 %threshold, i64 %bytes"
+            w.definitions[name] = w.definition(f"private void {name}({parameters}) noinline")
+        return name
+
+    def merge_if_finishing(self) -> None:
+        w = self.w
+        if not self.copies:
+            return
+        w.split(w.emit("icmp eq i64 %first, %end")).end = "ret void"
+        for buffer, copy in self.copies.items():
+            self.counter(copy)
+            own = w.emit(f"load ptr, ptr {copy.slot}")
+            with w.unless(w.emit(f"icmp eq ptr {own}, null")):
+                self.merge(buffer, copy, own)
+                w.do(f"call void @free(ptr {own})")
+            w.do(f"store <2 x i64> zeroinitializer, ptr {copy.slot}, align 8")
+        w.do(f"store i64 0, ptr {self.flag}")
+
+    def merge(self, buffer: ir.Buffer, copy: _Copy, own: str) -> None:
+        """What was not updated is not touched, as it may lie between the array's elements."""
+        w, type, scalars = self.w, copy.type, self.lanes.scalars
+        raw = ir.integer_type(type.bits, False)
+        untouched = scalars.convert("bitcast", neutral(copy.op, type), type, raw)
+        with self.loops.counting(self.storage.span(buffer), type.size) as byte:
+            source, target = (
+                w.emit(f"getelementptr i8, ptr {start}, i64 {byte}")
+                for start in (own, self.storage.pointer(buffer))
+            )
+            value = w.emit(f"load {llvm_type(type)}, ptr {source}")
+            bits = scalars.convert("bitcast", value, type, raw)
+            skipped = w.split(scalars.binary("icmp ne", raw, bits, untouched))
+            self.atomics.locked(copy.op, type, target, [value], "")
+            w.join(w.current, skipped)

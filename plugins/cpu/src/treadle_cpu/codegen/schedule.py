@@ -1,0 +1,36 @@
+"""What the passes have decided about a kernel, for the writer and for the log."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from treadle.compiler import ir
+
+# The generator's own operations, whose results are uniform bools.
+SURELY = "surely"  # `Lanes.surely`
+DISJOINT = "disjoint"  # whether two global buffers share no byte
+
+JOINED = ir.Param("joined", ir.I32, ir.Hidden.UNBOUND)  # the blocks that are run side by side
+
+
+@dataclass
+class Schedule:
+    fallbacks: set[ir.Stmt] = field(default_factory=set)  # in which nothing is worth copying
+    brief: set[ir.Label] = field(default_factory=set)  # the loops that need not poll the stop flag
+    streamable: set[ir.Stmt] = field(default_factory=set)
+    choices: dict[str, None] = field(default_factory=dict)  # a set, in order
+
+    def note(self, choice: str, reason: str, pos: ir.Position | None = None) -> None:
+        self.choices[f"{choice}{f' at line {pos.line}' if pos else ''}: {reason}"] = None
+
+
+def disjoint(these: set[ir.Buffer], those: set[ir.Buffer], order: list[ir.Buffer]) -> ir.Expr:
+    """Whether no global buffer of `these` overlaps another of `those`. `order` lists them all."""
+    test: ir.Expr = ir.TRUE
+    listed = [buffer for buffer in order if buffer.space == "global"]
+    for at, a in enumerate(listed):
+        for b in listed[:at]:
+            if (a in these and b in those) or (b in these and a in those):
+                known = isinstance(a.arg, int) and isinstance(b.arg, int)
+                test = ir.op("and", test, ir.Op(DISJOINT, ir.BOOL, (a, b)) if known else ir.FALSE)
+    return test
