@@ -178,7 +178,9 @@ def sobel(image, out):
     for y in prange(1, out.shape[0] - 1):
         a, b, c = image[y - 1], image[y], image[y + 1]
         for x in range(1, out.shape[1] - 1):
-            across = np.int16(a[x + 1] + 2 * b[x + 1] + c[x + 1] - a[x - 1] - 2 * b[x - 1] - c[x - 1])
+            across = np.int16(
+                a[x + 1] + 2 * b[x + 1] + c[x + 1] - a[x - 1] - 2 * b[x - 1] - c[x - 1]
+            )
             down = np.int16(c[x - 1] + 2 * c[x] + c[x + 1] - a[x - 1] - 2 * a[x] - a[x + 1])
             out[y, x] = min(np.int16(abs(across) + abs(down)), np.int16(255))
 

@@ -16,6 +16,8 @@ from treadle_cpu.target import Target
 # through every block for each condition, such as jump threading.
 MAX_BLOCKS = 800
 
+VECTORISE = "; vectorise scalar loops\n"  # as a first line. All else is vector code already.
+
 _LIBRARIES_A_LINKER = 64
 _library_numbers = itertools.count()
 
@@ -56,8 +58,8 @@ def _optimised(text: str, target: Target) -> Iterator[Any]:
     with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
         module.verify()
         options = llvm.create_pipeline_tuning_options(2 if text.count(":\n") <= MAX_BLOCKS else 1)
-        options.loop_vectorization = options.slp_vectorization = False  # it is vector code already
-        options.loop_interleaving = False
+        options.loop_vectorization = options.loop_interleaving = text.startswith(VECTORISE)
+        options.slp_vectorization = False
         with llvm.create_pass_builder(machine, options) as builder:
             passes = builder.getModulePassManager()
             try:

@@ -40,6 +40,11 @@ class Target(NamedTuple):
         return 16 if self.is_x86 and self.vector_bytes < 64 else 32
 
     @property
+    def gathers_quickly(self) -> bool:
+        """With AVX2's instruction. On its first processors, separate loads are quicker."""
+        return self.vector_bytes == 32 and self.cpu not in ("haswell", "bdver4", "znver1", "znver2")
+
+    @property
     def has_fma(self) -> bool:
         return self.has("fma") or not self.is_x86
 

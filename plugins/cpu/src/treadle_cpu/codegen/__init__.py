@@ -16,6 +16,7 @@ from treadle_cpu.codegen.merged_checks import merge_checks
 from treadle_cpu.codegen.prefetching import prefetch_strides
 from treadle_cpu.codegen.schedule import Schedule
 from treadle_cpu.codegen.shapes import Shape
+from treadle_cpu.codegen.streaming import streamed_stores
 from treadle_cpu.target import Target
 
 __all__ = ["Generated", "generate"]
@@ -52,7 +53,7 @@ def _lowered(kernel: ir.Kernel, target: Target) -> ir.Kernel:
         return kernel
     from treadle.compiler.passes.lowering.expand_math import expand_math  # slow to import
 
-    left = maths.shared(in_source) | ({("rsqrt", ir.F32)} if target.vector_bytes == 64 else set())
+    left = maths.shared(in_source) | {("rsqrt", ir.F32)}
     return run(expand_math, kernel, lambda name, type: (name, type) not in left)
 
 
@@ -65,11 +66,12 @@ def _arranged(
         schedule.note("exchanged axes", f"neighbours in {'xyz'[axis]} touch neighbouring elements")
         kernel = run(axes.exchange_axes, kernel, order := axes.order_for(axis))
     reason = reason or rows.objection(kernel)
-    found = reason or rows.as_rows(kernel, geometry.lanes_for(kernel, target), schedule)
+    found = reason or rows.as_rows(kernel, target, schedule)
     if not isinstance(found, str):
         schedule.note("long rows", "threads are independent, and know only their place in the grid")
         return found[0], found[1]._replace(order=order)
     schedule.note("single blocks", found)
     kernel = run(prefetch_strides, kernel)
     kernel = replace(kernel, body=merge_checks(kernel.body))
+    schedule.streamed = streamed_stores(kernel) if target.is_x86 else {}
     return kernel, geometry.choose(kernel, target)._replace(order=order)

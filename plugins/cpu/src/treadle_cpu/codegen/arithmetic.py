@@ -13,6 +13,8 @@ from treadle_cpu.codegen.values import FALSE, TRUE, Lanes, Number, Value, unifor
 from treadle_cpu.codegen.writer import Scalar, llvm_type
 
 _SLOW_ON_VECTORS = ("div", "rem")
+_NEED_CONSTANTS = {"shl": 16, "shr": 16, "div": 1 << 15, "rem": 1 << 15}  # positive, below these
+_SHORT = {"add", "sub", "mul", "neg", "abs", "min", "max", "and", *_NEED_CONSTANTS}
 
 
 class Arithmetic:
@@ -30,6 +32,8 @@ class Arithmetic:
     def apply(self, name: str, result: ir.Type, args: Sequence[Value]) -> Value:
         if name == "select" and (args[0].number is not None or args[1] is args[2]):
             return args[1] if args[0].number else args[2]
+        if name == "rsqrt" and self.lanes.target.vector_bytes < 64:
+            return self("div", uniform(result, 1.0), self("sqrt", *args))
         if result is ir.BOOL and name in ("and", "or", "not", "select"):
             return self.logic(name, args)
         if (folded := self.folded(name, result, args)) is not None:
@@ -37,8 +41,45 @@ class Arithmetic:
         if not result.is_integer:
             exact = self.scalars(name, result, args) or self.vector(name, result, args)
             return self.hinted(name, exact, args) if result is ir.BOOL else exact
-        value = self.integer(name, result, args)
-        return replace(value, bounds=_bounds(name, result, args))
+        bounds = _bounds(name, result, args)
+        value = self.short(name, result, args, bounds) or self.integer(name, result, args)
+        return replace(value, bounds=bounds)
+
+    def short(
+        self, name: str, result: ir.Type, args: Sequence[Value], bounds: Interval | None
+    ) -> Value | None:
+        """Arithmetic on bytes stays in 16 bits while it fits, so a register holds twice the lanes."""
+        vectors, a = self.lanes.vectors, args[0]
+        if (
+            name == "cast"
+            and a.type.is_narrow
+            and a.type.is_integer
+            and not (a.bases or result.is_narrow)
+        ):
+            type = ir.U16 if a.type is ir.U16 else ir.I16
+            short = vectors.cast(a.vector, a.type, type)
+            return Value(result, vector=vectors.cast(short, type, result), other=short)
+        if not (bounds and any(arg.other for arg in args) and a.type.is_integer):
+            return None
+        if name not in _SHORT or not all(x.other or x.is_uniform for x in args):
+            return None
+        ranges = [bounds, *(arg.bounds or whole(arg.type) for arg in args)]
+        if name in ("add", "sub", "mul"):  # whose low bits depend only on low bits
+            ranges = [bounds]
+        elif name in _NEED_CONSTANTS and not 0 < (args[1].number or 0) < _NEED_CONSTANTS[name]:
+            return None
+        for type in (ir.I16, ir.U16):
+            if all(contains(whole(type), each) for each in ranges):
+                operands = [x.other or self.shortened(x, type) for x in args]
+                short = vectors.apply(name, type, type, operands)
+                return Value(result, vector=vectors.cast(short, type, result), other=short)
+        return None
+
+    def shortened(self, value: Value, type: ir.Type) -> Scalar:
+        scalar = self.lanes.scalar("cast", value.type, value.bases[0], result=type)
+        return (
+            self.lanes.splat(type, scalar, self.lanes.count) if isinstance(scalar, str) else scalar
+        )
 
     def folded(self, name: str, result: ir.Type, args: Sequence[Value]) -> Value | None:
         if all(arg.is_uniform for arg in args):
@@ -192,7 +233,10 @@ class Arithmetic:
             every, none = (
                 either(both(yes[0], s[1]), both(no[0], s[2]), both(s[1], s[2])) for s in (yes, no)
             )
-        return _with_hints(self.vector(name, ir.BOOL, args), every, none)
+        if name == "select" or not self.lanes.has_wide_masks:
+            return _with_hints(self.vector(name, ir.BOOL, args), every, none)
+        wide = self.lanes.vectors.apply(name, ir.I32, ir.I32, [*map(self.lanes.wide, args)])
+        return _with_hints(self.lanes.from_wide(wide), every, none)
 
 
 def _with_hints(exact: Value, every: Scalar, none: Scalar) -> Value:
@@ -208,7 +252,7 @@ def _age(value: Value) -> int:
 
 def _bounds(name: str, result: ir.Type, args: Sequence[Value]) -> Interval | None:
     """Bounds that hold in every lane, the idle ones too."""
-    if args[-1].type.is_float or not any(arg.bounds for arg in args):
+    if args[-1].type.is_float or not (args[0].type.is_narrow or any(arg.bounds for arg in args)):
         return None
     given = [arg.bounds or whole(arg.type) for arg in args]
     if name in ("cast", "bitcast"):

@@ -27,6 +27,7 @@ class Atomics:
         mask: Value | None,
         wanted: bool,
         is_own: bool = False,
+        is_rare: bool = False,
     ) -> Value | None:
         """`operands` are the value and any expected one. Without `mask`, one lane runs alone.
 
@@ -54,14 +55,16 @@ class Atomics:
         if is_own and combines and are_neighbours:
             earlier = self.memory.load(value.type, place, mask)
             vectors = self.lanes.vector(earlier), self.lanes.vector(value)
-            new = Instructions(self.w, self.lanes.count, False).apply(name, value.type, value.type, vectors)
+            new = Instructions(self.w, self.lanes.count, False).apply(
+                name, value.type, value.type, vectors
+            )
             self.memory.store(place, Value(value.type, vector=new), mask)
             return earlier
 
         def write(place: Place, mask: Value, *operands: Value) -> Value | None:
             return self.lane_by_lane(name, place, [*operands], mask, update, wanted)
 
-        if self.memory.calls.is_due("atomic"):
+        if is_rare or self.memory.calls.is_due("atomic"):
             return self.memory.call((name, update, wanted), write, place, mask, *operands)
         return write(place, mask, *operands)
 
@@ -80,9 +83,7 @@ class Atomics:
         with self.warps.each_lane(mask) as number:
             lane = uniform(ir.I32, number)
             index, *scalars = (
-                (x if isinstance(x, Value) else memory.load(t, x._replace(index=lane), TRUE)).bases[
-                    0
-                ]
+                (x if isinstance(x, Value) else memory.load(t, x._replace(index=lane), TRUE)).bases[0]
                 for x, t in zip(kept, (place.index.type, type, type), strict=False)
             )
             old = update(name, type, memory.pointer(place, index), scalars, place.tag)

@@ -58,7 +58,9 @@ def best_axis(kernel: ir.Kernel) -> int:
     def merit(axis: int) -> int:
         close, strides = _CLOSELY[axis], _IN_STRIDES[axis]
         weights = [(each, 8 if Follows.LOOP in each else 1) for each in found]
-        return sum(-weight if strides in each else weight * (close in each) for each, weight in weights)
+        return sum(
+            -weight if strides in each else weight * (close in each) for each, weight in weights
+        )
 
     return max((axis for axis in range(3) if not axis or kernel.block[axis] > 1), key=merit)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from treadle.compiler import ir
-from treadle_cpu import abi
+from treadle_cpu import abi, jit
 from treadle_cpu.codegen import maths
 from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.geometry import Geometry
@@ -26,7 +26,12 @@ class KernelWriter(LoopChoices):
     """
 
     def __init__(
-        self, regions: Regions, geometry: Geometry, target: Target, schedule: Schedule, kept: dict[ir.Var, Shape]
+        self,
+        regions: Regions,
+        geometry: Geometry,
+        target: Target,
+        schedule: Schedule,
+        kept: dict[ir.Var, Shape],
     ) -> None:
         copies = geometry.warps if regions.has_barriers else 1
         effects = Effects(regions.kernel, target, geometry, schedule, copies, maths.call)
@@ -45,10 +50,10 @@ class KernelWriter(LoopChoices):
         self.effects.loops.finish()
         self.effects.checks.finish([self.effects.specials["block_idx", axis] for axis in range(3)])
         self.effects.storage.finish()
-        for block in self.w.blocks if self.effects.streamable else ():
+        for block in self.w.blocks if self.schedule.streamed else ():
             if block.end == "ret void":
                 block.lines.append("call void @llvm.x86.sse.sfence()")
-        return self.w.text(
+        return jit.VECTORISE * self.schedule.vectorises_loops + self.w.text(
             f"void @{abi.ENTRY}(ptr %launch, ptr noalias align 64 %scratch, i64 %first, i64 %end)"
         )
 
@@ -164,8 +169,8 @@ class KernelWriter(LoopChoices):
         _, slots = self.slots.setdefault(var, (shape, []))
         types = self.shapes.types(shape, var.type) if shape else []
         while len(slots) < len(types):
-            is_vector = types[len(slots)].startswith("<") and var.type is not ir.BOOL
-            nbytes = var.type.size * self.lanes.count if is_vector else 8
+            size = ir.I32.size if var.type is ir.BOOL else var.type.size
+            nbytes = size * self.lanes.count if types[len(slots)].startswith("<") else 8
             slots.append((storage.reserve(nbytes * storage.copies), nbytes))
         return [storage.of_warp(start, n, self.effects.warp) for start, n in slots[: len(types)]]
 

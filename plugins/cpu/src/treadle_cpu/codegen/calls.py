@@ -47,12 +47,12 @@ class Calls:
         self, write: Write, full: bool, shapes: Sequence[tuple[ir.Type, Shape]]
     ) -> tuple[str, tuple[ir.Type, Shape] | None]:
         w, values, parameters = self.w, [TRUE] * full, ["ptr %pointer"]
-        for type, shape in shapes:
-            types = self.shapes.types(shape, type)
-            names = [w.register() for _ in types]
-            parameters += map("{} {}".format, types, names)
-            values.append(self.shapes.value(shape, type, names))
         with w.function():
+            for type, shape in shapes:
+                types = self.shapes.types(shape, type)
+                names = [w.register() for _ in types]
+                parameters += map("{} {}".format, types, names)
+                values.append(self.shapes.value(shape, type, names))
             result, returned, part = None, "void", ""
             if value := write("%pointer", *values):
                 shape = Shape(bases=int(value.is_uniform))

@@ -309,7 +309,9 @@ class Control:
 def _is_cheap(body: ir.Body) -> bool:
     """Whether it is harmless, and quicker, to run `body` even if no lane is active."""
     plain = all(isinstance(stmt, ir.Assign | ir.Break) for stmt in body)
-    return plain and size(body) <= _CHEAPER_THAN_A_BRANCH
+    if not plain or size(body) > _CHEAPER_THAN_A_BRANCH:
+        return False
+    return not any(isinstance(e, ir.Op) and e.op in ("div", "sqrt") for e in ir.expressions(body))
 
 
 def _stores_from(body: ir.Body, at: int) -> list[ir.Store]:

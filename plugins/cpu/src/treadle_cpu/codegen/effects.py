@@ -16,9 +16,8 @@ from treadle_cpu.codegen.loops import Loops
 from treadle_cpu.codegen.memory import Memory, Place
 from treadle_cpu.codegen.private_copies import PrivateCopies
 from treadle_cpu.codegen.reports import print_values
-from treadle_cpu.codegen.schedule import DISJOINT, SURELY, Schedule
+from treadle_cpu.codegen.schedule import ADDRESS, DISJOINT, EVERY, SURELY, Schedule
 from treadle_cpu.codegen.storage import Storage
-from treadle_cpu.codegen.streaming import STREAMED_BYTES, streamable
 from treadle_cpu.codegen.tiles import Transfer
 from treadle_cpu.codegen.transposing import Transposer
 from treadle_cpu.codegen.values import TRUE, Lanes, Value, uniform
@@ -51,7 +50,7 @@ class Effects:
             f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         )
         self.loops = Loops(self.w)
-        self.lanes = Lanes(self.w, geometry.lanes, geometry.rows, not kernel.strict)
+        self.lanes = Lanes(self.w, geometry.lanes, geometry.rows, not kernel.strict, target)
         self.op = Arithmetic(self.lanes)
         self.memory = Memory(self.op, target)
         self.warps = Warps(self.memory, self.loops)
@@ -66,7 +65,6 @@ class Effects:
         self.lane: Value | None = None  # the one that runs alone, if one does
         self.scattered: set[ir.Stmt] = set()  # the accesses that were gathers or scatters
         self.latest: dict[ir.Type, ir.Var] = {}  # the last of each type to be given a vector
-        self.streamable = schedule.streamable | streamable(kernel.body) if target.is_x86 else set()
         blocks = ir.I32.max if kernel.wide else ir.WIDE // kernel.threads
         self.specials: dict[tuple[str, int], Value] = {
             ("lane", 0): self.lanes.index,
@@ -75,10 +73,6 @@ class Effects:
         for axis, users in enumerate(geometry.order):
             extent = self.field("i32", abi.GRID + 4 * users)
             self.specials["grid_dim", axis] = uniform(ir.I32, extent, (1, blocks))
-        self.blocks: Scalar = 1
-        for axis in range(3):
-            length = self.op("cast", self.specials["grid_dim", axis], result=ir.I64)
-            self.blocks = self.lanes.scalar("mul", ir.I64, self.blocks, length.bases[0])
 
     def field(self, type: str, offset: int) -> str:
         return self.w.emit(f"load {type}, ptr {self.memory.displaced('%launch', offset)}")
@@ -89,11 +83,6 @@ class Effects:
         return uniform(
             param.type, self.field(llvm_type(param.type), offset), (0, ir.WIDE) if counts else None
         )
-
-    def is_large(self, element: ir.Type) -> Scalar:
-        """Whether one element for each thread of the grid is too much to cache."""
-        least = STREAMED_BYTES // (element.size * self.kernel.threads)
-        return self.lanes.scalar("le", ir.I64, least, self.blocks)
 
     def poll(self) -> None:
         """Returns if the launch was stopped. The loops of other functions are all short."""
@@ -109,10 +98,16 @@ class Effects:
                 return env.get(expr) or uniform(expr.type, ir.from_bits(expr.type, 0))
             case ir.Op(name, _, (ir.Buffer() as a, ir.Buffer() as b)) if name == DISJOINT:
                 return uniform(ir.BOOL, self.storage.are_disjoint(a, b))
+            case ir.Op(name, _, (ir.Buffer() as a,)) if name == ADDRESS:
+                return uniform(
+                    ir.I32, self.w.pure(f"ptrtoint ptr {self.storage.pointer(a)} to i32")
+                )
             case ir.Op():
                 args = [self.evaluate(arg, env) for arg in expr.args]
                 if expr.op == SURELY:
                     return uniform(ir.BOOL, self.lanes.surely(args[0]))
+                if expr.op == EVERY:
+                    return self.op("not", uniform(ir.BOOL, self.lanes.any(self.op("not", args[0]))))
                 if expr.op in ir.MATH and expr.op != "rsqrt":
                     return self.call_maths(self, expr, args, env.get(MASK, TRUE))
                 return self.op.apply(expr.op, expr.type, args)
@@ -148,8 +143,8 @@ class Effects:
                 env[stmt.var] = self.memory.load(stmt.var.type, self.place(stmt.address, env), mask)
             case ir.Store():
                 place = self.place(stmt.address, env)
-                if stmt in self.streamable:
-                    place = place._replace(streamed=self.is_large(stmt.value.type))
+                if streams := self.schedule.streamed.get(stmt):
+                    place = place._replace(streamed=self.evaluate(streams, env).bases[0])
                 self.memory.store(place, self.evaluate(stmt.value, env), mask)
             case ir.Check():
                 self.check(stmt, env)
@@ -189,7 +184,9 @@ class Effects:
         place, mask = self.place(stmt.address, env), env[MASK] if self.lane is None else None
         if stmt.address.buffer in self.copies:
             self.copies.apply(stmt, place, operands[0], mask)
-        elif old := self.atomics.apply(stmt, place, operands, mask, stmt.var in self.read_variables):
+        elif old := self.atomics.apply(
+            stmt, place, operands, mask, stmt.var in self.read_variables
+        ):
             env[stmt.var] = old
 
     def store_together(self, stores: Sequence[ir.Store], env: Env) -> bool:

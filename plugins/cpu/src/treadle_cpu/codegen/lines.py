@@ -39,6 +39,11 @@ class Line(NamedTuple):
         return bool(self.slope or self.sweeps)
 
     @property
+    def is_sum(self) -> bool:
+        """Whether its parts may add up to a number that wraps."""
+        return self.moves or (bool(self.offset) and not isinstance(self.start, ir.Const))
+
+    @property
     def number(self) -> int | None:
         if self.moves or not isinstance(self.start, ir.Const) or not self.type.is_integer:
             return None
@@ -56,6 +61,14 @@ class Gap(NamedTuple):
 
 
 Bounds = dict[Gap, int]  # each gap, plus this constant, must not be negative
+
+
+class Limits(NamedTuple):
+    """If all `tests` hold, the steps pass from the greatest of `lows` up to the least of `highs`."""
+
+    tests: list[ir.Expr]
+    lows: list[ir.Expr]
+    highs: list[ir.Expr]
 
 
 def both(*bounds: Bounds) -> Bounds:
@@ -90,6 +103,10 @@ class Lines:
         moved = ir.op("mul", ir.cast(step, line.type), line.slope)
         return ir.op("add", ir.op("add", line.start, moved), line.offset)
 
+    def long(self, line: Line) -> Line:
+        """A valid index as an int64, which cannot wrap, so that LLVM keeps a pointer for it."""
+        return line._replace(start=self.named(ir.cast(line.start, ir.I64)))
+
     def sum(self, a: Line, b: Line) -> Line | None:
         start, assumed = self.op("add", a.start, b.start), a.assumed or b.assumed
         sweeps = a.sweeps + b.sweeps
@@ -115,12 +132,12 @@ class Lines:
         return both(self.above_least(a, self.always), self.below_greatest(a, self.always))
 
     def above_least(self, a: Line, when: ir.Expr) -> Bounds:
-        if not a.moves or a.type is ir.I64:
+        if not a.is_sum or a.type is ir.I64:
             return {}
         return self.apart(Line(self.zero, a.type.min), a, 0, when)
 
     def below_greatest(self, a: Line, when: ir.Expr) -> Bounds:
-        if not a.moves or a.type.bits == 64:
+        if not a.is_sum or a.type.bits == 64:
             return {}
         return self.apart(a, Line(self.zero, a.type.max), 0, when)
 
@@ -141,10 +158,10 @@ class Lines:
         return both({gap: above - below - distance}, small, large)
 
     def true(self, a: Line) -> tuple[ir.Expr, int, Bounds]:
-        """An int64 and a constant. Their sum is `a` in step 0, or if `a` moves, wraps to it."""
+        """An int64 and a constant. Their sum is `a` in step 0, or if `a.is_sum`, wraps to it."""
         if a.number is not None and abs(a.number) < _MAX_START:
             return self.zero, a.number, {}
-        start, offset = (_signed(a.start), a.offset) if a.moves else (self.first(a), 0)
+        start, offset = (_signed(a.start), a.offset) if a.is_sum else (self.first(a), 0)
         whole = self.named(ir.cast(start, ir.I64))
         if a.type.bits == 32:
             return whole, offset, {}
@@ -152,25 +169,36 @@ class Lines:
         modest = self.op("and", self.op("le", least, whole), self.op("le", whole, _MAX_START))
         return whole, offset, self.holds(modest)
 
-    def interval(self, bounds: Bounds) -> tuple[list[ir.Expr], list[ir.Expr]]:
-        """The steps that pass are from the greatest of the first int64s to the least of the second."""
-        op, lows, highs = self.op, [], []
-        for (plus, minus, slope, sweeps, when), offset in bounds.items():
-            gap = op("sub", plus, minus)
-            for last, each in sweeps:
-                gap = op("add", gap, op("mul", last, each))
+    def interval(self, bounds: Bounds) -> Limits:
+        op, found = self.op, Limits([], [], [])
+        for gap, offset in bounds.items():
+            value, slope = self.value(gap), gap.slope
             if slope > 0:
-                low = op("div", op("max", op("sub", slope - 1 - offset, gap), 0), slope)
-                lows.append(self.named(ir.select(when, low, self.zero)))
-                continue
-            endless = self.named(ir.const(ir.I64, _MAX_START))
-            if slope:
-                high = op("div", op("max", op("add", gap, offset - slope), 0), -slope)
-                highs.append(self.named(ir.select(when, high, endless)))
+                low = op("div", op("max", op("sub", slope - 1 - offset, value), 0), slope)
+                found.lows.append(self.named(ir.select(gap.when, low, self.zero)))
+            elif slope:
+                high = op("div", op("max", op("add", value, offset - slope), 0), -slope)
+                found.highs.append(
+                    self.named(ir.select(gap.when, high, ir.const(ir.I64, MAX_STEPS)))
+                )
             else:
-                fails = op("and", when, op("lt", gap, -offset))
-                highs.append(self.named(ir.select(fails, self.zero, endless)))
-        return lows, highs
+                found.tests.append(op("or", op("not", gap.when), op("le", -offset, value)))
+        return found
+
+    def hold_until(self, bounds: Bounds, last: ir.Expr) -> list[ir.Expr]:
+        """The tests that every step from 0 to the int64 `last` passes."""
+        op, tests = self.op, []
+        for gap, offset in bounds.items():
+            least = op("add", self.value(gap), op("mul", last, min(gap.slope, 0)))
+            tests.append(op("or", op("not", gap.when), op("le", -offset, least)))
+        return tests
+
+    def value(self, gap: Gap) -> ir.Expr:
+        """In step 0."""
+        total = self.op("sub", gap.plus, gap.minus)
+        for last, each in gap.sweeps:
+            total = self.op("add", total, self.op("mul", last, each))
+        return total
 
     def extreme(self, name: str, values: Iterable[ir.Expr]) -> ir.Expr:
         return reduce(partial(self.op, name), dict.fromkeys(values))

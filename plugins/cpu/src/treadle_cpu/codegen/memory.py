@@ -108,7 +108,9 @@ class Memory:
             if (place.pointer, place.scale, type) != (first.pointer, type.size, types[0]):
                 return []
             base = index.bases[0]
-            starts.append(self.lanes.sums.get(base, (base, 0)) if isinstance(base, str) else ("", base))
+            starts.append(
+                self.lanes.sums.get(base, (base, 0)) if isinstance(base, str) else ("", base)
+            )
         root, least = min(starts)
         wanted = [(root, least + n) for n in range(count)]
         fits = sorted(starts) == wanted and types[0] is not ir.BOOL
@@ -304,13 +306,13 @@ class Memory:
             self.w.do(f"{store} {size}{place.tag}")
             self.prefetch_ahead(place, pointer)
             return
-        offset = scalar("and", ir.U64, self.w.pure(f"ptrtoint ptr {pointer} to i64"), 63)
+        address = self.w.pure(f"ptrtoint ptr {pointer} to i64")
+        spoiler = scalar("select", ir.U64, place.streamed, 0, 1)  # makes one test of the two
+        offset = scalar("and", ir.U64, scalar("or", ir.U64, address, spoiler), 63)
         # Without the fence LLVM would merge the two stores, and forget the difference.
         bypassing = f"{store} 64{place.tag}, !nontemporal {self.w.metadata('i32 1')}"
         self.either(
-            self.lanes.either(
-                scalar("not", ir.BOOL, place.streamed), scalar("ne", ir.U64, offset, 0)
-            ),
+            scalar("ne", ir.U64, offset, 0),
             lambda: self.store_whole(place._replace(streamed=False), typed, pointer, size, count),
             lambda: self.w.do(f'{bypassing}\n  fence syncscope("singlethread") release'),
         )
@@ -320,6 +322,10 @@ class Memory:
         return self.target.vector_bytes == 64 and type.size >= 4
 
     def gather(self, type: ir.Type, place: Place, mask: Value) -> str:
+        fits = place.scale == type.size and place.index.type is ir.I32
+        if self.target.gathers_quickly and type.size >= 4 and self.lanes.count >= 8:
+            if fits or (place.small and not place.scale % type.size):
+                return self.gather_with_avx2(type, place, mask)
         if not self.is_instruction(type) and self.calls.is_due("gather"):
             loaded = self.call(
                 type,
@@ -336,6 +342,28 @@ class Memory:
             f"{self.pointers(place)}, {self.lanes.typed(mask)}, {vector} zeroinitializer)"
             + place.tag
         )
+
+    def gather_with_avx2(self, type: ir.Type, place: Place, mask: Value) -> str:
+        """On AMD's processors LLVM would rather branch on each lane, which takes half as long again."""
+        w, lanes, raw = self.w, self.lanes, ir.integer_type(type.bits, True)
+        index = self.op(
+            "mul", self.op("cast", place.index, result=ir.I32), place.scale // type.size
+        )
+        active = lanes.vectors.convert("sext", lanes.wide(mask), ir.I32, raw)
+        count, parts = 32 // type.size, []
+        vector, name = llvm_type(raw, count), f"gather.d.{'d' if count == 8 else 'q'}.256"
+        for first in range(0, lanes.count, count):
+            picks = tuple(range(first, first + count))
+            indices = w.shuffle(ir.I32, lanes.count, lanes.vector(index), "poison", picks)
+            wanted = w.shuffle(raw, lanes.count, active, "poison", picks)
+            parts.append(
+                w.emit(
+                    f"call {vector} @llvm.x86.avx2.{name}({vector} zeroinitializer, "
+                    f"ptr {place.pointer}, <{count} x i32> {indices}, {vector} {wanted}, "
+                    f"i8 {type.size}){place.tag}"
+                )
+            )
+        return lanes.vectors.convert("bitcast", lanes.concatenate(raw, parts), raw, type)
 
     def scatter(self, place: Place, value: Value, mask: Value) -> None:
         if (mask.number is True or not self.is_instruction(value.type)) and self.calls.is_due(

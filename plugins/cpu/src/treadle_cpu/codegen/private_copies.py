@@ -40,7 +40,9 @@ def accumulated(kernel: ir.Kernel) -> dict[ir.Buffer, ir.Atomic]:
             found[address.buffer] = stmt if alike and _combines(stmt, first, kernel) else None  # type: ignore
     chosen = [(b, stmt) for b, stmt in found.items() if stmt and b.space == "global"]
     measurable = all(isinstance(b.arg, int) for b in found if b.space == "global")
-    return dict(chosen[:_MAX_COPIES] if chosen and measurable and not may_signal(kernel.body) else [])
+    return dict(
+        chosen[:_MAX_COPIES] if chosen and measurable and not may_signal(kernel.body) else []
+    )
 
 
 def _combines(stmt: ir.Atomic, first: ir.Atomic, kernel: ir.Kernel) -> bool:
@@ -48,7 +50,11 @@ def _combines(stmt: ir.Atomic, first: ir.Atomic, kernel: ir.Kernel) -> bool:
     rounds = type.is_float and stmt.op == "add"
     if stmt.op in ("cas", "exchange") or type.is_narrow or (rounds and kernel.strict):
         return False
-    return (stmt.op, type, type.size) == (first.op, first.value.type, stmt.address.buffer.element.size)
+    return (stmt.op, type, type.size) == (
+        first.op,
+        first.value.type,
+        stmt.address.buffer.element.size,
+    )
 
 
 class PrivateCopies:
@@ -88,9 +94,13 @@ class PrivateCopies:
             self.atomics.apply(stmt, moved, [value], mask, wanted=False, is_own=True)
 
         def locked() -> None:
-            self.atomics.apply(stmt, place, [value], mask, wanted=False)
-            updates = 1 if mask is None else self.lanes.scalar("popcount", ir.U64, self.lanes.bits(mask))
-            arguments = f"i64 {updates}, i64 {self.thresholds[buffer]}, i64 {self.storage.span(buffer)}"
+            self.atomics.apply(stmt, place, [value], mask, wanted=False, is_rare=True)
+            updates = (
+                1 if mask is None else self.lanes.scalar("popcount", ir.U64, self.lanes.bits(mask))
+            )
+            arguments = (
+                f"i64 {updates}, i64 {self.thresholds[buffer]}, i64 {self.storage.span(buffer)}"
+            )
             copy = self.copies[buffer]
             w.do(f"call void {self.counter(copy)}(ptr {self.flag}, ptr {copy.slot}, {arguments})")
 

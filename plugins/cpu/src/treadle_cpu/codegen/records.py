@@ -1,15 +1,98 @@
-"""Brings together the stores that fill a record, such as a pixel, so that they can become one."""
+"""Turns the strided accesses of short records, such as pixels and points, into contiguous ones."""
 
 from __future__ import annotations
+
+from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle_cpu.codegen.lines import Line
 from treadle_cpu.codegen.schedule import Schedule, disjoint
-from treadle_cpu.codegen.settling import Settler
+from treadle_cpu.codegen.settling import Settler, is_plain
+
+
+def flatten_records(
+    body: ir.Body, settler: Settler, x: ir.Var, lanes: int, schedule: Schedule
+) -> ir.Body:
+    """For a settled body that does just the same to each field, like `out[i, c] = 2 * x[i, c]`.
+
+    Then it does not matter which field's code gets an element, so each takes a vector in a row.
+    """
+    accesses = [stmt for stmt in body if isinstance(stmt, ir.Load | ir.Store)]
+    lines = {stmt: line for stmt in accesses if (line := settler.indices.get(stmt))}
+    fields = max((line.slope for line in lines.values()), default=0)
+    plain = sum(isinstance(stmt, ir.Assign) for stmt in body) + len(lines) == len(body)
+    if not (plain and 2 <= fields <= 4 and _are_alike(body, lines, fields, {x, settler.step})):
+        return body
+    written = ir.written_buffers(body)
+    apart = disjoint(written, written | ir.read_buffers(body), ir.buffers(body))
+    if not settler.require(settler.lines.holds(apart)):
+        return body
+    settler.guessed |= not isinstance(apart, ir.Const)
+    schedule.note("flattened records", "each field is treated alike")
+    lane = ir.cast(ir.Special("lane"), ir.I64)
+
+    def change(stmt: ir.Stmt) -> ir.Stmt:
+        if not isinstance(stmt, ir.Load | ir.Store) or not (line := lines[stmt]).slope:
+            return stmt
+        line = line._replace(offset=line.offset + line.offset % fields * (lanes - 1))
+        first = settler.lines.at(settler.lines.long(line), ir.op("sub", settler.step, lane))
+        return replace(stmt, address=stmt.address._replace(index=ir.op("add", first, lane)))
+
+    return tuple(map(change, body))
+
+
+def _are_alike(
+    body: ir.Body, lines: dict[ir.Stmt, Line], fields: int, varying: set[ir.Expr]
+) -> bool:
+    """Whether the fields have the same accesses, in order, and no value crosses between them."""
+    programs: list[list[int]] = [[] for _ in range(fields)]
+    numbers: dict[object, int] = {}
+    # A number for how each value is computed, and its fields. A value of the thread's has two.
+    known: dict[ir.Expr, tuple[int, set[int]]] = {}
+    starts: dict[ir.Buffer, set[object]] = {}
+
+    def numbered(*key: object) -> int:
+        return numbers.setdefault(key, len(numbers))
+
+    def of(expr: ir.Expr) -> tuple[int, set[int]]:
+        if isinstance(expr, ir.Op):
+            args, owners = zip(*map(of, expr.args), strict=True)
+            return numbered(expr.op, expr.type, args), set().union(*owners)
+        if isinstance(expr, ir.Const):
+            return numbered(expr.type, repr(expr.value)), set()
+        return known.get(expr) or (numbered(expr), {0, 1} if expr in varying else set())
+
+    for stmt in body:
+        if isinstance(stmt, ir.Assign):
+            known[stmt.var] = of(stmt.value)
+            continue
+        assert isinstance(stmt, ir.Load | ir.Store)
+        line, (buffer, _, scale, offset) = lines[stmt], stmt.address
+        type = stmt.var.type if isinstance(stmt, ir.Load) else stmt.value.type
+        if line.slope not in (0, fields) or not is_plain(stmt.address) or scale != type.size:
+            return False
+        field = line.offset % fields if line.slope else 0
+        starts.setdefault(stmt.address.buffer, set()).add((line.start, line.slope, offset))
+        place = numbered(buffer, offset, type, line.start, line.offset - field, line.slope)
+        if isinstance(stmt, ir.Store):
+            value, owners = of(stmt.value)
+            if not line.slope or owners - {field}:
+                return False
+            programs[field].append(numbered("store", place, value))
+        elif line.slope:
+            programs[field].append(place)
+            known[stmt.var] = numbered("load", len(programs[field])), {field}
+        else:
+            known[stmt.var] = place, set()
+    one_start = all(len(starts[buffer]) == 1 for buffer in ir.written_buffers(body))
+    return one_start and all(program == programs[0] for program in programs)
 
 
 def gather_stores(body: ir.Body, settler: Settler, schedule: Schedule) -> ir.Body:
-    """For a settled body. Stores move down past loads, if the bounds can require that of them."""
+    """Brings together the stores that fill a record, so that they can become one.
+
+    They move down past loads, if the bounds can require that of them.
+    """
     out, at = list(body), 0
     while at < len(out):
         if not (places := _record(out, at, settler.indices)):

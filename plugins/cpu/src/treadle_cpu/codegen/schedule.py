@@ -6,9 +6,11 @@ from dataclasses import dataclass, field
 
 from treadle.compiler import ir
 
-# The generator's own operations, whose results are uniform bools.
+# The generator's own operations, whose results are uniform.
 SURELY = "surely"  # `Lanes.surely`
+EVERY = "every"  # whether a bool holds in every lane
 DISJOINT = "disjoint"  # whether two global buffers share no byte
+ADDRESS = "address"  # the low 32 bits of a buffer's
 
 JOINED = ir.Param("joined", ir.I32, ir.Hidden.UNBOUND)  # the blocks that are run side by side
 
@@ -17,7 +19,9 @@ JOINED = ir.Param("joined", ir.I32, ir.Hidden.UNBOUND)  # the blocks that are ru
 class Schedule:
     fallbacks: set[ir.Stmt] = field(default_factory=set)  # in which nothing is worth copying
     brief: set[ir.Label] = field(default_factory=set)  # the loops that need not poll the stop flag
-    streamable: set[ir.Stmt] = field(default_factory=set)
+    streamed: dict[ir.Stmt, ir.Expr] = field(default_factory=dict)  # stores, where the test holds
+    interior: ir.Label | None = None  # the loop of long rows, which has budgets of its own
+    vectorises_loops: bool = False  # whether a scalar loop is left for LLVM to vectorise
     choices: dict[str, None] = field(default_factory=dict)  # a set, in order
 
     def note(self, choice: str, reason: str, pos: ir.Position | None = None) -> None:

@@ -117,6 +117,18 @@ class Settler:
         last = lines.op("max", lines.op("sub", lines.op("sub", end, first), 1), 0)
         return {count.counter: start._replace(sweeps=((last, 1),), assumed=True)}
 
+    def with_long_indices(self, body: ir.Body) -> ir.Body:
+        """For a rewritten body, of a kernel that is not wide."""
+
+        def change(stmt: ir.Stmt) -> ir.Body:
+            line, address = self.indices.get(stmt), ir.address_of(stmt)
+            if not (line and address and line.slope and is_plain(address)) or line.sweeps:
+                return (stmt,)
+            address = address._replace(index=self.lines.at(self.lines.long(line), self.step))
+            return (replace(stmt, address=address),)  # type: ignore[call-arg]
+
+        return ir.rewrite(body, change)
+
     def require(self, bounds: Bounds | None) -> bool:
         if bounds is None or len(merged := both(self.bounds, bounds)) > _MAX_BOUNDS:
             return False
@@ -234,7 +246,7 @@ class Settler:
     def settle(self, known: Known | None, outcome: bool, sure: bool = False) -> Bounds | None:
         """The bounds for an outcome that is `sure` to be usual, or at least looks it."""
         lines, flat = self.lines, _flat(known)
-        if flat and (sure or isinstance(known, Line)):
+        if flat and (sure or isinstance(known, Line)) and not self.is_family(known, outcome):
             return lines.holds(flat.start if outcome else lines.op("not", flat.start))
         if not isinstance(known, Test):
             return None
@@ -259,7 +271,15 @@ class Settler:
             name, a, b = _NEGATED.get(name, "eq"), b, a
         if name == "eq" or not (sure or name not in ("lt", "le") or self.is_likely_less(a, b)):
             return None
-        return self.settle(known, outcome, sure=True) if flat else self.compared(name, a, b)
+        if flat and not self.is_family(known, outcome):
+            return self.settle(known, outcome, sure=True)
+        return self.compared(name, a, b)
+
+    def is_family(self, known: Known | None, outcome: bool) -> bool:
+        """Whether it is a test of the row that may imply others, as of `y - 1` and of `y + 1`."""
+        if not isinstance(known, Test) or not self.marks_an_edge(known):
+            return False
+        return known.name in ("lt", "le") or (known.name == "in_range" and outcome)
 
     def is_likely_less(self, a: Line, b: Line) -> bool:
         is_near = b.number is not None and b.number < _NEAR
@@ -279,6 +299,11 @@ class Settler:
 
 
 _NEGATED = {"lt": "le", "le": "lt", "eq": "ne"}  # with the operands swapped
+
+
+def is_plain(address: ir.Address) -> bool:
+    """Whether, in a kernel that is not wide, no valid index is near the end of int32."""
+    return address.buffer.space == "global" and address.scale >= address.buffer.element.size
 
 
 def _is_whole(type: ir.Type) -> bool:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.compiler import ir
@@ -60,11 +61,14 @@ class Shapes:
         offsets = self.lanes.row_offsets(shape.offsets, type.bits)
         return Shape(self.lanes.rows, offsets, 0, shape.guessed)
 
+    def is_wide(self, type: ir.Type) -> bool:
+        return type is ir.BOOL and self.lanes.has_wide_masks
+
     def types(self, shape: Shape, type: ir.Type) -> list[str]:
         """The LLVM types of the parts that carry a value."""
         types = [llvm_type(type)] * shape.bases
         if shape.guessed or not shape.bases:
-            types.append(llvm_type(type, self.lanes.count))
+            types.append(llvm_type(ir.I32 if self.is_wide(type) else type, self.lanes.count))
         return types + ["i1"] * (shape.guessed * (1 if shape.bases else 2))
 
     def parts(self, shape: Shape, type: ir.Type, value: Value | None) -> list[str]:
@@ -76,7 +80,7 @@ class Shapes:
         fits = (len(form.bases), form.offsets) == shape[:2]
         parts = [literal(type, base) for base in (form.bases if fits else (0,) * shape.bases)]
         if shape.guessed or not shape.bases:
-            parts.append(lanes.vector(value))
+            parts.append(lanes.wide(value) if self.is_wide(type) else lanes.vector(value))
         if shape.guessed and shape.bases:
             parts.append(literal(ir.BOOL, fits and value.guard))
         elif shape.guessed:
@@ -85,6 +89,9 @@ class Shapes:
 
     def value(self, shape: Shape, type: ir.Type, parts: Sequence[str]) -> Value:
         bases, rest = tuple(parts[: shape.bases]), parts[shape.bases :]
+        if self.is_wide(type) and rest:
+            every, none = rest[1:] or (False, False)
+            return replace(self.lanes.from_wide(rest[0]), all=every, none=none)
         if not shape.guessed:
             return Value(type, bases, shape.offsets, rest[0] if rest else "", zeros=shape.zeros)
         if bases:

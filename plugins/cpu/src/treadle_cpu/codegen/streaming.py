@@ -4,21 +4,25 @@ from __future__ import annotations
 
 from treadle.compiler import ir
 
-STREAMED_BYTES = 12 << 20  # a smaller result may still be in the cache when it is next needed
+_STREAMED_BYTES = 12 << 20  # a smaller result may still be in the cache when it is next needed
 
 
-def streamable(body: ir.Body) -> set[ir.Stmt]:
+def streamed_stores(kernel: ir.Kernel) -> dict[ir.Stmt, ir.Expr]:
     """The stores that each thread makes at most once, into a buffer that the kernel never reads.
 
-    Such stores are weakly ordered, so a kernel whose blocks may signal to each other has none.
+    Each has the test that one element for each thread of the grid is too much to cache. Such stores
+    are weakly ordered, so a kernel whose blocks may signal to each other has none.
     """
+    body = kernel.body
+    x, y, z = (ir.cast(ir.Special("grid_dim", axis), ir.I64) for axis in range(3))
+    blocks = ir.op("mul", ir.op("mul", x, y), z)
     statements = list(ir.walk(body))
     if any(isinstance(s, ir.Fence | ir.Atomic) or ir.is_volatile(s) for s in statements):
-        return set()
+        return {}
     read = ir.read_buffers(body)
     repeated = {inner for s in statements if isinstance(s, ir.Loop) for inner in ir.walk(s.body)}
     return {
-        stmt
+        stmt: ir.op("le", _STREAMED_BYTES // (stmt.value.type.size * kernel.threads), blocks)
         for stmt in statements
         if isinstance(stmt, ir.Store) and stmt not in repeated
         if stmt.address.buffer.space == "global" and stmt.address.buffer not in read

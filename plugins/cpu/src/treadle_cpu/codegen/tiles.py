@@ -6,6 +6,7 @@ a vector access where it made a gather. Each lane still makes its own trips, in 
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from itertools import takewhile
@@ -13,13 +14,13 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.ir import op
-from treadle_cpu.codegen.lines import MAX_STEPS, Line, Lines, both
-from treadle_cpu.codegen.schedule import Schedule, disjoint
-from treadle_cpu.codegen.settling import Settler
-from treadle_cpu.codegen.versions import Count
+from treadle_cpu.codegen.lines import MAX_STEPS, Line, both
+from treadle_cpu.codegen.liveness import Liveness
+from treadle_cpu.codegen.schedule import EVERY, Schedule, disjoint
+from treadle_cpu.codegen.trips import Trips
 
 PIECE_BYTES = 16  # what is read of a run at once
-_STRETCH = 64  # elements of a run in a tile
+_STRETCH = 32  # elements of a run in a tile
 _KEPT_STRETCH = 512  # a whole run of up to this many is one tile, if it will be wanted again
 _MAX_RUNS = 6
 _LANE = ir.Special("lane")
@@ -45,29 +46,53 @@ class Run(NamedTuple):
     line: Line
 
 
-class TiledLoop:
-    """For an innermost loop that counts in ones, and that all lanes enter."""
-
-    def __init__(self, loop: ir.Loop, count: Count) -> None:
-        self.loop, self.count, self.lines = loop, count, Lines()
-        self.step = ir.Var("step", ir.I64)
-        self.settler = settler = Settler(self.lines, self.step)
-        counter = Line(self.lines.prologue.b.var(count.counter, "origin"), slope=1)
-        env = dict.fromkeys(ir.assigned(loop.body)) | {count.counter: counter}
-        stop = settler.evaluate(count.stop, env, usual=False)[1]  # type: ignore[arg-type]
-        self.counts = isinstance(stop, Line) and settler.require(self.lines.less(counter, stop, True))
-        self.body = settler.body(loop.body[1:-1], env)  # type: ignore[arg-type]
+class TiledLoop(Trips):
+    """For a loop that all lanes enter."""
 
     def run_of(self, stmt: ir.Stmt) -> Run | None:
         line = self.settler.indices.get(stmt)
         if not (isinstance(stmt, ir.Load | ir.Store) and line and line.slope == 1):
             return None
-        type, address = stmt.var.type if isinstance(stmt, ir.Load) else stmt.value.type, stmt.address
+        type, address = (
+            stmt.var.type if isinstance(stmt, ir.Load) else stmt.value.type,
+            stmt.address,
+        )
         fits = address.buffer.space == "global" and address.scale == type.size
-        return Run(address.buffer, address.offset, type, line) if fits and type is not ir.BOOL else None
+        return (
+            Run(address.buffer, address.offset, type, line)
+            if fits and type is not ir.BOOL
+            else None
+        )
 
     def has_other_gathers(self) -> bool:
         return any(ir.address_of(s) and s not in self.settler.indices for s in ir.walk(self.body))
+
+    def suits_one_thread(self, reassociates: bool) -> bool:
+        """Whether a thread's own trips can be the lanes of a vector, which LLVM then makes."""
+        assigned, carried = (
+            set(ir.assigned(self.body)),
+            Liveness(ir.Var("", ir.BOOL)).at_start(self.body),
+        )
+        readers = Counter(var for stmt in self.body for var in ir.reads(stmt))
+        for stmt in self.body:
+            line = self.settler.indices.get(stmt)
+            if isinstance(stmt, ir.Load | ir.Store) and line:
+                if not (self.run_of(stmt) or (isinstance(stmt, ir.Load) and not line.moves)):
+                    return False
+            elif not isinstance(stmt, ir.Assign):
+                return False
+            if (var := ir.target(stmt)) in assigned and var in carried:
+                names = ("add",) * reassociates if var.type.is_float else ("add", "min", "max")
+                value = ir.operands(stmt)[0]
+                if not (isinstance(value, ir.Op) and value.op in names and var in value.args):
+                    return False
+                if readers[var] > 1 or ir.assigned(self.body)[var] > 1:
+                    return False
+        written = ir.written_buffers(self.body)
+        runs = {
+            self.run_of(s) for s in self.body if (a := ir.address_of(s)) and a.buffer in written
+        }
+        return len(runs) == len(written)
 
     def runs(self, is_scattered: Callable[[Run], bool]) -> list[Run]:
         """Those that every trip touches, and that can be moved to an end of a stretch."""
@@ -80,23 +105,33 @@ class TiledLoop:
         written = ir.written_buffers(self.body)
         return [
             run
-            for run in dict.fromkeys(filter(None, map(self.run_of, safe if self.counts else ())))
+            for run in dict.fromkeys(filter(None, map(self.run_of, safe if self.stop else ())))
             if run.buffer not in written or (used[run.buffer] == {run} and safe == self.body)
             if is_scattered(run)
         ][:_MAX_RUNS]
 
     def leading_trips(
-        self, tiles: dict[Run, ir.Buffer], kept: dict[Run, ir.Expr], lanes: int, schedule: Schedule
+        self,
+        tiles: dict[Run, ir.Buffer],
+        kept: dict[Run, ir.Expr],
+        lanes: int,
+        schedule: Schedule,
+        most: int,
     ) -> ir.Body:
         """The trips that all lanes make and pass. The loop itself must follow, for the rest.
 
         `kept` has the runs that are wanted again, each with the test that nothing changes it.
+        If there are over `most` such trips, it makes none.
         """
         b, lines, counter = ir.Builder(self.loop.pos), self.lines, self.count.counter
         buffers, written = ir.buffers(self.body), ir.written_buffers(self.body)
         tiled = {run.buffer for run in tiles}
         apart = disjoint(tiled, written, buffers), disjoint(tiled & written, {*buffers}, buffers)
-        lows, highs = lines.interval(both(self.settler.bounds, *map(lines.holds, apart)))
+        assert self.stop
+        own = lines.less(self.counter, self.stop, strict=True)
+        tests, lows, highs = lines.interval(
+            both(self.settler.bounds, own, *map(lines.holds, apart))
+        )
         piece = PIECE_BYTES // min(run.type.size for run in tiles)
         whole = _KEPT_STRETCH if kept else _STRETCH + piece
         with b.loop() as rounds:
@@ -104,9 +139,9 @@ class TiledLoop:
             trips = b.var(ir.const(ir.I64, MAX_STEPS), "trips")
             for high in highs:
                 b.assign(trips, op("min", trips, b.warp("min", ir.I64, high)))
-            for low in lows:
-                b.break_unless(op("le", b.warp("max", ir.I64, low), 0), rounds)
-            b.break_unless(op("le", piece, trips), rounds)
+            for test in (*tests, *(op("le", low, 0) for low in lows)):
+                b.break_unless(ir.Op(EVERY, ir.BOOL, (test,)), rounds)
+            b.break_unless(op("and", op("le", piece, trips), op("le", trips, most)), rounds)
             b.assign(self.step, ir.const(ir.I64, 0))
             with b.loop() as stretches:
                 left = b.let(ir.cast(op("sub", trips, self.step), ir.I32))

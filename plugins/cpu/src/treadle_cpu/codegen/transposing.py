@@ -10,8 +10,6 @@ from treadle_cpu.codegen.values import Value, uniform
 from treadle_cpu.codegen.warps import Warps
 from treadle_cpu.codegen.writer import Scalar, llvm_type
 
-_BYTES_AHEAD = 256
-
 
 class Transposer:
     def __init__(self, warps: Warps, storage: Storage) -> None:
@@ -19,7 +17,9 @@ class Transposer:
         self.w, self.lanes, self.op = warps.w, warps.lanes, warps.op
         self.contents: dict[ir.Buffer, tuple[str, str]] = {}  # where a tile's starts and length are
 
-    def move(self, stmt: Transfer, place: Place, tile: str, length: Value, unchanging: Scalar) -> None:
+    def move(
+        self, stmt: Transfer, place: Place, tile: str, length: Value, unchanging: Scalar
+    ) -> None:
         w, lanes, type = self.w, self.lanes, place.index.type
         starts, held = self.record_of(stmt.tile, type)
         vector, count = llvm_type(type, lanes.count), length.bases[0]
@@ -33,7 +33,9 @@ class Transposer:
             w.do(f"store {lanes.typed(place.index)}, ptr {starts}")
             w.do(f"store i32 {count if unchanging is not False else 0}, ptr {held}")
             function = self.function(stmt.tile.element.size, type, stmt.stores)
-            w.do(f"call void {function}(ptr {place.pointer}, ptr {starts}, ptr {tile}, i32 {count})")
+            w.do(
+                f"call void {function}(ptr {place.pointer}, ptr {starts}, ptr {tile}, i32 {count})"
+            )
 
     def record_of(self, tile: ir.Buffer, type: ir.Type) -> tuple[str, str]:
         if tile not in self.contents:
@@ -74,13 +76,19 @@ class Transposer:
                 column = scalar("min", ir.I64, even, scalar("sub", ir.I64, length, side))
                 corner = scalar("add", ir.I64, scalar("mul", ir.I64, column, lanes), first)
                 pieces = [element(run, column) for run in runs]
-                cells = [element("%tile", scalar("add", ir.I64, corner, n * lanes)) for n in range(side)]
+                cells = [
+                    element("%tile", scalar("add", ir.I64, corner, n * lanes)) for n in range(side)
+                ]
                 if stores:
-                    self.scatter(type, pieces, self.transposed(type, self.load(type, width, cells), width))
+                    self.scatter(
+                        type, pieces, self.transposed(type, self.load(type, width, cells), width)
+                    )
                 else:
                     rows = self.transposed(type, self.gather(type, pieces), width)
                     for row, cell in zip(rows, cells, strict=True):
-                        w.do(f"store {llvm_type(type, width)} {row}, ptr {cell}, align {PIECE_BYTES}")
+                        w.do(
+                            f"store {llvm_type(type, width)} {row}, ptr {cell}, align {PIECE_BYTES}"
+                        )
 
     def load(self, type: ir.Type, count: int, pointers: list[str]) -> list[str]:
         vector = llvm_type(type, count)

@@ -9,6 +9,7 @@ from treadle.compiler import ir
 from treadle.compiler.passes.analysis.intervals import Interval
 from treadle_cpu.codegen.instructions import Instructions
 from treadle_cpu.codegen.writer import Scalar, Writer, literal, llvm_type, signed, vector_literal
+from treadle_cpu.target import Target
 
 Number = bool | int | float
 
@@ -32,6 +33,7 @@ class Value:
     constant: tuple[Number, ...] = ()  # the lanes of a constant vector of bools or floats
     all: Scalar = False  # of a vector of bools: if this holds, so does every lane
     none: Scalar = False  # if this holds, no lane does
+    other: str = ""  # of bools, `Lanes.wide`; of small integers, their low 16 bits
 
     @property
     def has_form(self) -> bool:
@@ -77,8 +79,8 @@ FALSE = uniform(ir.BOOL, False)
 class Lanes:
     """Builds and converts the values of a warp of `count` lanes, which holds `rows` block rows."""
 
-    def __init__(self, writer: Writer, count: int, rows: int, fuse: bool) -> None:
-        self.w = writer
+    def __init__(self, writer: Writer, count: int, rows: int, fuse: bool, target: Target) -> None:
+        self.w, self.target = writer, target
         self.count = count
         self.rows = rows
         self.row_length = count // rows
@@ -242,14 +244,33 @@ class Lanes:
         packed = self.w.pure(f"bitcast {self.typed(mask)} to i{self.count}")
         return self.scalars.convert("zext", packed, self._packed, ir.U64)
 
+    @property
+    def has_wide_masks(self) -> bool:
+        """Without mask registers, LLVM packs bools into bytes between blocks, and unpacks them."""
+        return self.target.vector_bytes < 64 and self.count > 1
+
+    def wide(self, mask: Value) -> str:
+        """An int32 for each lane, with all bits set where it holds. LLVM cannot see through it."""
+        if mask.is_uniform:
+            return self.splat(
+                ir.I32, self.scalar("select", ir.I32, mask.bases[0], -1, 0), self.count
+            )
+        return mask.other or self.fenced(
+            self.vectors.convert("sext", self.vector(mask), ir.BOOL, ir.I32)
+        )
+
+    def fenced(self, wide: str) -> str:
+        floats = self.vectors.convert("bitcast", wide, ir.I32, ir.F32)
+        fenced = self.vectors.call("arithmetic.fence", ir.F32, floats)
+        return self.vectors.convert("bitcast", fenced, ir.F32, ir.I32)
+
+    def from_wide(self, wide: str) -> Value:
+        return Value(ir.BOOL, vector=self.vectors.binary("icmp slt", ir.I32, wide, 0), other=wide)
+
     def opaque(self, mask: Value) -> Value:
         """The same mask, which LLVM cannot compare with the conditions that it was made of."""
-        vectors = self.vectors
-        wide = vectors.convert("sext", self.vector(mask), ir.BOOL, ir.I32)
-        floats = vectors.convert("bitcast", wide, ir.I32, ir.F32)
-        fenced = vectors.call("arithmetic.fence", ir.F32, floats)
-        wide = vectors.convert("bitcast", fenced, ir.F32, ir.I32)
-        return replace(mask, vector=vectors.binary("icmp slt", ir.I32, wide, 0))
+        hidden = self.from_wide(self.fenced(self.wide(mask)))
+        return replace(mask, vector=hidden.vector, other=hidden.other)
 
     def any(self, mask: Value) -> Scalar:
         if mask.has_form:

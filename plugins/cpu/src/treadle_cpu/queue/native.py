@@ -33,6 +33,7 @@ from treadle_cpu.queue.primitives import (
 )
 
 INLINE_COST = 40_000  # a launch below this is over before another thread could have started it
+UNSHARED_COST = 1_000_000  # the same with one thread, where queueing gains only an early return
 CHUNK_COST = 16_000
 LARGEST_CHUNK = 1 << 16
 SPIN_NS = 400_000  # longer than Python takes between two launches
@@ -124,7 +125,8 @@ def is_brief(command: int) -> int:
     cost = get(command + r.COST)
     if kind == r.KIND_WAIT:
         return load(get(command + r.OTHER) + r.HEAD) >= get(command + r.POSITION)
-    return cost and (1 if kind == r.KIND_GRAPH else block_count(command)) <= INLINE_COST // cost
+    most = INLINE_COST if get(pool() + r.THREADS) > 1 else UNSHARED_COST
+    return cost and (1 if kind == r.KIND_GRAPH else block_count(command)) <= most // cost
 
 
 def job_count(command: int) -> int:
@@ -297,6 +299,8 @@ def offer(stream: int, job: int, head: int) -> int:
     begin(stream, job)
     put(stream + r.BLOCKS, blocks)
     put(stream + r.UNFINISHED, blocks)
+    row = get32(job + r.LAUNCH + abi.GRID)
+    put(stream + r.ROW, row if cost and blocks >= 8 * row * get(pool() + r.THREADS) else 1)
     put(stream + r.GRAIN, max(grain, blocks // (64 * get(pool() + r.THREADS))))
     store(stream + r.CLAIM, (head & 0x7FFF) << r.CLAIM_BITS | blocks)
     wake_workers((blocks - 1) // grain)
@@ -315,6 +319,7 @@ def take_blocks(me: int, stream: int) -> int:
         left = claim & LEFT
         share = max(left // (3 * get(pool() + r.THREADS)), get(stream + r.GRAIN))
         count = min(min(share, LARGEST_CHUNK), left)
+        count += (left - count) % get(stream + r.ROW)
         if job and get(job + r.LAUNCH + abi.STOP):
             count = left
         if swap_if(stream + r.CLAIM, claim, claim - count):

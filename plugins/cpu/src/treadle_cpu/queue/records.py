@@ -38,6 +38,7 @@ CLAIM = 128  # the low bits of HEAD, above the count of blocks that no thread ha
 UNFINISHED = 136  # blocks
 BLOCKS = 144
 GRAIN = 152  # the fewest blocks to take at once
+ROW = 160  # chunks end at multiples of this many blocks, so that long rows stay whole
 HELPERS = 192  # waiting callers that run its blocks
 WAKE_AT = 200  # the position that a passive caller sleeps for
 FAULT = 256

@@ -388,6 +388,7 @@ class Kernel:
     messages: Sequence[Message] = ()
     strict: bool = False
     wide: bool = True
+    fast_math: bool = False
 
     @property
     def threads(self) -> int:
