@@ -34,7 +34,7 @@ def _compiler():
         return found
     if not shutil.which("micromamba"):
         raise Unavailable("put ispc on the PATH, or micromamba to install it")
-    options = "--yes --quiet --override-channels -c conda-forge ispc".split()
+    options = ["--yes", "--quiet", "--override-channels", "-c", "conda-forge", "ispc"]
     subprocess.run(["micromamba", "create", "--prefix", prefix, *options], check=True)
     return prefix / "bin" / "ispc"
 

@@ -19,7 +19,7 @@ from treadle.runtime.driver import (
     Interface,
     Limits,
 )
-from treadle.runtime.internal import Scheduler, dlpack, log_compile
+from treadle.runtime.internal import Scheduler, dlpack
 from treadle_cpu import abi, jit
 from treadle_cpu.queue.scheduler import Entry, NativeScheduler
 from treadle_cpu.queue.threads import ThreadPool
@@ -48,7 +48,7 @@ class CpuGenerator(CodeGenerator):
 
         generated = codegen.generate(kernel, self.target)
         info = {"scratch": generated.scratch_bytes, "cost": block_cost(kernel)}
-        return Code(generated.text, info | {"choices": generated.choices}, spans=generated.spans)
+        return Code(generated.text, info, spans=generated.spans, notes=generated.choices)
 
 
 class CpuDriver(Driver):
@@ -103,8 +103,6 @@ class CpuDriver(Driver):
         library = jit.load_object(binary, [abi.ENTRY])
         info, buffers = interface.info, len(interface.written)
         address = library.addresses[abi.ENTRY]
-        for choice in info["choices"]:
-            log_compile("%s runs with %s", interface.name, choice)
         return Entry(address, info["scratch"], info["cost"], buffers, interface.params, library)
 
     def create_scheduler(self) -> Scheduler:

@@ -24,6 +24,11 @@ def on_the_cpu(monkeypatch):
         yield
 
 
+@pytest.fixture
+def in_single_blocks(monkeypatch):
+    monkeypatch.setattr(budgets, "ROWS_OF_A_LINE", 0)
+
+
 def text_of(kernel, *args):
     return kernel.source(*args, target="cpu", block=N)
 
@@ -48,7 +53,7 @@ def fir(x, weights, out, taps: tc.Const, active):
         out[i] = total
 
 
-def test_checks_in_a_row_are_merged():
+def test_checks_in_a_row_are_merged(in_single_blocks):
     kernel, out = td.kernel(fir), np.zeros(N, np.float32)
     few, many = (text_of(kernel, X, X, out, taps, N) for taps in (25, 100))
     assert few.count("label %failed") == many.count("label %failed")
@@ -158,7 +163,7 @@ def test_repeated_divisions_become_calls(monkeypatch):
         values //= 20 + I % 2
 
 
-def test_repeated_maths_functions_become_calls():
+def test_repeated_maths_functions_become_calls(in_single_blocks):
     @td.kernel
     def waves(x, out, scale):
         i = tc.global_idx.x

@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from treadle.compiler import ir
+from treadle.core.errors import ArgumentError
 
 if TYPE_CHECKING:
     from treadle.compiler.abi.relaunch import Relaunch
@@ -123,6 +124,13 @@ class VerbatimSource(KernelSource, Protocol):
 
     def lower_verbatim(self, signature: Signature) -> Lowered:
         """Gives an `abi.verbatim.VerbatimKernel`."""
+
+
+def float_rules(strict: object, fast_math: object) -> tuple[bool, bool]:
+    """A front end's two options of these names."""
+    if strict and fast_math:
+        raise ArgumentError("strict=True forbids what fast_math=True allows. Drop one of them.")
+    return bool(strict), bool(fast_math)
 
 
 class Launchable:

@@ -13,7 +13,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from treadle.compiler.source import KernelSource, source_of
+from treadle.compiler.source import KernelSource, float_rules, source_of
 from treadle.core import ArgumentError
 from treadle.cudacpp import cpp_types
 from treadle.cudacpp.program import KernelEntry, Program, Variable
@@ -32,7 +32,7 @@ class CudaModule:
     """CUDA C++ source, whose kernels launch like Python ones on any device.
 
     Host code is ignored, along with its errors and missing headers. `defines` maps macros to
-    values; None stands for 1. `checked` and `strict` are as for `td.kernel`.
+    values; None stands for 1. The other options are as for `td.kernel`.
     """
 
     def __init__(
@@ -43,6 +43,7 @@ class CudaModule:
         *,
         checked: bool = True,
         strict: bool = False,
+        fast_math: bool = False,
     ) -> None:
         if not isinstance(text, str | bytes) or (isinstance(text, str) and _FILE.fullmatch(text)):
             got = repr(text) if isinstance(text, str) else f"a {type(text).__name__}"
@@ -51,7 +52,13 @@ class CudaModule:
             )
         data = text.encode(errors="replace") if isinstance(text, str) else text
         name = f"<cuda-{hashlib.sha256(data).hexdigest()[:8]}>"
-        self._take_text(data, name, include_dirs, defines, Switches(bool(checked), bool(strict)))
+        self._take_text(
+            data,
+            name,
+            include_dirs,
+            defines,
+            Switches(bool(checked), *float_rules(strict, fast_math)),
+        )
 
     @classmethod
     def from_file(
@@ -62,6 +69,7 @@ class CudaModule:
         *,
         checked: bool = True,
         strict: bool = False,
+        fast_math: bool = False,
     ) -> Self:
         """Reads a .cu file. Its own folder is searched first for `#include "..."`."""
         with open(os.fspath(path), "rb") as file:
@@ -72,7 +80,7 @@ class CudaModule:
             os.path.abspath(path),
             include_dirs,
             defines,
-            Switches(bool(checked), bool(strict)),
+            Switches(bool(checked), *float_rules(strict, fast_math)),
         )
         return module
 

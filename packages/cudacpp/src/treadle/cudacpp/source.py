@@ -31,6 +31,7 @@ _LARGE_BYTES = 2**31 - 2**21
 class Switches(NamedTuple):
     checked: bool
     strict: bool
+    fast_math: bool = False
 
 
 class Module(Protocol):
@@ -59,7 +60,7 @@ class CudaSource:
         self._module = module
         self._compile = partial(queries.compile, name, switches.checked)
         self._variables = variables
-        self._strict = switches.strict
+        self._strict, self._fast_math = switches.strict, switches.fast_math
         self._checked = switches.checked
         self.layout, outcome, doubts = self._compile(False)
         for doubt in doubts:
@@ -154,6 +155,7 @@ class CudaSource:
             translation.messages,
             strict=self._strict,
             wide=signature.wide,
+            fast_math=self._fast_math,
         )
         if not (translation.sites or ir.holds(translation.body, ir.GridSync)):
             return Lowered(kernel)

@@ -77,12 +77,14 @@ class Code(NamedTuple):
 
     The runtime caches both. `shared_bytes` is the static shared memory, if passes added some.
     For each array argument in `spans`, a launch appends an int64 param: the bytes that it spans.
+    `notes` are lines for the log `treadle.compile`, such as why the code is as it is.
     """
 
     text: str
     info: Mapping[str, Any] = MappingProxyType({})
     shared_bytes: int | None = None
     spans: tuple[int, ...] = ()
+    notes: tuple[str, ...] = ()
 
 
 class Interface(NamedTuple):

@@ -18,7 +18,7 @@ from treadle.runtime.execution.context import recording, refuse_in_capture
 from treadle.runtime.execution.failures import CTRL_C, Interrupted
 from treadle.runtime.execution.memory import BufferView
 from treadle.runtime.execution.packets import SHAPE, Packet, packet_format
-from treadle.runtime.execution.programs import Binary, compiling, log_compile
+from treadle.runtime.execution.programs import Binary, compiling
 from treadle.runtime.execution.runtime import driver_for, stop_threads
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, Scheduler, StreamQueue
 from treadle.runtime.execution.signals import ctrl_c_interrupts, signal_may_need_python
@@ -54,7 +54,6 @@ __all__ = [
     "host",
     "imported",
     "layout_of",
-    "log_compile",
     "note_write",
     "operands",
     "packet_format",

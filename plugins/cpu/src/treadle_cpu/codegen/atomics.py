@@ -83,7 +83,9 @@ class Atomics:
         with self.warps.each_lane(mask) as number:
             lane = uniform(ir.I32, number)
             index, *scalars = (
-                (x if isinstance(x, Value) else memory.load(t, x._replace(index=lane), TRUE)).bases[0]
+                (x if isinstance(x, Value) else memory.load(t, x._replace(index=lane), TRUE)).bases[
+                    0
+                ]
                 for x, t in zip(kept, (place.index.type, type, type), strict=False)
             )
             old = update(name, type, memory.pointer(place, index), scalars, place.tag)

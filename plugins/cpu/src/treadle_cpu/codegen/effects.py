@@ -22,7 +22,7 @@ from treadle_cpu.codegen.tiles import Transfer
 from treadle_cpu.codegen.transposing import Transposer
 from treadle_cpu.codegen.values import TRUE, Lanes, Value, uniform
 from treadle_cpu.codegen.warps import Warps
-from treadle_cpu.codegen.writer import Scalar, Writer, llvm_type
+from treadle_cpu.codegen.writer import Writer, llvm_type
 from treadle_cpu.target import Target
 
 Env = dict[ir.Var, Value]  # each is right in the active lanes; nothing will read a missing one

@@ -71,6 +71,8 @@ class Instructions:
         match name:
             case "add" | "sub" | "mul":
                 return self.binary(f"f{name}{self.flags}", type, a, b)
+            case "loose_add":
+                return self.binary("fadd reassoc contract", type, a, b)
             case "div":
                 return self.binary("fdiv", type, a, b)
             case "neg":

@@ -107,7 +107,9 @@ class LoopChoices(Control):
             reason = f"its trips are independent, if there are over {_SHORT_RUN}"
             self.schedule.note("vectors along a thread's run", reason, loop.pos)
             self.schedule.vectorises_loops, most = True, _SHORT_RUN
-            self.unchecked[rest.label] = Trips(rest, count).with_fewer_checks(self.versions, wide)
+            self.unchecked[rest.label] = Trips(rest, count).with_fewer_checks(
+                self.versions, wide, sums=tiled.carried()
+            )
         head = tiled.leading_trips(*self.tiles_for(runs), self.lanes.count, self.schedule, most)
         self.tiled[rest.label], self.is_serial[rest.label] = (), True
         self.tiled[loop.label] = (

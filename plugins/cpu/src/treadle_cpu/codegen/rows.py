@@ -68,6 +68,8 @@ def as_rows(
     x, lanes = ir.Var("x", ir.I32), lanes_for(kernel, target)
     if (body := in_grid(kernel.body, 0, kernel.block[0], x)) is None:
         return "it tells one block from the next"
+    if x not in ir.expressions(body):
+        return "its threads all do the same"
     rows = _Rows(kernel, body, x, lanes, schedule)
     if rows.settler.uses_low_bits and kernel.block[0] % lanes:
         return "its indices are regular only in whole blocks"

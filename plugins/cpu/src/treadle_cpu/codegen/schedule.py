@@ -12,6 +12,7 @@ EVERY = "every"  # whether a bool holds in every lane
 DISJOINT = "disjoint"  # whether two global buffers share no byte
 ADDRESS = "address"  # the low 32 bits of a buffer's
 
+LOOSE_ADD = "loose_add"  # of floats, which LLVM may reassociate
 JOINED = ir.Param("joined", ir.I32, ir.Hidden.UNBOUND)  # the blocks that are run side by side
 
 

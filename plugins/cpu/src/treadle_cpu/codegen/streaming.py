@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from treadle.compiler import ir
 
-_STREAMED_BYTES = 12 << 20  # a smaller result may still be in the cache when it is next needed
+STREAMED_BYTES = 12 << 20  # a smaller result may still be in the cache when it is next needed
 
 
 def streamed_stores(kernel: ir.Kernel) -> dict[ir.Stmt, ir.Expr]:
@@ -22,7 +22,7 @@ def streamed_stores(kernel: ir.Kernel) -> dict[ir.Stmt, ir.Expr]:
     read = ir.read_buffers(body)
     repeated = {inner for s in statements if isinstance(s, ir.Loop) for inner in ir.walk(s.body)}
     return {
-        stmt: ir.op("le", _STREAMED_BYTES // (stmt.value.type.size * kernel.threads), blocks)
+        stmt: ir.op("le", STREAMED_BYTES // (stmt.value.type.size * kernel.threads), blocks)
         for stmt in statements
         if isinstance(stmt, ir.Store) and stmt not in repeated
         if stmt.address.buffer.space == "global" and stmt.address.buffer not in read

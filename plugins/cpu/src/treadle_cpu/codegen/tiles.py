@@ -67,12 +67,13 @@ class TiledLoop(Trips):
     def has_other_gathers(self) -> bool:
         return any(ir.address_of(s) and s not in self.settler.indices for s in ir.walk(self.body))
 
+    def carried(self) -> set[ir.Var]:
+        """What a trip hands to the next, but for the counter."""
+        return {*ir.assigned(self.body)} & Liveness(ir.Var("", ir.BOOL)).at_start(self.body)
+
     def suits_one_thread(self, reassociates: bool) -> bool:
         """Whether a thread's own trips can be the lanes of a vector, which LLVM then makes."""
-        assigned, carried = (
-            set(ir.assigned(self.body)),
-            Liveness(ir.Var("", ir.BOOL)).at_start(self.body),
-        )
+        carried = self.carried()
         readers = Counter(var for stmt in self.body for var in ir.reads(stmt))
         for stmt in self.body:
             line = self.settler.indices.get(stmt)
@@ -81,10 +82,11 @@ class TiledLoop(Trips):
                     return False
             elif not isinstance(stmt, ir.Assign):
                 return False
-            if (var := ir.target(stmt)) in assigned and var in carried:
+            if (var := ir.target(stmt)) and var in carried:
                 names = ("add",) * reassociates if var.type.is_float else ("add", "min", "max")
-                value = ir.operands(stmt)[0]
-                if not (isinstance(value, ir.Op) and value.op in names and var in value.args):
+                if not (isinstance(stmt, ir.Assign) and isinstance(value := stmt.value, ir.Op)):
+                    return False
+                if not (value.op in names and var in value.args):
                     return False
                 if readers[var] > 1 or ir.assigned(self.body)[var] > 1:
                     return False

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Set
 from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle.compiler.ir import op
 from treadle_cpu.codegen.lines import MAX_STEPS, Line, Lines
+from treadle_cpu.codegen.schedule import LOOSE_ADD
 from treadle_cpu.codegen.settling import Env, Settler
 from treadle_cpu.codegen.versions import Count, Versions
 
@@ -32,10 +34,13 @@ class Trips:
         test = replace(self.loop.body[0], then=(ir.Break(label),))  # type: ignore[call-arg]
         return replace(self.loop, label=label, body=(test, *self.loop.body[1:]))
 
-    def with_fewer_checks(self, versions: Versions, wide: bool, margin: int = 0) -> ir.Body:
+    def with_fewer_checks(
+        self, versions: Versions, wide: bool, margin: int = 0, sums: Set[ir.Var] = frozenset()
+    ) -> ir.Body:
         """Does what the loop does, in `self.quick` if all its trips pass.
 
-        `margin` is how far the counter must be able to go past its end.
+        `margin` is how far the counter must be able to go past its end. Floats among `sums`
+        may be added up in any order.
         """
         b, lines, (counter, stop, _) = ir.Builder(self.loop.pos), self.lines, self.count
         ends = (lines.named(ir.cast(end, ir.I64)) for end in (stop, self.counter.start))
@@ -49,7 +54,7 @@ class Trips:
         with b.if_(passes):
             b.assign(self.step, ir.const(ir.I64, 0))
             with b.loop() as self.quick:
-                b.emit(*self.body, self.loop.body[-1])
+                b.emit(*(_in_any_order(stmt, sums) for stmt in self.body), self.loop.body[-1])
                 b.assign(self.step, op("add", self.step, 1))
                 b.break_unless(op("lt", self.step, trips), self.quick)
         with b.else_():
@@ -57,3 +62,11 @@ class Trips:
         versions.brief.add(self.quick)
         versions.own |= {self.quick, whole.label}
         return b.body()
+
+
+def _in_any_order(stmt: ir.Stmt, sums: Set[ir.Var]) -> ir.Stmt:
+    """Only the sum itself is marked, as the maths library's steps must keep their order."""
+    match stmt:
+        case ir.Assign(var, ir.Op("add", type, args)) if var in sums and type.is_float:
+            return ir.Assign(var, ir.Op(LOOSE_ADD, type, args), pos=stmt.pos)
+    return stmt

@@ -33,7 +33,6 @@ from treadle_cpu.queue.primitives import (
 )
 
 INLINE_COST = 40_000  # a launch below this is over before another thread could have started it
-UNSHARED_COST = 1_000_000  # the same with one thread, where queueing gains only an early return
 CHUNK_COST = 16_000
 LARGEST_CHUNK = 1 << 16
 SPIN_NS = 400_000  # longer than Python takes between two launches
@@ -125,8 +124,7 @@ def is_brief(command: int) -> int:
     cost = get(command + r.COST)
     if kind == r.KIND_WAIT:
         return load(get(command + r.OTHER) + r.HEAD) >= get(command + r.POSITION)
-    most = INLINE_COST if get(pool() + r.THREADS) > 1 else UNSHARED_COST
-    return cost and (1 if kind == r.KIND_GRAPH else block_count(command)) <= most // cost
+    return cost and (1 if kind == r.KIND_GRAPH else block_count(command)) <= INLINE_COST // cost
 
 
 def job_count(command: int) -> int:

@@ -8,7 +8,7 @@ from typing import Any
 from treadle.compiler import ir
 from treadle.compiler.frontend.parameters import constant_key, declared_parameters
 from treadle.compiler.language import Func, func
-from treadle.compiler.source import Lowered, Signature
+from treadle.compiler.source import Lowered, Signature, float_rules
 
 __all__ = ["PythonSource", "constant_key", "guard_function", "inline_function"]
 
@@ -18,21 +18,29 @@ class PythonSource:
 
     convert = None
 
-    def __init__(self, fn: Callable[..., Any], checked: bool = True, strict: bool = False) -> None:
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        checked: bool = True,
+        strict: bool = False,
+        fast_math: bool = False,
+    ) -> None:
         self.func = func(fn)
         self.fn = self.func.fn
         self.name = self.fn.__name__
         self.parameters = declared_parameters(self.fn)
         self.checked = checked
-        self.strict = strict
+        self.strict, self.fast_math = float_rules(strict, fast_math)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.func, self.checked, self.strict)
+        return type(self), (self.func, self.checked, self.strict, self.fast_math)
 
     def lower(self, signature: Signature) -> Lowered:
         from treadle.compiler.frontend.lowering import lower_kernel
 
-        return lower_kernel(self.func, self.parameters, signature, self.checked, self.strict)
+        return lower_kernel(
+            self.func, self.parameters, signature, self.checked, self.strict, self.fast_math
+        )
 
 
 def inline_function(

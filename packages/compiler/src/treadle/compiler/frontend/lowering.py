@@ -36,7 +36,12 @@ _FEW_STEPS = 256  # too few to nest deeply; the runtime checks the rest when it 
 
 @limits.room_to_recurse()
 def lower_kernel(
-    func: Func, parameters: Sequence[Parameter], signature: Signature, checked: bool, strict: bool
+    func: Func,
+    parameters: Sequence[Parameter],
+    signature: Signature,
+    checked: bool,
+    strict: bool,
+    fast_math: bool,
 ) -> Lowered:
     name, args = func.fn.__name__, signature.args
     if len(args) != len(parameters):
@@ -83,6 +88,7 @@ def lower_kernel(
         tuple(b.messages),
         strict,
         signature.wide,
+        fast_math,
     )
     if cx.steps > _FEW_STEPS:
         limits.check(kernel)  # before anything recurses over it

@@ -376,8 +376,9 @@ class Kernel:
 
     A launch binds `buffers` (the global ones) and `params` in order. `prepare` drops unused ones;
     later passes keep both as they are, and `messages` too. `strict` asks a backend whose driver
-    reassociates floats to shield each operation. Unless `wide`, the grid has fewer than 2**30
-    threads and each array spans fewer than 2**30 elements.
+    reassociates floats to shield each operation, and `fast_math` allows it to reassociate them and
+    to approximate. Unless `wide`, the grid has fewer than 2**30 threads and each array spans fewer
+    than 2**30 elements.
     """
 
     name: str

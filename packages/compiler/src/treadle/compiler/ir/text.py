@@ -26,7 +26,7 @@ class _Printer:
         return self.names[node]
 
     def kernel(self, kernel: n.Kernel) -> str:
-        flags = f"strict={kernel.strict} wide={kernel.wide}"
+        flags = f"strict={kernel.strict} wide={kernel.wide}" + " fast_math" * kernel.fast_math
         self.lines.append(f"kernel {kernel.name} block={kernel.block} {flags}")
         for buffer in dict.fromkeys((*kernel.buffers, *buffers(kernel.body))):
             detail = f"argument {buffer.arg}" if buffer.space == "global" else buffer.count

@@ -65,6 +65,10 @@ def prepare(
     resolved = run(resolve_buffers, kernel)
     if resolved is not kernel:
         kernel = run(simplify, resolved)
+    if kernel.fast_math:
+        from treadle.compiler.passes.common.fast_math import use_reciprocals
+
+        kernel = run(use_reciprocals, kernel)
     return kernel if keep_unused else run(_drop_unused_arguments, kernel)
 
 

@@ -24,7 +24,13 @@ from treadle.runtime.limits import check_kernel
 compiling = threading.RLock()
 
 # Where a launch finds each field of a Param in an array's layout.
-LAYOUT_FIELDS = {"shape": "shape", "stride": "strides", "size": "size", "offset": "first", "span": "span"}
+LAYOUT_FIELDS = {
+    "shape": "shape",
+    "stride": "strides",
+    "size": "size",
+    "offset": "first",
+    "span": "span",
+}
 BY_AXIS = ("shape", "stride")
 ALIGNMENT = 256
 
@@ -66,6 +72,7 @@ class Program(Binary):
         self.aliases = aliases
         self.lowered = self.kernel = kernel = lowered.kernel
         self.block = kernel.block
+        self.notes = "".join(f"\n  {note}" for note in facts["notes"])
         self.info: dict[str, Any] = facts["info"]
         self.shared_bytes: int = facts["shared_bytes"]
         self.prints = facts["prints"]
@@ -182,20 +189,21 @@ def load_program(
             with tracing.host_span("load", lowered.kernel.name):
                 program = Program(lowered, key, entry, driver, aliases)
         except Exception as error:
-            log_compile("cannot load %s from the cache: %r", lowered.kernel.name, error)
+            _log("cannot load %s from the cache: %r", lowered.kernel.name, error)
         else:
-            log_compile("loaded %s for %s from the cache", lowered.kernel.name, device)
+            _log("loaded %s for %s from the cache%s", lowered.kernel.name, device, program.notes)
             return program
     start = time.perf_counter()
     with tracing.host_span("compile", lowered.kernel.name):
         entry = _compile(lowered, driver, device, aliases, limits or driver.limits)
         program = Program(lowered, key, entry, driver, aliases)
     cache.store(_CACHE_KIND, key, entry)
-    log_compile(
-        "compiled %s for %s in %.0f ms",
+    _log(
+        "compiled %s for %s in %.0f ms%s",
         lowered.kernel.name,
         device,
         1e3 * (time.perf_counter() - start),
+        program.notes,
     )
     return program
 
@@ -241,6 +249,7 @@ def _compile(
     spans = tuple(ir.Param("span", ir.I64, argument, "span") for argument in code.spans)
     facts = {
         "info": dict(code.info),
+        "notes": code.notes,
         "shared_bytes": shared_bytes,
         "prints": any(isinstance(stmt, ir.Print) for stmt in statements),
         "fallible": lowered.debug_info is not None or ir.holds(kernel.body, ir.Check),
@@ -269,6 +278,6 @@ def _features(kernel: ir.Kernel, statements: list[ir.Stmt]) -> list[str]:
     return [feature for feature, is_used in uses.items() if is_used]
 
 
-def log_compile(message: str, *arguments: object) -> None:
+def _log(message: str, *arguments: object) -> None:
     if logging := sys.modules.get("logging"):  # otherwise nobody is listening
         logging.getLogger("treadle.compile").info(message, *arguments)

@@ -330,21 +330,26 @@ class Configuration:
 def kernel(fn: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
-    *, checked: bool = True, strict: bool = False
+    *, checked: bool = True, strict: bool = False, fast_math: bool = False
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
-    fn: Callable[..., Any] | None = None, /, *, checked: bool = True, strict: bool = False
+    fn: Callable[..., Any] | None = None,
+    /,
+    *,
+    checked: bool = True,
+    strict: bool = False,
+    fast_math: bool = False,
 ) -> Any:
     """Makes a Python function a kernel.
 
     `checked=False` drops the bounds checks. `strict=True` keeps a driver that reassociates floats
-    from doing so.
+    from doing so. `fast_math=True` allows reassociation, and approximate division and functions.
     """
     if fn is None:
-        return lambda fn: kernel(fn, checked=checked, strict=strict)  # type: ignore[call-overload]
+        return functools.partial(kernel, checked=checked, strict=strict, fast_math=fast_math)
     from treadle.compiler.frontend import PythonSource
 
-    result = Kernel(PythonSource(fn, checked, strict))
+    result = Kernel(PythonSource(fn, checked, strict, fast_math))
     functools.update_wrapper(result, fn, updated=())
     return result
 

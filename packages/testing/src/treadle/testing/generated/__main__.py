@@ -5,19 +5,28 @@ from __future__ import annotations
 import argparse
 import sys
 import traceback
+from collections import Counter
 from functools import partial
 from pathlib import Path
 
 from treadle import core
 from treadle.testing.backend import Backend
+from treadle.testing.generated import array_programs, row_loops, stencils
+from treadle.testing.generated.array_programs import ArrayProgram
 from treadle.testing.generated.checking import check, reproducer, shrink
+from treadle.testing.generated.choices import counting_choices
 from treadle.testing.generated.generator import generate
 from treadle.testing.generated.program import Program
 
+_ARRAY_FAMILIES = {"stencils": stencils.generate, "row-loops": row_loops.generate}
 
-def _failure(backend: Backend, program: Program) -> Exception | None:
+
+def _failure(backend: Backend, program: Program | ArrayProgram) -> Exception | None:
     try:
-        check(backend, program)
+        if isinstance(program, ArrayProgram):
+            array_programs.check(backend, program)
+        else:
+            check(backend, program)
     except Exception as error:  # a compiler's crash is a finding too
         return error
     return None
@@ -25,6 +34,14 @@ def _failure(backend: Backend, program: Program) -> Exception | None:
 
 def _fails_with(backend: Backend, kind: type, program: Program) -> bool:
     return type(_failure(backend, program)) is kind
+
+
+def _save_reproducer(backend: Backend, program: Program, kind: type, folder: Path) -> None:
+    small = shrink(program, partial(_fails_with, backend, kind))
+    folder.mkdir(parents=True, exist_ok=True)
+    path = folder / f"{backend.device.backend}_seed_{program.seed}.py"
+    path.write_text(reproducer(small))
+    print(f"to reproduce: TREADLE_DEVICE={backend.device} python {path}", flush=True)
 
 
 def main() -> int:
@@ -35,6 +52,9 @@ def main() -> int:
     parser.add_argument("device", help="a selector, such as cpu or opencl:1")
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int, help="how many seeds to try")
+    parser.add_argument(
+        "--family", choices=["mixed", *_ARRAY_FAMILIES], default="mixed", help="of kernels"
+    )
     parser.add_argument("--folder", type=Path, default=Path(), help="where scripts go")
     parser.add_argument("--max-failures", type=int, default=3, help="stop after this many")
     arguments = parser.parse_args()
@@ -43,20 +63,25 @@ def main() -> int:
     except core.DeviceNotFoundError as error:
         parser.error(str(error))
     passed = failed = 0
+    choices: Counter[str] = Counter()
     with core.use_device(backend.device):
         for seed in range(arguments.first, arguments.first + arguments.count):
-            program = generate(seed, backend.capabilities.int64)
-            if not (failure := _failure(backend, program)):
+            draw = _ARRAY_FAMILIES.get(arguments.family, generate)
+            program = draw(seed, backend.capabilities.int64)
+            with counting_choices(choices):
+                failure = _failure(backend, program)
+            if not failure:
                 passed += 1
                 continue
             print(f"seed {seed}: {traceback.format_exception_only(failure)[0]}", flush=True)
-            small = shrink(program, partial(_fails_with, backend, type(failure)))
-            arguments.folder.mkdir(parents=True, exist_ok=True)
-            path = arguments.folder / f"{backend.device.backend}_seed_{seed}.py"
-            path.write_text(reproducer(small))
-            print(f"to reproduce: TREADLE_DEVICE={backend.device} python {path}", flush=True)
+            if isinstance(program, ArrayProgram):
+                print(f"in blocks of {program.block}:\n{program.function}", flush=True)
+            else:
+                _save_reproducer(backend, program, type(failure), arguments.folder)
             if (failed := failed + 1) == arguments.max_failures:
                 break
+    for choice, count in sorted(choices.items()):
+        print(f"{count:6} ran with {choice}")
     print(f"{passed} passed, {failed} failed")
     return int(failed > 0)
 

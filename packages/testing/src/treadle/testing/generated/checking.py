@@ -18,11 +18,17 @@ _numbers = count()
 
 def check(backend: Backend, program: Program) -> None:
     """Raises AssertionError unless the device and the reference agree, or both fault."""
-    text, file = source_of(program), f"<generated kernel {next(_numbers)}>"
+    compare(backend, program, define(source_of(program)))
+
+
+def define(text: str) -> Kernel:
+    """The kernel `generated` of a module with this text."""
+    file = f"<generated kernel {next(_numbers)}>"
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     module: dict[str, Any] = {"__name__": "generated"}
     exec(compile(text, file, "exec"), module)
-    compare(backend, program, module["generated"])
+    kernel: Kernel = module["generated"]
+    return kernel
 
 
 def compare(backend: Backend, program: Program, kernel: Kernel) -> None:
