@@ -10,10 +10,13 @@ from treadle.compiler.passes.common.proven_checks import drop_proven_checks
 from treadle.compiler.passes.common.unroll import unroll
 from treadle.compiler.passes.lowering.narrow_floats import lower_narrow_floats
 from treadle.compiler.passes.pipeline import run
-from treadle_cpu.codegen import axes, geometry, maths, regions, rows
+from treadle_cpu.codegen import geometry, maths, regions
 from treadle_cpu.codegen.blocks import KernelWriter
 from treadle_cpu.codegen.merged_checks import merge_checks
+from treadle_cpu.codegen.own_loops.preparing import hoist_bounds, unrolling_limits
 from treadle_cpu.codegen.prefetching import prefetch_strides
+from treadle_cpu.codegen.rows import axes
+from treadle_cpu.codegen.rows.assembly import as_rows
 from treadle_cpu.codegen.schedule import Schedule
 from treadle_cpu.codegen.shapes import Shape
 from treadle_cpu.codegen.streaming import streamed_stores
@@ -47,7 +50,8 @@ def generate(kernel: ir.Kernel, target: Target) -> Generated:
 
 def _lowered(kernel: ir.Kernel, target: Target) -> ir.Kernel:
     in_source = maths.uses(kernel.body)
-    kernel = run(drop_proven_checks, run(unroll, kernel))
+    kernel = run(unroll, kernel, limits=unrolling_limits(kernel))
+    kernel = run(hoist_bounds, run(drop_proven_checks, kernel))
     kernel = run(lower_narrow_floats, kernel, {ir.F16} if target.converts_float16 else set())
     if not in_source:
         return kernel
@@ -65,8 +69,7 @@ def _arranged(
     if not reason and kernel.threads > kernel.block[0] and (axis := axes.best_axis(kernel)):
         schedule.note("exchanged axes", f"neighbours in {'xyz'[axis]} touch neighbouring elements")
         kernel = run(axes.exchange_axes, kernel, order := axes.order_for(axis))
-    reason = reason or rows.objection(kernel)
-    found = reason or rows.as_rows(kernel, target, schedule)
+    found = reason or as_rows(kernel, target, schedule)
     if not isinstance(found, str):
         schedule.note("long rows", "threads are independent, and know only their place in the grid")
         return found[0], found[1]._replace(order=order)

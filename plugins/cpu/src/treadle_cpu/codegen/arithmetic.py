@@ -235,7 +235,8 @@ class Arithmetic:
             )
         if name == "select" or not self.lanes.has_wide_masks:
             return _with_hints(self.vector(name, ir.BOOL, args), every, none)
-        wide = self.lanes.vectors.apply(name, ir.I32, ir.I32, [*map(self.lanes.wide, args)])
+        type = self.lanes.mask_type
+        wide = self.lanes.vectors.apply(name, type, type, [*map(self.lanes.wide, args)])
         return _with_hints(self.lanes.from_wide(wide), every, none)
 
 

@@ -62,10 +62,12 @@ class Atomics:
             return earlier
 
         def write(place: Place, mask: Value, *operands: Value) -> Value | None:
+            if is_rare:  # each locked update would wait for its own cache miss
+                self.memory.prefetch_lanes(place)
             return self.lane_by_lane(name, place, [*operands], mask, update, wanted)
 
         if is_rare or self.memory.calls.is_due("atomic"):
-            return self.memory.call((name, update, wanted), write, place, mask, *operands)
+            return self.memory.call((name, update, wanted, is_rare), write, place, mask, *operands)
         return write(place, mask, *operands)
 
     def lane_by_lane(
@@ -139,7 +141,7 @@ class Atomics:
 
     def swap(self, type: ir.Type, pointer: str, expected: Scalar, new: Scalar) -> tuple[str, str]:
         """The old value, and whether it was replaced."""
-        scalars, raw = self.lanes.scalars, ir.integer_type(type.bits, False)
+        scalars, raw = self.lanes.scalars, ir.Type("its bits", "uint", type.bits)
         old, new = (
             scalars.typed(raw, scalars.convert("bitcast", x, type, raw)) for x in (expected, new)
         )
@@ -151,7 +153,9 @@ class Atomics:
 
     def retry(self, type: ir.Type, pointer: str, change: Callable[[str], str]) -> str:
         w, name = self.w, llvm_type(type)
-        first = w.emit(f"load atomic {name}, ptr {pointer} monotonic, align {type.size}"), w.current
+        # Few processors load 128 bits atomically, and a torn value only costs another try.
+        kind, order = ("atomic", " monotonic") if type.bits <= 64 else ("volatile", "")
+        first = w.emit(f"load {kind} {name}, ptr {pointer}{order}, align {type.size}"), w.current
         w.join(w.current)
         old = w.register()
         found, done = self.swap(type, pointer, old, change(old))

@@ -10,8 +10,8 @@ from treadle_cpu.codegen import maths
 from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.geometry import Geometry
 from treadle_cpu.codegen.liveness import Live
-from treadle_cpu.codegen.loop_choices import LoopChoices
 from treadle_cpu.codegen.loops import Carried
+from treadle_cpu.codegen.own_loops.choices import LoopChoices
 from treadle_cpu.codegen.regions import Regions
 from treadle_cpu.codegen.schedule import JOINED, Schedule
 from treadle_cpu.codegen.shapes import VECTOR, Shape

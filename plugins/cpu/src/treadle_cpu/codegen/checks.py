@@ -142,12 +142,13 @@ class Checks:
 
     def thread(self, block_idx: Sequence[Value], slot: str) -> list[str]:
         """The indices of its block, and its own, along the user's axes."""
-        binary, ((width, height, _), _, pitch, _, order) = self.lanes.scalars.binary, self.geometry
+        binary, (width, height, _) = self.lanes.scalars.binary, self.geometry.block
+        pitch, order = self.geometry.pitch, self.geometry.order
         x, row = (binary(name, ir.U64, slot, pitch) for name in ("urem", "udiv"))
         block = words(self.lanes, block_idx, 0)
         block[0] = binary("add", ir.U64, block[0], binary("udiv", ir.U64, x, width))
-        parts = ("urem", x, width), ("urem", row, height), ("udiv", row, height)
-        thread = [binary(name, ir.U64, *operands) for name, *operands in parts]
+        y, z = (binary(name, ir.U64, row, height) for name in ("urem", "udiv"))
+        thread = [binary("urem", ir.U64, x, width), y, z]
         return [indices[axis] for indices in (block, thread) for axis in order]
 
     def record(self, fields: list[str]) -> None:

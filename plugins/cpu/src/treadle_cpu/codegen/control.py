@@ -18,6 +18,7 @@ from treadle_cpu.codegen.effects import MASK, Effects, Env
 from treadle_cpu.codegen.liveness import Live, Liveness
 from treadle_cpu.codegen.loops import Carried
 from treadle_cpu.codegen.memory import MAX_SPREAD
+from treadle_cpu.codegen.schedule import WholeLoad
 from treadle_cpu.codegen.shapes import VECTOR, Shape, Shapes
 from treadle_cpu.codegen.values import FALSE, Value
 from treadle_cpu.codegen.versions import Versions, count_of, head_test
@@ -308,7 +309,8 @@ class Control:
 
 def _is_cheap(body: ir.Body) -> bool:
     """Whether it is harmless, and quicker, to run `body` even if no lane is active."""
-    plain = all(isinstance(stmt, ir.Assign | ir.Break) for stmt in body)
+    kinds = ir.Assign | WholeLoad | ir.If
+    plain = all(isinstance(stmt, ir.Break) or all(isinstance(s, kinds) for s in ir.walk([stmt])) for stmt in body)
     if not plain or size(body) > _CHEAPER_THAN_A_BRANCH:
         return False
     return not any(isinstance(e, ir.Op) and e.op in ("div", "sqrt") for e in ir.expressions(body))

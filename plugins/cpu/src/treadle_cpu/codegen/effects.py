@@ -14,15 +14,15 @@ from treadle_cpu.codegen.checks import FIRST_VALUE, Checks, Fault
 from treadle_cpu.codegen.geometry import Geometry
 from treadle_cpu.codegen.loops import Loops
 from treadle_cpu.codegen.memory import Memory, Place
+from treadle_cpu.codegen.own_loops.tiles import Transfer
+from treadle_cpu.codegen.own_loops.transposing import Transposer
 from treadle_cpu.codegen.private_copies import PrivateCopies
 from treadle_cpu.codegen.reports import print_values
-from treadle_cpu.codegen.schedule import ADDRESS, DISJOINT, EVERY, SURELY, Schedule
+from treadle_cpu.codegen.schedule import ADDRESS, DISJOINT, EVERY, SPAN, SURELY, Schedule, WholeLoad
 from treadle_cpu.codegen.storage import Storage
-from treadle_cpu.codegen.tiles import Transfer
-from treadle_cpu.codegen.transposing import Transposer
 from treadle_cpu.codegen.values import TRUE, Lanes, Value, uniform
 from treadle_cpu.codegen.warps import Warps
-from treadle_cpu.codegen.writer import Writer, llvm_type
+from treadle_cpu.codegen.writer import Scalar, Writer, llvm_type
 from treadle_cpu.target import Target
 
 Env = dict[ir.Var, Value]  # each is right in the active lanes; nothing will read a missing one
@@ -50,7 +50,7 @@ class Effects:
             f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         )
         self.loops = Loops(self.w)
-        self.lanes = Lanes(self.w, geometry.lanes, geometry.rows, not kernel.strict, target)
+        self.lanes = Lanes(self.w, geometry.lanes, geometry.rows, not kernel.strict, target, geometry.mask_type)
         self.op = Arithmetic(self.lanes)
         self.memory = Memory(self.op, target)
         self.warps = Warps(self.memory, self.loops)
@@ -96,12 +96,8 @@ class Effects:
         match expr:
             case ir.Var():
                 return env.get(expr) or uniform(expr.type, ir.from_bits(expr.type, 0))
-            case ir.Op(name, _, (ir.Buffer() as a, ir.Buffer() as b)) if name == DISJOINT:
-                return uniform(ir.BOOL, self.storage.are_disjoint(a, b))
-            case ir.Op(name, _, (ir.Buffer() as a,)) if name == ADDRESS:
-                return uniform(
-                    ir.I32, self.w.pure(f"ptrtoint ptr {self.storage.pointer(a)} to i32")
-                )
+            case ir.Op(name, type, (ir.Buffer() as a, *others)):
+                return uniform(type, self.of_buffers(name, a, *others))
             case ir.Op():
                 args = [self.evaluate(arg, env) for arg in expr.args]
                 if expr.op == SURELY:
@@ -122,6 +118,15 @@ class Effects:
                 raise ir.InvalidIRError("a ref is left outside an address")
         assert_never(expr)
 
+    def of_buffers(self, name: str, buffer: ir.Buffer, *others: ir.Expr) -> Scalar:
+        if name == DISJOINT:
+            assert isinstance(others[0], ir.Buffer)
+            return self.storage.are_disjoint(buffer, others[0])
+        if name == ADDRESS:
+            return self.w.pure(f"ptrtoint ptr {self.storage.pointer(buffer)} to i64")
+        assert name == SPAN, "a ref is left outside an address"
+        return self.storage.span(buffer)
+
     def place(self, address: ir.Address, env: Env) -> Place:
         index = self.evaluate(address.index, env)
         place = self.storage.place(address, index, self.warp, self.lane)
@@ -140,6 +145,7 @@ class Effects:
                 if not value.bases and value.type.size >= 4 and not _is_product(stmt.value):
                     self.latest[value.type] = stmt.var
             case ir.Load():
+                mask = TRUE if isinstance(stmt, WholeLoad) else mask
                 env[stmt.var] = self.memory.load(stmt.var.type, self.place(stmt.address, env), mask)
             case ir.Store():
                 place = self.place(stmt.address, env)

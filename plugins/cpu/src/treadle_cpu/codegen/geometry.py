@@ -21,6 +21,7 @@ class Geometry(NamedTuple):
     lanes: int
     pitch: int
     joins: int = 0  # the most blocks that run as long rows, in loops of the kernel's own
+    mask_type: ir.Type = ir.I32  # as wide as most that is compared and selected
     order: tuple[int, int, int] = (0, 1, 2)  # the user's axis for each of these
 
     @property

@@ -89,9 +89,9 @@ class Lines:
         self.always = self.named(ir.TRUE)
 
     def flat(self, expr: ir.Expr, assumed: bool = False) -> Line:
-        if isinstance(expr, ir.Const) and expr.type.is_integer and not expr.type.is_narrow:
-            if abs(offset := int(_signed(expr).value)) < _MAX_OFFSET:  # type: ignore[union-attr]
-                return Line(self.named(ir.const(expr.type, 0)), offset, assumed=assumed)
+        number = _signed(expr) if expr.type.is_integer and not expr.type.is_narrow else None
+        if isinstance(number, ir.Const) and abs(number.value) < _MAX_OFFSET:
+            return Line(self.named(ir.const(expr.type, 0)), int(number.value), assumed=assumed)
         return Line(self.named(expr), assumed=assumed)
 
     def first(self, line: Line) -> ir.Expr:

@@ -105,3 +105,9 @@ class Liveness:
 
 def _common(a: Live | None, b: Live | None) -> Live | None:
     return b if a is None else a if b is None else a & b
+
+
+def read_before_set(body: ir.Body) -> list[ir.Var]:
+    """For a flat body, in an order that is the same in every process."""
+    live = Liveness(ir.Var("unused", ir.BOOL)).at_start(body)
+    return [var for var in ir.variables(body) if var in live]

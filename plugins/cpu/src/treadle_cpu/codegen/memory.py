@@ -66,6 +66,10 @@ class Memory:
         if not runs:
             self.scattered += 1
             return Value(type, vector=self.gather(type, place, mask))
+        if self.is_long(type, place, mask):
+            loaded = self.call(("load", type), lambda at, on: self.load(type, at, on), place, mask)
+            assert loaded
+            return loaded
         if place.index.guard is True:
             return self.load_runs(type, place, runs, mask)
         otherwise = self.w.split(place.index.guard, likely=True)
@@ -89,6 +93,9 @@ class Memory:
         if not runs or any(len(set(run.picks)) < len(run.picks) for run in runs):
             self.scattered += 1
             self.scatter(place, value, mask)
+            return
+        if self.is_long(type, place, mask):
+            self.call("store", lambda at, on, x: self.store(at, x, on), place, mask, value)
             return
         self.either(
             place.index.guard,
@@ -135,6 +142,10 @@ class Memory:
             offsets = index.offsets[row * length : (row + 1) * length] or (0,)
             for line in sorted({offset * place.scale // 64 for offset in offsets}):
                 self.prefetch_line(self.displaced(self.pointer(place, base), line * 64))
+
+    def prefetch_lanes(self, place: Place) -> None:
+        for lane in range(self.lanes.count):
+            self.prefetch_line(self.pointer(place, self.lanes.pick(place.index, lane)))
 
     def prefetch_ahead(self, place: Place, pointer: str) -> None:
         if place.ahead:
@@ -257,6 +268,11 @@ class Memory:
         """Whether a masked access is an instruction."""
         return self.target.vector_bytes == 64 or (self.target.vector_bytes == 32 and type.size >= 4)
 
+    def is_long(self, type: ir.Type, place: Place, mask: Value) -> bool:
+        """Whether a regular access is a branch for each lane, and the budget for those is spent."""
+        varies = place.index.has_form and bool(place.index.offsets) and not self.lanes.numbers(mask)
+        return varies and not self.can_mask(type) and self.calls.is_due("masked access")
+
     def load_in_halves(self, type: ir.Type, pointer: str, run: _Run, tag: str) -> str:
         """Two loads that may overlap, and so end at the last element that a lane needs."""
         half = run.span // 2
@@ -323,9 +339,9 @@ class Memory:
 
     def gather(self, type: ir.Type, place: Place, mask: Value) -> str:
         fits = place.scale == type.size and place.index.type is ir.I32
-        if self.target.gathers_quickly and type.size >= 4 and self.lanes.count >= 8:
-            if fits or (place.small and not place.scale % type.size):
-                return self.gather_with_avx2(type, place, mask)
+        fits |= place.small and not place.scale % type.size
+        if fits and self.target.gathers_quickly and type.size >= 4 and self.lanes.count >= 8:
+            return self.gather_with_avx2(type, place, mask)
         if not self.is_instruction(type) and self.calls.is_due("gather"):
             loaded = self.call(
                 type,
@@ -349,7 +365,7 @@ class Memory:
         index = self.op(
             "mul", self.op("cast", place.index, result=ir.I32), place.scale // type.size
         )
-        active = lanes.vectors.convert("sext", lanes.wide(mask), ir.I32, raw)
+        active = lanes.vectors.convert("sext", lanes.wide(mask), lanes.mask_type, raw)
         count, parts = 32 // type.size, []
         vector, name = llvm_type(raw, count), f"gather.d.{'d' if count == 8 else 'q'}.256"
         for first in range(0, lanes.count, count):

@@ -1,6 +1,6 @@
 """A worker's own copies of arrays that a kernel only accumulates into, which need no lock.
 
-A copy costs about one locked update for each element, to merge it. So a worker starts with locked
+A copy costs about one locked update for each 16 bytes, to merge it. So a worker starts with locked
 updates, and makes the copy once it has spent about as much on those. `abi` has the protocol.
 """
 
@@ -12,6 +12,7 @@ from treadle.compiler import ir
 from treadle_cpu import abi
 from treadle_cpu.codegen.atomics import Atomics
 from treadle_cpu.codegen.geometry import may_signal
+from treadle_cpu.codegen.instructions import Instructions
 from treadle_cpu.codegen.memory import Place
 from treadle_cpu.codegen.schedule import Schedule
 from treadle_cpu.codegen.storage import Storage
@@ -20,7 +21,10 @@ from treadle_cpu.codegen.warps import neutral
 from treadle_cpu.codegen.writer import Scalar, literal, llvm_type
 
 MAX_BYTES = 64 << 20
+_CACHED_BYTES = 3 << 20  # a larger copy costs more for each byte
 LEAST_UPDATES = 2048  # fewer are not worth an allocation
+_PIECE_BITS = ir.Type("a piece", "uint", 128)  # the most that one locked update can change
+_PIECE = _PIECE_BITS.size
 _MAX_COPIES = (abi.HEADER - 8) // 16
 
 
@@ -81,8 +85,10 @@ class PrivateCopies:
         others = [b for b in storage.pointers if b.space == "global" and b is not buffer]
         fits = scalar("le", ir.I64, storage.span(buffer), MAX_BYTES)
         may = self.lanes.both(fits, *(storage.are_disjoint(buffer, other) for other in others))
-        half = scalar("div", ir.I64, storage.span(buffer), 2 * buffer.element.size)
-        return scalar("select", ir.I64, may, scalar("max", ir.I64, half, LEAST_UPDATES), ir.I64.max)
+        span = storage.span(buffer)
+        cached = scalar("max", ir.I64, scalar("div", ir.I64, span, 2 * _PIECE), LEAST_UPDATES)
+        uncached = scalar("div", ir.I64, scalar("sub", ir.I64, span, _CACHED_BYTES), _PIECE // 2)
+        return scalar("select", ir.I64, may, scalar("max", ir.I64, cached, uncached), ir.I64.max)
 
     def apply(self, stmt: ir.Atomic, place: Place, value: Value, mask: Value | None) -> None:
         w, buffer = self.w, stmt.address.buffer
@@ -117,12 +123,14 @@ class PrivateCopies:
             total = w.emit(f"add i64 {w.emit(f'load i64, ptr {at}')}, %updates")
             w.do(f"store i64 {total}, ptr {at}\n  store i64 1, ptr %flag")
             w.split(w.emit(f"icmp sge i64 {total}, %threshold")).end = "ret void"
-            own = w.emit(f"call ptr @malloc(i64 {w.emit('add i64 %bytes, 64')})")
-            w.do(f"store i64 0, ptr {at}\n  store ptr {own}, ptr %slot")
-            w.split(w.emit(f"icmp ne ptr {own}, null")).end = "ret void"
+            padded = w.emit(f"add i64 %bytes, {2 * _PIECE}")
+            memory = w.emit(f"call ptr @malloc(i64 {w.emit(f'add i64 {padded}, 64')})")
+            w.do(f"store i64 0, ptr {at}")
+            w.split(w.emit(f"icmp ne ptr {memory}, null")).end = "ret void"
+            w.do(f"store ptr {self.memory.displaced(memory, _PIECE)}, ptr %slot")
             neutrals = literal(copy.type, neutral(copy.op, copy.type), count)
-            with self.loops.counting("%bytes", 64) as byte:
-                line = w.emit(f"getelementptr i8, ptr {own}, i64 {byte}")
+            with self.loops.counting(padded, 64) as byte:
+                line = w.emit(f"getelementptr i8, ptr {memory}, i64 {byte}")
                 w.do(f"store {llvm_type(copy.type, count)} {neutrals}, ptr {line}, align 8")
             w.current.end = "ret void"
             parameters = "ptr %flag, ptr %slot, i64 %updates, i64 %threshold, i64 %bytes"
@@ -139,22 +147,38 @@ class PrivateCopies:
             own = w.emit(f"load ptr, ptr {copy.slot}")
             with w.unless(w.emit(f"icmp eq ptr {own}, null")):
                 self.merge(buffer, copy, own)
-                w.do(f"call void @free(ptr {own})")
+                w.do(f"call void @free(ptr {self.memory.displaced(own, -_PIECE)})")
             w.do(f"store <2 x i64> zeroinitializer, ptr {copy.slot}, align 8")
         w.do(f"store i64 0, ptr {self.flag}")
 
     def merge(self, buffer: ir.Buffer, copy: _Copy, own: str) -> None:
-        """What was not updated is not touched, as it may lie between the array's elements."""
-        w, type, scalars = self.w, copy.type, self.lanes.scalars
-        raw = ir.integer_type(type.bits, False)
-        untouched = scalars.convert("bitcast", neutral(copy.op, type), type, raw)
-        with self.loops.counting(self.storage.span(buffer), type.size) as byte:
+        """A locked update for each aligned piece. It keeps the bits of all that was not updated,
+        which may lie between or beside the array's elements."""
+        w, type, count = self.w, copy.type, _PIECE // copy.type.size
+        vectors, raw = Instructions(w, count, False), ir.integer_type(type.bits, False)
+        array, vector = self.storage.pointer(buffer), llvm_type(type, count)
+        early = w.emit(f"and i64 {w.emit(f'ptrtoint ptr {array} to i64')}, {_PIECE - 1}")
+        length = w.emit(f"add i64 {self.storage.span(buffer)}, {early}")
+        untouched = vectors.convert("bitcast", neutral(copy.op, type), type, raw)
+        with self.loops.counting(length, _PIECE) as end:
+            byte = w.emit(f"sub i64 {end}, {early}")
             source, target = (
-                w.emit(f"getelementptr i8, ptr {start}, i64 {byte}")
-                for start in (own, self.storage.pointer(buffer))
+                w.emit(f"getelementptr i8, ptr {x}, i64 {byte}") for x in (own, array)
             )
-            value = w.emit(f"load {llvm_type(type)}, ptr {source}")
-            bits = scalars.convert("bitcast", value, type, raw)
-            skipped = w.split(scalars.binary("icmp ne", raw, bits, untouched))
-            self.atomics.locked(copy.op, type, target, [value], "")
+            values = w.emit(f"load {vector}, ptr {source}, align 1")
+            changed = vectors.binary(
+                "icmp ne", raw, vectors.convert("bitcast", values, type, raw), untouched
+            )
+            skipped = w.split(
+                w.emit(
+                    f"icmp ne i{count} {w.emit(f'bitcast <{count} x i1> {changed} to i{count}')}, 0"
+                )
+            )
+
+            def merged(bits: str) -> str:
+                old = w.emit(f"bitcast i128 {bits} to {vector}")
+                new = vectors.apply(copy.op, type, type, [old, values])
+                return w.emit(f"bitcast {vector} {vectors.select(type, changed, new, old)} to i128")
+
+            self.atomics.retry(_PIECE_BITS, target, merged)
             w.join(w.current, skipped)

@@ -51,9 +51,13 @@ class Settler:
         self.lines, self.step, self.probe, self.is_place = lines, step, probe, is_place
         self.bounds: Bounds = {}
         self.indices: dict[ir.Stmt, Line] = {}  # of the rewritten accesses
+        self.unguarded: set[ir.Stmt] = (
+            set()
+        )  # those of them that no test of an edge keeps in bounds
         self.guards: list[tuple[Known, bool]] = []  # without one of these outcomes a step is idle
         self.guessed = False  # whether steps that have work to do may fail the bounds
         self.uses_low_bits = False  # of a line, which then needs to start at a round number
+        self.loaded: set[ir.Expr] = set()  # the variables that depend on what was loaded
         self.far: set[ir.Expr] = set()  # leaves that look like the far edge of an array
 
     def body(self, body: ir.Body, env: Env, usual: bool = True, last: bool = False) -> ir.Body:
@@ -71,14 +75,19 @@ class Settler:
 
     def simple(self, stmt: ir.Stmt, env: Env, usual: bool) -> ir.Body:
         found = {x: self.evaluate(x, env, usual) for x in ir.operands(stmt)}
-        if isinstance(stmt, ir.Check) and usual:
-            if self.require(self.settle(found[stmt.cond][1], True, sure=True)):
-                return ()
+        is_usual_check = isinstance(stmt, ir.Check) and usual
+        if is_usual_check and self.require(
+            self.settle(found[ir.operands(stmt)[0]][1], True, sure=True)
+        ):
+            return ()
         new = ir.map_operands(stmt, lambda operand: found[operand][0])
         if (address := ir.address_of(stmt)) and isinstance(line := found[address.index][1], Line):
             self.indices[new] = line
+            self.unguarded |= {new} if usual else set()
         if var := ir.target(stmt):
             env[var] = found[stmt.value][1] if isinstance(stmt, ir.Assign) else None
+            if not isinstance(stmt, ir.Assign) or self.is_of_data(stmt.value):
+                self.loaded.add(var)
         return (new,)
 
     def branch(self, stmt: ir.If, env: Env, usual: bool, last: bool) -> ir.Body:
@@ -92,9 +101,16 @@ class Settler:
                     self.guards += [(known, outcome)] * last
                     self.guessed |= not last
                     return self.body(taken, env, usual, last)
-        new = ir.If(cond, *(self.body(b, env.copy(), False) for b in ir.bodies(stmt)), pos=stmt.pos)
-        env.update(dict.fromkeys(ir.assigned([stmt])))
+        # What data decides says nothing of the place, so the checks behind it should pass too.
+        usual &= known is None and self.probe is not None and self.is_of_data(stmt.cond)
+        before = len(self.bounds)
+        new = ir.If(cond, *(self.body(b, env.copy(), usual) for b in ir.bodies(stmt)), pos=stmt.pos)
+        self.guessed |= len(self.bounds) > before
+        env |= dict.fromkeys(ir.assigned([stmt]))
         return (new,)
+
+    def is_of_data(self, expr: ir.Expr) -> bool:
+        return not self.loaded.isdisjoint(ir.subexpressions(expr))
 
     def loop(self, loop: ir.Loop, env: Env, usual: bool) -> ir.Stmt:
         sweep, changed = self.sweep(loop, env), dict.fromkeys(ir.assigned(loop.body))
@@ -125,7 +141,7 @@ class Settler:
             if not (line and address and line.slope and is_plain(address)) or line.sweeps:
                 return (stmt,)
             address = address._replace(index=self.lines.at(self.lines.long(line), self.step))
-            return (replace(stmt, address=address),)  # type: ignore[call-arg]
+            return (replace(stmt, address=address),)  # type: ignore[arg-type]
 
         return ir.rewrite(body, change)
 
@@ -210,8 +226,8 @@ class Settler:
             ordered = (moving, edge) if expr.op == "min" else (edge, moving)
             choices = [(lines.less(*ordered, strict=False), exprs[b.moves], moving)]
         elif expr.op in ("div", "rem") and not b.moves and a.slope == 1:
-            if b.number is None or b.number >= _LEAST_DIVISOR:
-                choices = [self.divided(expr.op, exprs[0], a, b)]
+            is_short = b.number is not None and b.number < _LEAST_DIVISOR
+            choices = [] if is_short else [self.divided(expr.op, exprs[0], a, b)]
         for needs, new, result in choices:
             if result and self.require(needs):
                 self.guessed = True

@@ -79,10 +79,11 @@ FALSE = uniform(ir.BOOL, False)
 class Lanes:
     """Builds and converts the values of a warp of `count` lanes, which holds `rows` block rows."""
 
-    def __init__(self, writer: Writer, count: int, rows: int, fuse: bool, target: Target) -> None:
+    def __init__(self, writer: Writer, count: int, rows: int, fuse: bool, target: Target, mask_type: ir.Type) -> None:
         self.w, self.target = writer, target
         self.count = count
         self.rows = rows
+        self.mask_type = mask_type
         self.row_length = count // rows
         self.scalars = Instructions(writer, 0, fuse)
         self.vectors = Instructions(writer, count, fuse)
@@ -250,22 +251,22 @@ class Lanes:
         return self.target.vector_bytes < 64 and self.count > 1
 
     def wide(self, mask: Value) -> str:
-        """An int32 for each lane, with all bits set where it holds. LLVM cannot see through it."""
+        """A `mask_type` for each lane, all ones where it holds. LLVM cannot see through it."""
+        type = self.mask_type
         if mask.is_uniform:
-            return self.splat(
-                ir.I32, self.scalar("select", ir.I32, mask.bases[0], -1, 0), self.count
-            )
-        return mask.other or self.fenced(
-            self.vectors.convert("sext", self.vector(mask), ir.BOOL, ir.I32)
-        )
+            return self.splat(type, self.scalar("select", type, mask.bases[0], -1, 0), self.count)
+        return mask.other or self.fenced(self.vectors.convert("sext", self.vector(mask), ir.BOOL, type))
 
     def fenced(self, wide: str) -> str:
-        floats = self.vectors.convert("bitcast", wide, ir.I32, ir.F32)
-        fenced = self.vectors.call("arithmetic.fence", ir.F32, floats)
-        return self.vectors.convert("bitcast", fenced, ir.F32, ir.I32)
+        w, vector = self.w, llvm_type(self.mask_type, self.count)
+        floats = llvm_type(ir.F32, self.count * self.mask_type.size // ir.F32.size)
+        same = w.pure(f"bitcast {vector} {wide} to {floats}")
+        fenced = w.pure(f"call {floats} @llvm.arithmetic.fence({floats} {same})")
+        return w.pure(f"bitcast {floats} {fenced} to {vector}")
 
     def from_wide(self, wide: str) -> Value:
-        return Value(ir.BOOL, vector=self.vectors.binary("icmp slt", ir.I32, wide, 0), other=wide)
+        holds = self.vectors.binary("icmp slt", self.mask_type, wide, 0)
+        return Value(ir.BOOL, vector=holds, other=wide)
 
     def opaque(self, mask: Value) -> Value:
         """The same mask, which LLVM cannot compare with the conditions that it was made of."""

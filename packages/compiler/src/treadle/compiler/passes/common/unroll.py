@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
+from collections.abc import Mapping
 from dataclasses import replace
 
 from treadle.compiler import ir
@@ -23,18 +24,23 @@ _COSTS = {ir.Check: 10, ir.If: 16, ir.Loop: 100, ir.Atomic: 100, ir.Print: 100, 
 _ACCESS_COST, _UNKNOWN_ELEMENT_COST, _MATH_COST = 6, 100, 40
 
 
-def unroll(kernel: ir.Kernel, shared_sweeps: bool = True) -> ir.Kernel:
+def unroll(
+    kernel: ir.Kernel, shared_sweeps: bool = True, limits: Mapping[ir.Label, int] | None = None
+) -> ir.Kernel:
     """Unroll a prepared kernel's short loops, and make variables of constant-indexed locals.
 
     Without `shared_sweeps`, a loop that goes through shared memory between two barriers stays.
+    `limits` has the operations that some loops may grow to, unless they go through a local array.
     """
-    unroller = _Unroller(shared_sweeps, set())
+    unroller = _Unroller(shared_sweeps, limits or {}, set())
     body = remove_dead_code(unroller.body(kernel.body, Known()))
     if BUDGET - unroller.budget > _WORTH_RETRYING:
         # Much of that may have been for arrays that cannot leave memory after all.
         in_memory = {buffer for buffer, type in _element_types(body).items() if not type}
         if any(map(_is_small_local, in_memory)):
-            body = remove_dead_code(_Unroller(shared_sweeps, in_memory).body(kernel.body, Known()))
+            body = remove_dead_code(
+                _Unroller(shared_sweeps, limits or {}, in_memory).body(kernel.body, Known())
+            )
     promoted = _promote_locals(body)
     kernel = replace(kernel, body=promoted)
     return kernel if promoted is body else simplify(kernel)
@@ -63,10 +69,12 @@ def _cost(body: ir.Body) -> int:
 
 
 class _Unroller(Propagator):
-    def __init__(self, shared_sweeps: bool, in_memory: set[ir.Buffer]) -> None:
+    def __init__(
+        self, shared_sweeps: bool, limits: Mapping[ir.Label, int], in_memory: set[ir.Buffer]
+    ) -> None:
         super().__init__()
         self.shared_sweeps = shared_sweeps
-        self.in_memory = in_memory
+        self.limits, self.in_memory = limits, in_memory
         self.budget = BUDGET
         # To try a loop again in each trial of each loop around it would take exponential time.
         self.failures: Counter[ir.Loop] = Counter()
@@ -83,9 +91,11 @@ class _Unroller(Propagator):
 
     def unrolled(self, loop: ir.Loop, known: Known) -> ir.Body | None:
         out: list[ir.Stmt] = []
-        room = _LOCAL_ARRAY_LIMIT if _steps_through_local(loop, self.in_memory) else _PLAIN_LIMIT
-        if room == _PLAIN_LIMIT and not self.shared_sweeps and _sweeps_shared(loop):
-            return None
+        room = _LOCAL_ARRAY_LIMIT
+        if not _steps_through_local(loop, self.in_memory):
+            room = self.limits.get(loop.label, _PLAIN_LIMIT)
+            if not self.shared_sweeps and _sweeps_shared(loop):
+                return None
         budget = self.budget + size((loop,)) + _cost((loop,))
         for _ in range(_MAX_TRIPS + 1):
             for stmt in loop.body:

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial, reduce
 
 from treadle.compiler import ir
 from treadle_cpu.codegen.lines import Line
-from treadle_cpu.codegen.schedule import Schedule, disjoint
+from treadle_cpu.codegen.schedule import ADDRESS, Schedule, disjoint
 from treadle_cpu.codegen.settling import Settler, is_plain
 
 
@@ -18,16 +19,26 @@ def flatten_records(
     Then it does not matter which field's code gets an element, so each takes a vector in a row.
     """
     accesses = [stmt for stmt in body if isinstance(stmt, ir.Load | ir.Store)]
-    lines = {stmt: line for stmt in accesses if (line := settler.indices.get(stmt))}
+    lines: dict[ir.Stmt, Line] = {stmt: line for stmt in accesses if (line := settler.indices.get(stmt))}
     fields = max((line.slope for line in lines.values()), default=0)
     plain = sum(isinstance(stmt, ir.Assign) for stmt in body) + len(lines) == len(body)
     if not (plain and 2 <= fields <= 4 and _are_alike(body, lines, fields, {x, settler.step})):
         return body
     written = ir.written_buffers(body)
-    apart = disjoint(written, written | ir.read_buffers(body), ir.buffers(body))
-    if not settler.require(settler.lines.holds(apart)):
+
+    def in_place(a: ir.Buffer, b: ir.Buffer) -> ir.Expr:
+        """Whether the two are one array, whose records the thread sees alike through both."""
+        seen = [stmt for stmt in accesses if stmt.address.buffer in (a, b)]
+        kinds = {(*stmt.address[2:], lines[stmt].type, lines[stmt].slope) for stmt in seen}
+        first, *others = dict.fromkeys(lines[stmt].start for stmt in seen)
+        if len(kinds) > 1:
+            return ir.FALSE
+        test = ir.op("eq", *(ir.Op(ADDRESS, ir.I64, (buffer,)) for buffer in (a, b)))
+        return reduce(partial(ir.op, "and"), (ir.op("eq", first, x) for x in others), test)
+
+    buffers = ir.buffers(body)
+    if not settler.require(settler.lines.holds(disjoint(written, {*buffers}, buffers, in_place))):
         return body
-    settler.guessed |= not isinstance(apart, ir.Const)
     schedule.note("flattened records", "each field is treated alike")
     lane = ir.cast(ir.Special("lane"), ir.I64)
 
@@ -106,7 +117,8 @@ def gather_stores(body: ir.Body, settler: Settler, schedule: Schedule) -> ir.Bod
             schedule.note("whole records", "neighbouring stores fill them", out[at].pos)
             stores = []
             for place in places:
-                assert isinstance(store := out[place], ir.Store)
+                store = out[place]
+                assert isinstance(store, ir.Store)
                 value = ir.Var("field", store.value.type)
                 out[place] = ir.Assign(value, store.value)
                 stores.append(ir.Store(store.address, value, pos=store.pos))

@@ -31,7 +31,7 @@ class Trips:
     def as_it_was(self) -> ir.Loop:
         """The loop with a label of its own."""
         label = ir.Label()
-        test = replace(self.loop.body[0], then=(ir.Break(label),))  # type: ignore[call-arg]
+        test = ir.If(ir.operands(self.loop.body[0])[0], (ir.Break(label),))
         return replace(self.loop, label=label, body=(test, *self.loop.body[1:]))
 
     def with_fewer_checks(

@@ -1,4 +1,4 @@
-"""How a kernel's accesses follow the axes of its block, and which axis its vectors should lie on."""
+"""How a kernel's accesses follow the axes of its block, and on which its vectors should lie."""
 
 from __future__ import annotations
 
@@ -21,10 +21,10 @@ _IN_STRIDES = Follows.X_STRIDES, Follows.Y_STRIDES, Follows.Z_STRIDES
 ROW = Follows.Y | Follows.Z | Follows.Y_STRIDES | Follows.Z_STRIDES
 
 
-def accesses(body: ir.Body) -> list[Follows]:
+def accesses(body: ir.Body) -> dict[ir.Stmt, Follows]:
     """For each access of global memory. A loaded index follows nothing."""
     known: dict[ir.Expr, Follows] = {}
-    found: list[Follows] = []
+    found: dict[ir.Stmt, Follows] = {}
 
     def of(expr: ir.Expr) -> Follows:
         if isinstance(expr, ir.Special) and expr.name == "thread_idx":
@@ -47,13 +47,13 @@ def accesses(body: ir.Body) -> list[Follows]:
         elif isinstance(stmt, ir.Assign):
             known[stmt.var] = of(stmt.var) | of(stmt.value)
         elif (address := ir.address_of(stmt)) and address.buffer.space == "global":
-            found.append(of(address.index))
+            found[stmt] = of(address.index)
     return found
 
 
 def best_axis(kernel: ir.Kernel) -> int:
     """The one along which neighbouring threads most often touch neighbouring elements."""
-    found = accesses(kernel.body)
+    found = accesses(kernel.body).values()
 
     def merit(axis: int) -> int:
         close, strides = _CLOSELY[axis], _IN_STRIDES[axis]

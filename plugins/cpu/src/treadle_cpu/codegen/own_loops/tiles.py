@@ -15,9 +15,9 @@ from typing import NamedTuple
 from treadle.compiler import ir
 from treadle.compiler.ir import op
 from treadle_cpu.codegen.lines import MAX_STEPS, Line, both
-from treadle_cpu.codegen.liveness import Liveness
+from treadle_cpu.codegen.liveness import read_before_set
+from treadle_cpu.codegen.own_loops.trips import Trips
 from treadle_cpu.codegen.schedule import EVERY, Schedule, disjoint
-from treadle_cpu.codegen.trips import Trips
 
 PIECE_BYTES = 16  # what is read of a run at once
 _STRETCH = 32  # elements of a run in a tile
@@ -69,7 +69,7 @@ class TiledLoop(Trips):
 
     def carried(self) -> set[ir.Var]:
         """What a trip hands to the next, but for the counter."""
-        return {*ir.assigned(self.body)} & Liveness(ir.Var("", ir.BOOL)).at_start(self.body)
+        return {*ir.assigned(self.body)} & {*read_before_set(self.body)}
 
     def suits_one_thread(self, reassociates: bool) -> bool:
         """Whether a thread's own trips can be the lanes of a vector, which LLVM then makes."""

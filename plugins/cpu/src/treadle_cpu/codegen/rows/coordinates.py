@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeGuard
 
 from treadle.compiler import ir
 from treadle.compiler.passes.common.simplify import remove_dead_code
@@ -16,8 +16,8 @@ class _Sum(NamedTuple):
     threads: int = 0
 
 
-def in_grid(body: ir.Body, axis: int, width: int, place: ir.Var) -> ir.Body | None:
-    """`body` in terms of `place`, unless it can tell one block from the next along this axis."""
+def in_grid(body: ir.Body, width: int, place: ir.Var) -> ir.Body | None:
+    """`body` in terms of `place`, unless it can tell one block from the next in x."""
     assignments = ir.assigned(body)
 
     def whole(expr: ir.Expr, parts: _Sum) -> ir.Expr:
@@ -27,7 +27,7 @@ def in_grid(body: ir.Body, axis: int, width: int, place: ir.Var) -> ir.Body | No
         return ir.op("add", ir.op("mul", ir.cast(place, expr.type), blocks // width), rest)
 
     def split(expr: ir.Expr, sums: dict[ir.Expr, _Sum]) -> tuple[ir.Expr, _Sum]:
-        if isinstance(expr, ir.Special) and expr.axis == axis and expr.name.endswith("_idx"):
+        if _is_index_in_x(expr):
             zero, of_block = ir.const(expr.type, 0), expr.name == "block_idx"
             if width == 1 and not of_block:
                 return zero, _Sum(zero)
@@ -43,7 +43,7 @@ def in_grid(body: ir.Body, axis: int, width: int, place: ir.Var) -> ir.Body | No
         return new, parts if new is expr else _Sum(new)
 
     def visit(body: ir.Body, sums: dict[ir.Expr, _Sum]) -> ir.Body:
-        out = []
+        out: list[ir.Stmt] = []
         for stmt in body:
             if isinstance(stmt, ir.Assign) and assignments[stmt.var] == 1:
                 value, parts = split(stmt.value, sums)
@@ -56,8 +56,11 @@ def in_grid(body: ir.Body, axis: int, width: int, place: ir.Var) -> ir.Body | No
         return tuple(out)
 
     body = remove_dead_code(visit(body, {}))
-    specials = (expr for expr in ir.expressions(body) if isinstance(expr, ir.Special))
-    return None if any(s.axis == axis and s.name.endswith("_idx") for s in specials) else body
+    return None if any(map(_is_index_in_x, ir.expressions(body))) else body
+
+
+def _is_index_in_x(expr: ir.Expr) -> TypeGuard[ir.Special]:
+    return isinstance(expr, ir.Special) and expr.name.endswith("_idx") and not expr.axis
 
 
 def _combined(expr: ir.Op, args: tuple[_Sum, ...], width: int) -> _Sum | None:
