@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import replace
 
 from treadle.compiler import ir
@@ -9,15 +10,15 @@ from treadle.compiler.passes.analysis.uniformity import uniform_variables
 from treadle_cpu.codegen.liveness import Live, Liveness
 
 
-def coalesce(kernel: ir.Kernel) -> ir.Kernel:
-    """For a flat kernel. Uniform variables stay as they are, so that they stay uniform."""
-    uniform = uniform_variables(kernel.body)
+def coalesce(kernel: ir.Kernel, recipes: Iterable[ir.Var]) -> ir.Kernel:
+    """For a flat kernel. Uniform variables and `recipes` need no copies, and would if merged."""
+    free = uniform_variables(kernel.body).union(recipes)
     copies = [
         (stmt.var, stmt.value)
         for stmt in ir.walk(kernel.body)
         if isinstance(stmt, ir.Assign)
         and isinstance(stmt.value, ir.Var)
-        and uniform.isdisjoint((stmt.var, stmt.value))
+        and free.isdisjoint((stmt.var, stmt.value))
     ]
     if not copies:
         return kernel

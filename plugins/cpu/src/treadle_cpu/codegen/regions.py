@@ -31,7 +31,8 @@ def cut(kernel: ir.Kernel, warps: int) -> Regions:
     liveness = Liveness(alive)
     # The lanes of one warp are always together, so they need no cuts.
     if warps > 1 and any(map(_has_barrier, kernel.body)):
-        kernel = converge(coalesce(kernel), alive=alive)
+        kernel = coalesce(kernel, _recipes(kernel.body, ir.assigned(kernel.body)))
+        kernel = converge(kernel, alive=alive)
     meets = [warps > 1 and _has_barrier(stmt) for stmt in kernel.body]
     end = len(meets) - meets[::-1].index(True) if any(meets) else 0
     head, tail = kernel.body[:end], without_returns(kernel.body[end:])
