@@ -177,12 +177,10 @@ def brighten(image, out):
 def sobel(image, out):
     for y in prange(1, out.shape[0] - 1):
         a, b, c = image[y - 1], image[y], image[y + 1]
-        for x in range(1, out.shape[1] - 1):
-            across = np.int16(
-                a[x + 1] + 2 * b[x + 1] + c[x + 1] - a[x - 1] - 2 * b[x - 1] - c[x - 1]
-            )
-            down = np.int16(c[x - 1] + 2 * c[x] + c[x + 1] - a[x - 1] - 2 * a[x] - a[x + 1])
-            out[y, x] = min(np.int16(abs(across) + abs(down)), np.int16(255))
+        for x in range(out.shape[1] - 2):
+            right = np.int16(a[x + 2] + 2 * b[x + 2] + c[x + 2] - a[x] - 2 * b[x] - c[x])
+            down = np.int16(c[x] + 2 * c[x + 1] + c[x + 2] - a[x] - 2 * a[x + 1] - a[x + 2])
+            out[y, x + 1] = min(np.int16(abs(right) + abs(down)), np.int16(255))
 
 
 def nbody(bodies, pull):

@@ -77,14 +77,14 @@ class SerialLoops(Control):
         others = [v for v in ir.variables(trips.body) if v in live and v in env]
         inputs = {var: self.by_lane(env[var]) for var in others if var not in results} | results
         origin = effects.evaluate(trips.counter.start, env)
-        with effects.loops.counting(effects.evaluate(trips.trips, env).bases[0]) as number:
-            step = uniform(ir.I64, number)
-            lane = op("cast", op("and", step, self.lanes.count - 1), result=ir.I32)
-            own = {
-                trips.step: step,
-                counter: op("add", origin, op("cast", step, result=origin.type)),
-            }
-            self.for_lane(lane.bases[0], trips.body, own, inputs, results)
+        total, scalar = effects.evaluate(trips.trips, env).bases[0], self.lanes.scalar
+        with effects.loops.counting(total, self.lanes.count) as first:
+            busy = scalar("min", ir.I64, scalar("sub", ir.I64, total, first), self.lanes.count)
+            with effects.loops.counting(busy) as lane:
+                step = uniform(ir.I64, scalar("add", ir.I64, first, lane))
+                moved = op("add", origin, op("cast", step, result=origin.type))
+                number = scalar("cast", ir.I64, lane, result=ir.I32)
+                self.for_lane(number, trips.body, {trips.step: step, counter: moved}, inputs, results)
         return self.updated(env, loop, self.reloaded(results))
 
     def thread_by_thread(self, loop: ir.Loop, env: Env, after: Live) -> Env:
