@@ -1,4 +1,4 @@
-"""GPU kernels on the CPU, bounds checks on, beside the same jobs written for it in ISPC and Numba."""
+"""GPU kernels on the CPU, bounds checks on, beside the same jobs as ISPC and Numba loops."""
 
 import os
 from functools import partial

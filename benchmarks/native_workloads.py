@@ -1,6 +1,6 @@
 """Everyday kernels as a GPU programmer writes them, with their inputs and NumPy's answers.
 
-Each takes only arrays, and its result is the last. `native_peers/` has the same jobs as plain loops.
+Each takes only arrays, and its result is the last. `native_peers/` has the jobs as plain loops.
 """
 
 import math

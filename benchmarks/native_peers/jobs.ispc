@@ -209,7 +209,7 @@ JOB(grey) {
 JOB(brighten) {
     ARG(0, uint8, image); ARG(1, uint8, out);
     SHARE(0, args[0].shape[0] * args[0].shape[1] * 3);
-    foreach (i = from ... to) out[i] = min((int)image[i] * 3 >> 1, 255);
+    foreach (i = from ... to) out[i] = min((int16)((int16)image[i] + (image[i] >> 1)), (uniform int16)255);
 }
 
 JOB(sobel) {
@@ -218,10 +218,11 @@ JOB(sobel) {
     SHARE(1, args[0].shape[0] - 1);
     for (uniform int y = from; y < to; y++)
         foreach (i = y * w + 1 ... y * w + w - 1) {
-            int a = image[i - w - 1], b = image[i - w], c = image[i - w + 1];
-            int d = image[i - 1], f = image[i + 1];
-            int g = image[i + w - 1], h = image[i + w], k = image[i + w + 1];
-            out[i] = min(abs(c + 2 * f + k - a - 2 * d - g) + abs(g + 2 * h + k - a - 2 * b - c), 255);
+            int16 a = image[i - w - 1], b = image[i - w], c = image[i - w + 1];
+            int16 d = image[i - 1], f = image[i + 1];
+            int16 g = image[i + w - 1], h = image[i + w], k = image[i + w + 1];
+            int16 right = c + f + f + k - a - d - d - g, down = g + h + h + k - a - b - b - c;
+            out[i] = min((int16)(max(right, -right) + max(down, -down)), (uniform int16)255);
         }
 }
 

@@ -174,13 +174,19 @@ def brighten(image, out):
         target[i] = min(np.int16(source[i] * 3 >> 1), np.int16(255))
 
 
+@njit(inline="always", **OPTIONS)
+def weighted(a, b, c):
+    return np.int16(np.int16(a) + 2 * np.int16(b) + np.int16(c))
+
+
 def sobel(image, out):
     for y in prange(1, out.shape[0] - 1):
-        a, b, c = image[y - 1], image[y], image[y + 1]
-        for x in range(out.shape[1] - 2):
-            right = np.int16(a[x + 2] + 2 * b[x + 2] + c[x + 2] - a[x] - 2 * b[x] - c[x])
-            down = np.int16(c[x] + 2 * c[x + 1] + c[x + 2] - a[x] - 2 * a[x + 1] - a[x + 2])
-            out[y, x + 1] = min(np.int16(abs(right) + abs(down)), np.int16(255))
+        a, b, c, row = image[y - 1], image[y], image[y + 1], out[y, 1:-1]
+        for x in range(row.size):
+            right = np.int16(weighted(a[x + 2], b[x + 2], c[x + 2]) - weighted(a[x], b[x], c[x]))
+            down = np.int16(weighted(c[x], c[x + 1], c[x + 2]) - weighted(a[x], a[x + 1], a[x + 2]))
+            total = np.int16(max(right, np.int16(-right)) + max(down, np.int16(-down)))
+            row[x] = min(total, np.int16(255))
 
 
 def nbody(bodies, pull):

@@ -8,7 +8,7 @@ shared by all threads of the launch, aligned to 8 bytes, with fields at the offs
 
 Before `scratch` come `HEADER` bytes, which are 0 when a thread starts on a launch. A kernel that
 keeps something from call to call sets the int64 at `UNFINISHED`. Once the thread has run its last
-block, even of a stopped launch, it then calls with `first == end`, and the kernel clears the header.
+block, even of a stopped launch, it then calls with `first == end`. That clears the header.
 """
 
 from treadle.compiler import ir

@@ -48,7 +48,7 @@ class Arithmetic:
     def short(
         self, name: str, result: ir.Type, args: Sequence[Value], bounds: Interval | None
     ) -> Value | None:
-        """Arithmetic on bytes stays in 16 bits while it fits, so a register holds twice the lanes."""
+        """Arithmetic on bytes stays in 16 bits while it fits, for twice the lanes in a register."""
         vectors, a = self.lanes.vectors, args[0]
         if (
             name == "cast"

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from treadle.compiler import ir
+from treadle_cpu.codegen.gathers import Place
 from treadle_cpu.codegen.instructions import Instructions
-from treadle_cpu.codegen.memory import Place
 from treadle_cpu.codegen.values import TRUE, Value, uniform
 from treadle_cpu.codegen.warps import Warps
 from treadle_cpu.codegen.writer import Scalar, llvm_type

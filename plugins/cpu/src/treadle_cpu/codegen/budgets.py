@@ -12,7 +12,14 @@ SHORT_TRIP = 60  # operations of a thread's own loop that gets a copy with fewer
 COPIED = 6000  # operations in all copies
 
 # How many of each are written in place. Later ones are calls to a function that they share.
-IN_PLACE = {"scatter": 6, "gather": 24, "atomic": 8, "division": 8, "masked check": 12, "masked access": 2}
+IN_PLACE = {
+    "scatter": 6,
+    "gather": 24,
+    "atomic": 8,
+    "division": 8,
+    "masked check": 12,
+    "masked access": 2,
+}
 MATHS_CALLS = 16  # in the source; with more, each function that is used again and again is shared
 
 NESTED_MASKS = 4  # levels of divergent branches that LLVM may reason about together

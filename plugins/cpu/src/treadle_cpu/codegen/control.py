@@ -310,7 +310,10 @@ class Control:
 def _is_cheap(body: ir.Body) -> bool:
     """Whether it is harmless, and quicker, to run `body` even if no lane is active."""
     kinds = ir.Assign | WholeLoad | ir.If
-    plain = all(isinstance(stmt, ir.Break) or all(isinstance(s, kinds) for s in ir.walk([stmt])) for stmt in body)
+    plain = all(
+        isinstance(stmt, ir.Break) or all(isinstance(s, kinds) for s in ir.walk([stmt]))
+        for stmt in body
+    )
     if not plain or size(body) > _CHEAPER_THAN_A_BRANCH:
         return False
     return not any(isinstance(e, ir.Op) and e.op in ("div", "sqrt") for e in ir.expressions(body))

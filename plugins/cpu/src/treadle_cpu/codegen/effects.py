@@ -11,9 +11,10 @@ from treadle_cpu.codegen import budgets
 from treadle_cpu.codegen.arithmetic import Arithmetic
 from treadle_cpu.codegen.atomics import Atomics
 from treadle_cpu.codegen.checks import FIRST_VALUE, Checks, Fault
+from treadle_cpu.codegen.gathers import Place
 from treadle_cpu.codegen.geometry import Geometry
 from treadle_cpu.codegen.loops import Loops
-from treadle_cpu.codegen.memory import Memory, Place
+from treadle_cpu.codegen.memory import Memory
 from treadle_cpu.codegen.own_loops.tiles import Transfer
 from treadle_cpu.codegen.own_loops.transposing import Transposer
 from treadle_cpu.codegen.private_copies import PrivateCopies
@@ -50,7 +51,9 @@ class Effects:
             f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
         )
         self.loops = Loops(self.w)
-        self.lanes = Lanes(self.w, geometry.lanes, geometry.rows, not kernel.strict, target, geometry.mask_type)
+        self.lanes = Lanes(
+            self.w, geometry.lanes, geometry.rows, not kernel.strict, target, geometry.mask_type
+        )
         self.op = Arithmetic(self.lanes)
         self.memory = Memory(self.op, target)
         self.warps = Warps(self.memory, self.loops)

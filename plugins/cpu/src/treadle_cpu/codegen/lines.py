@@ -64,7 +64,7 @@ Bounds = dict[Gap, int]  # each gap, plus this constant, must not be negative
 
 
 class Limits(NamedTuple):
-    """If all `tests` hold, the steps pass from the greatest of `lows` up to the least of `highs`."""
+    """If all `tests` hold, steps pass from the greatest of `lows` to the least of `highs`."""
 
     tests: list[ir.Expr]
     lows: list[ir.Expr]

@@ -11,9 +11,9 @@ from typing import NamedTuple
 from treadle.compiler import ir
 from treadle_cpu import abi
 from treadle_cpu.codegen.atomics import Atomics
+from treadle_cpu.codegen.gathers import Place
 from treadle_cpu.codegen.geometry import may_signal
 from treadle_cpu.codegen.instructions import Instructions
-from treadle_cpu.codegen.memory import Place
 from treadle_cpu.codegen.schedule import Schedule
 from treadle_cpu.codegen.storage import Storage
 from treadle_cpu.codegen.values import Value
@@ -36,29 +36,31 @@ class _Copy(NamedTuple):
 
 def accumulated(kernel: ir.Kernel) -> dict[ir.Buffer, ir.Atomic]:
     """The arguments that only one kind of update touches, in an order that no thread can see."""
-    found: dict[ir.Buffer, ir.Atomic | None] = {}
+    uses: dict[ir.Buffer, list[ir.Stmt]] = {}
     for stmt in ir.walk(kernel.body):
-        if (address := ir.address_of(stmt)) and not isinstance(stmt, ir.Prefetch):
-            first = found.get(address.buffer, stmt)
-            alike = isinstance(stmt, ir.Atomic) and isinstance(first, ir.Atomic)
-            found[address.buffer] = stmt if alike and _combines(stmt, first, kernel) else None  # type: ignore
-    chosen = [(b, stmt) for b, stmt in found.items() if stmt and b.space == "global"]
-    measurable = all(isinstance(b.arg, int) for b in found if b.space == "global")
-    return dict(
-        chosen[:_MAX_COPIES] if chosen and measurable and not may_signal(kernel.body) else []
-    )
+        address = ir.address_of(stmt)
+        if address and address.buffer.space == "global" and not isinstance(stmt, ir.Prefetch):
+            uses.setdefault(address.buffer, []).append(stmt)
+    found = {
+        buffer: first
+        for buffer, (first, *others) in uses.items()
+        if isinstance(first, ir.Atomic) and _may_be_regrouped(first, kernel.strict)
+        if all(isinstance(s, ir.Atomic) and _kind(s) == _kind(first) for s in others)
+    }
+    if not found or may_signal(kernel.body) or not all(isinstance(b.arg, int) for b in uses):
+        return {}
+    return dict(list(found.items())[:_MAX_COPIES])
 
 
-def _combines(stmt: ir.Atomic, first: ir.Atomic, kernel: ir.Kernel) -> bool:
-    type = stmt.value.type
-    rounds = type.is_float and stmt.op == "add"
-    if stmt.op in ("cas", "exchange") or type.is_narrow or (rounds and kernel.strict):
+def _kind(stmt: ir.Atomic) -> tuple[ir.AtomicOp, ir.Type]:
+    return stmt.op, stmt.value.type
+
+
+def _may_be_regrouped(stmt: ir.Atomic, strict: bool) -> bool:
+    name, type = _kind(stmt)
+    if name in ("cas", "exchange") or (strict and type.is_float and name == "add"):
         return False
-    return (stmt.op, type, type.size) == (
-        first.op,
-        first.value.type,
-        stmt.address.buffer.element.size,
-    )
+    return not type.is_narrow and type.size == stmt.address.buffer.element.size
 
 
 class PrivateCopies:

@@ -37,7 +37,12 @@ class Schedule:
         self.choices[f"{choice}{f' at line {pos.line}' if pos else ''}: {reason}"] = None
 
 
-def disjoint(these: set[ir.Buffer], those: set[ir.Buffer], order: list[ir.Buffer], unless: Callable[[ir.Buffer, ir.Buffer], ir.Expr] = lambda a, b: ir.FALSE) -> ir.Expr:
+def disjoint(
+    these: set[ir.Buffer],
+    those: set[ir.Buffer],
+    order: list[ir.Buffer],
+    unless: Callable[[ir.Buffer, ir.Buffer], ir.Expr] = lambda a, b: ir.FALSE,
+) -> ir.Expr:
     """Whether no global buffer of `these` overlaps another of `those`. `order` lists them all.
 
     `unless` gives the test that excuses a pair.

@@ -113,8 +113,8 @@ class Settler:
         return not self.loaded.isdisjoint(ir.subexpressions(expr))
 
     def loop(self, loop: ir.Loop, env: Env, usual: bool) -> ir.Stmt:
-        sweep, changed = self.sweep(loop, env), dict.fromkeys(ir.assigned(loop.body))
-        env.update(changed)
+        sweep = self.sweep(loop, env)
+        env |= dict.fromkeys(ir.assigned(loop.body))
         if sweep is None:
             return replace(loop, body=self.body(loop.body, env.copy(), False))
         self.guessed |= ir.holds(loop.body[1:], ir.Break)

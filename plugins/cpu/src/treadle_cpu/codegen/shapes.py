@@ -68,7 +68,9 @@ class Shapes:
         """The LLVM types of the parts that carry a value."""
         types = [llvm_type(type)] * shape.bases
         if shape.guessed or not shape.bases:
-            types.append(llvm_type(self.lanes.mask_type if self.is_wide(type) else type, self.lanes.count))
+            types.append(
+                llvm_type(self.lanes.mask_type if self.is_wide(type) else type, self.lanes.count)
+            )
         return types + ["i1"] * (shape.guessed * (1 if shape.bases else 2))
 
     def parts(self, shape: Shape, type: ir.Type, value: Value | None) -> list[str]:

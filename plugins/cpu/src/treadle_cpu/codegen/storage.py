@@ -4,7 +4,8 @@ from __future__ import annotations
 
 from treadle.compiler import ir
 from treadle_cpu import abi
-from treadle_cpu.codegen.memory import Memory, Place
+from treadle_cpu.codegen.gathers import Place
+from treadle_cpu.codegen.memory import Memory
 from treadle_cpu.codegen.values import Value
 from treadle_cpu.codegen.writer import Scalar
 

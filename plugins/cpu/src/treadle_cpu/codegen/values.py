@@ -79,7 +79,9 @@ FALSE = uniform(ir.BOOL, False)
 class Lanes:
     """Builds and converts the values of a warp of `count` lanes, which holds `rows` block rows."""
 
-    def __init__(self, writer: Writer, count: int, rows: int, fuse: bool, target: Target, mask_type: ir.Type) -> None:
+    def __init__(
+        self, writer: Writer, count: int, rows: int, fuse: bool, target: Target, mask_type: ir.Type
+    ) -> None:
         self.w, self.target = writer, target
         self.count = count
         self.rows = rows
@@ -255,7 +257,9 @@ class Lanes:
         type = self.mask_type
         if mask.is_uniform:
             return self.splat(type, self.scalar("select", type, mask.bases[0], -1, 0), self.count)
-        return mask.other or self.fenced(self.vectors.convert("sext", self.vector(mask), ir.BOOL, type))
+        return mask.other or self.fenced(
+            self.vectors.convert("sext", self.vector(mask), ir.BOOL, type)
+        )
 
     def fenced(self, wide: str) -> str:
         w, vector = self.w, llvm_type(self.mask_type, self.count)

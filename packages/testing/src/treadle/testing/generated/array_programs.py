@@ -7,6 +7,7 @@ exactly. So the kernel's own text, run thread by thread, gives the one right res
 from __future__ import annotations
 
 import itertools
+import operator
 import traceback
 from collections.abc import Callable
 from functools import partial
@@ -93,8 +94,8 @@ def _run_in_python(program: ArrayProgram, grid: Index3, arguments: list[Any]) ->
     def triple(values: Any) -> SimpleNamespace:
         return SimpleNamespace(**dict(zip("xyz", values, strict=True)))
 
-    updates = {"add": lambda a, b: a + b, "min": min, "max": max}
-    tc = SimpleNamespace(
+    updates: dict[str, Any] = {"add": operator.add, "min": min, "max": max}
+    tc: SimpleNamespace = SimpleNamespace(
         sync_threads=lambda: None,
         block_dim=triple(program.block),
         atomic=SimpleNamespace(**{name: partial(_atomic, each) for name, each in updates.items()}),
@@ -117,7 +118,7 @@ def _run_in_python(program: ArrayProgram, grid: Index3, arguments: list[Any]) ->
         except (IndexError, ZeroDivisionError) as error:
             frames = traceback.walk_tb(error.__traceback__)
             line = next(line for frame, line in frames if frame.f_code.co_name == "generated")
-            faults.add((line, block, thread))  # type: ignore[arg-type]
+            faults.add((line, block, thread))
     return faults
 
 

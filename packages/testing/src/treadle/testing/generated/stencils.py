@@ -55,9 +55,10 @@ class _Stencil:
         if not self.index_cast:
             return f"{array}[{', '.join(indices)}]"
         extents = [*(_EXTENTS[axis] for axis in self.axes[-2::-1]), self.fields]
-        flat = f"{self.index_cast}({indices[0]})"
+        cast = self.index_cast
+        flat = f"{cast}({indices[0]})"
         for index, extent in zip(indices[1:], extents, strict=False):
-            flat = f"{self.index_cast}({flat} * {self.index_cast}({extent}) + {self.index_cast}({index}))"
+            flat = f"{cast}({flat} * {cast}({extent}) + {cast}({index}))"
         return f"{array}[{flat}]"
 
     def near(self, axis: str, offset: int | str, reach: int) -> str:
@@ -122,7 +123,11 @@ class _Stencil:
         for _ in range(self.pick((1, 1, 2, 3, 4))):
             lines += self.term()
         earlier = f" + int32({self.cell('out')})" if self.chance(0.25) else ""
-        lines.append(f"{self.cell('out')} = {self.dtype}((v{earlier}) % 251)")
+        store = f"{self.cell('out')} = {self.dtype}((v{earlier}) % 251)"
+        if self.chance(0.2):
+            lines += ["if v % 3:", f"    {store}", "else:", *indented([*self.term(), store])]
+        else:
+            lines += ["if v % 3:", f"    {store}"] if self.chance(0.1) else [store]
         if self.chance(0.2):
             index = self.pick(("v % 7", "x % 7", "3", "y % 7" if len(self.axes) > 1 else "0"))
             lines.append(

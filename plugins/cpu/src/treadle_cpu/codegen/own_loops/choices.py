@@ -8,10 +8,10 @@ from treadle.compiler import ir
 from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen import budgets
 from treadle_cpu.codegen.effects import MASK, Effects, Env
+from treadle_cpu.codegen.gathers import Place
 from treadle_cpu.codegen.geometry import sees_warps
 from treadle_cpu.codegen.lines import MAX_STEPS
 from treadle_cpu.codegen.liveness import Live, Liveness
-from treadle_cpu.codegen.memory import Place
 from treadle_cpu.codegen.own_loops.costs import trip_costs
 from treadle_cpu.codegen.own_loops.serial import SerialLoops
 from treadle_cpu.codegen.own_loops.tiles import PIECE_BYTES, Run, TiledLoop, new_tile
@@ -52,6 +52,7 @@ class LoopChoices(SerialLoops):
         statements = list(ir.walk(loop.body))
         return any(map(ir.address_of, statements)) and not any(
             isinstance(stmt, ir.Barrier | ir.Scope | ir.Return | ir.Fence | ir.Print)
+            or (isinstance(stmt, ir.Store) and "shared" in stmt.address.buffer.space)
             or (isinstance(stmt, ir.Atomic) and stmt.var in self.effects.read_variables)
             for stmt in statements
         )

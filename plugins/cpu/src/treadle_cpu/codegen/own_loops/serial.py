@@ -10,8 +10,8 @@ from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen import budgets
 from treadle_cpu.codegen.control import Control
 from treadle_cpu.codegen.effects import MASK, Effects, Env
+from treadle_cpu.codegen.gathers import Place
 from treadle_cpu.codegen.liveness import Live, Liveness
-from treadle_cpu.codegen.memory import Place
 from treadle_cpu.codegen.own_loops.trips import Trips
 from treadle_cpu.codegen.values import TRUE, Value, uniform
 from treadle_cpu.codegen.versions import count_of
@@ -65,6 +65,8 @@ class SerialLoops(Control):
             self.effects.run(stmt, trial)
         if not evaluate(ir.operands(body[-1])[0], trial).is_uniform:
             return ()
+        reason = "its lanes take the trips in turn"
+        self.effects.schedule.note("one range for the warp", reason, loop.pos)
         self.dealt[trips.quick] = trips
         env.update(trial)
         return body[-1:]
@@ -84,7 +86,9 @@ class SerialLoops(Control):
                 step = uniform(ir.I64, scalar("add", ir.I64, first, lane))
                 moved = op("add", origin, op("cast", step, result=origin.type))
                 number = scalar("cast", ir.I64, lane, result=ir.I32)
-                self.for_lane(number, trips.body, {trips.step: step, counter: moved}, inputs, results)
+                self.for_lane(
+                    number, trips.body, {trips.step: step, counter: moved}, inputs, results
+                )
         return self.updated(env, loop, self.reloaded(results))
 
     def thread_by_thread(self, loop: ir.Loop, env: Env, after: Live) -> Env:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from treadle.compiler import ir
-from treadle_cpu.codegen.memory import Place
+from treadle_cpu.codegen.gathers import Place
 from treadle_cpu.codegen.own_loops.tiles import PIECE_BYTES, Transfer
 from treadle_cpu.codegen.storage import Storage
 from treadle_cpu.codegen.values import Value, uniform

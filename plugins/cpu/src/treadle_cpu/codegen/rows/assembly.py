@@ -78,7 +78,9 @@ def _objection(kernel: ir.Kernel) -> str | None:
 def _lanes(kernel: ir.Kernel, target: Target) -> int:
     """Twice as many where they take half the room, or a loop's steps wait for each other."""
     waits = ir.holds(kernel.body, ir.Loop) and ir.F64 not in _types(kernel.body)
-    doubles = (waits or _is_on_bytes(kernel.body)) and target.vector_bytes == 32 and kernel.block[0] >= 16
+    doubles = (
+        (waits or _is_on_bytes(kernel.body)) and target.vector_bytes == 32 and kernel.block[0] >= 16
+    )
     return lanes_for(kernel, target) * (2 if doubles else 1)
 
 

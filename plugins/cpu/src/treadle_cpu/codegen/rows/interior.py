@@ -169,7 +169,7 @@ class Interior:
 
 
 def unknown_zero() -> ir.Expr:
-    """A start for a counter. With a constant, the writer would first take all its values as even."""
+    """A counter that starts as the constant costs the writer a retry, to learn that it is odd."""
     return op("min", JOINED, 0)
 
 

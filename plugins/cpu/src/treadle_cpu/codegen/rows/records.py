@@ -19,7 +19,9 @@ def flatten_records(
     Then it does not matter which field's code gets an element, so each takes a vector in a row.
     """
     accesses = [stmt for stmt in body if isinstance(stmt, ir.Load | ir.Store)]
-    lines: dict[ir.Stmt, Line] = {stmt: line for stmt in accesses if (line := settler.indices.get(stmt))}
+    lines: dict[ir.Stmt, Line] = {
+        stmt: line for stmt in accesses if (line := settler.indices.get(stmt))
+    }
     fields = max((line.slope for line in lines.values()), default=0)
     plain = sum(isinstance(stmt, ir.Assign) for stmt in body) + len(lines) == len(body)
     if not (plain and 2 <= fields <= 4 and _are_alike(body, lines, fields, {x, settler.step})):
