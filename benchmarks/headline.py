@@ -2,6 +2,7 @@
 
 import re
 
+NATIVE = "Geometric mean", "Worst row"
 PEERS = {"torch": "PyTorch", "onnxruntime": "ONNX Runtime"}
 
 
@@ -15,9 +16,9 @@ def with_section(page, name, content):
 
 
 def headline(page):
-    def mean(name):
+    def mean(name, digits=1):
         (value,) = re.findall(rf"(?m)^- {re.escape(name)}: ([\d.]+)x$", page)
-        return f"{float(value):.1f}x"
+        return f"{float(value):.{digits}f}x"
 
     def peer_and_range(names):
         rows = re.findall(rf"(?m)^\| (?:{names}) [^|]*\|[^|]*\| (\w+) \|[^|]*\| ([\d.]+) \|$", page)
@@ -26,6 +27,14 @@ def headline(page):
         return peers, f"{min(speedups):.1f}x to {max(speedups):.1f}x"
 
     rows = [
+        *(
+            (
+                f"25 everyday GPU kernels on {setting}, geometric mean",
+                "the faster of ISPC and Numba, written for the CPU",
+                "{} (worst {})".format(*(mean(f"{name} on {setting}", 2) for name in NATIVE)),
+            )
+            for setting in ("one thread", "all threads")
+        ),
         (
             "Seven GPU kernels on the CPU, geometric mean",
             "Intel's OpenCL CPU runtime",

@@ -1,5 +1,6 @@
 """GPU kernels on the CPU, bounds checks on, beside the same jobs as ISPC and Numba loops."""
 
+import itertools
 import os
 from functools import partial
 
@@ -13,11 +14,13 @@ import treadle as td
 from treadle_cpu.machine import thread_count
 
 SETTINGS = {"one thread": 1, "all threads": thread_count()}
+FAST_MATH = "matvec by rows", "standardise rows"  # also timed with it, outside the means
 
 
-def ours(make, threads):
+def ours(make, threads, fast_math=False):
     os.environ["TREADLE_NUM_THREADS"] = str(threads)
-    return treadle_case(make())
+    workload = make()
+    return treadle_case(workload, kernel=td.kernel(fast_math=fast_math)(workload.function))
 
 
 def peer(bind, make, threads):
@@ -41,15 +44,15 @@ def rows(options):
     peers = {"Numba": numba_job}
     for target in ispc_jobs.targets():
         peers[f"ISPC {target}"] = partial(ispc_jobs.bound, target=target)
-    sides = {"treadle": ours} | {label: partial(peer, bind) for label, bind in peers.items()}
-    for setting, threads in SETTINGS.items():
-        for name, make in NATIVE_WORKLOADS.items():
-            # A label has its own process, whose threads are counted once.
-            cases = {
-                f"{label}, {setting}": partial(case, partial(make, options.quick), threads)
-                for label, case in sides.items()
-            }
-            yield Row(f"{name}, {setting}", cases, at_least=0.6)
+    peers = {label: partial(peer, bind) for label, bind in peers.items()}
+    listed = [(name, False) for name in NATIVE_WORKLOADS] + [(name, True) for name in FAST_MATH]
+    for (setting, threads), (name, fast_math) in itertools.product(SETTINGS.items(), listed):
+        make = partial(NATIVE_WORKLOADS[name], options.quick)
+        sides = {"treadle": partial(ours, fast_math=fast_math)} | peers
+        # A label has its own process, whose threads are counted once.
+        cases = {f"{side}, {setting}": partial(case, make, threads) for side, case in sides.items()}
+        title = f"{name}{' with fast_math' * fast_math}, {setting}"
+        yield Row(title, cases, at_least=None if fast_math else 0.6)
 
 
 def summary(results):

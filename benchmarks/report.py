@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import re
 import statistics
 from pathlib import Path
 
@@ -32,6 +33,33 @@ def section(report):
     return "\n".join([*lines, "", *map(figure_line, report["goals"])]).rstrip()
 
 
+def native_section(report):
+    """A line for each kernel, with its rows for one thread and for all side by side."""
+    cells = {}
+    for row in report["rows"]:
+        ours, peer = next(iter(row["seconds"].values())), re.match(r"\w+", row["peer"])[0]
+        figures = duration(ours), peer, f"{row['speedup']:.2f}"
+        cells.setdefault(row["name"].rpartition(",")[0], []).extend(figures)
+    head = "| Kernel | One thread | Faster peer | Speed-up | All threads | Faster peer | Speed-up |"
+    lines = [f"| {' | '.join([name, *figures])} |" for name, figures in cells.items()]
+    goals = map(figure_line, report["goals"])
+    return "\n".join([head, "|---|--:|---|--:|--:|---|--:|", *lines, "", *goals])
+
+
+def compile_section(report):
+    """A line for each shape, in seconds."""
+    cells = {}
+    for row in report["rows"]:
+        times = (f"{min(each):.2f}" for each in row["seconds"].values())
+        cells.setdefault(row["name"].partition(",")[0], []).append(" / ".join(times))
+    lines = [f"| {' | '.join([name, *figures])} |" for name, figures in cells.items()]
+    head = "| Shape | n | n, unchecked | 10n | 10n, unchecked |"
+    return "\n".join([head, "|---|--:|--:|--:|--:|", *lines])
+
+
+SECTIONS = {"native": native_section, "compile": compile_section}
+
+
 def draw(report):
     rows = [row for row in report["rows"] if row["name"] in WORKLOADS][::-1]
     figure = Figure((6.4, 2.8), layout="constrained")
@@ -54,7 +82,7 @@ def main():
     for name, report in reports.items():
         if report["quick"] or f"<!-- {name} -->" not in text:
             parser.error(f"{name}.json must be a full run, named after a section of {page}.")
-        text = with_section(text, name, section(report))
+        text = with_section(text, name, SECTIONS.get(name, section)(report))
     try:
         figures = headline(text)
     except ValueError:

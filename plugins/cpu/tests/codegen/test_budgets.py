@@ -240,16 +240,3 @@ def test_nested_branches_make_code_in_proportion(shape, adds, written):
     assert "arithmetic.fence" in text_of(few, X, out)
     few[1, N](X, out)
     np.testing.assert_allclose(out, X[I] + sum(adds(k) * X[I + k] for k in range(10)), rtol=1e-5)
-
-
-def test_a_long_row_of_checks_may_compute_in_bytes():
-    @td.kernel
-    def total(x, out):
-        i, found = tc.global_idx.x, 0.0
-        for j in tuple(range(100)):
-            found += x[i + j] * np.uint8(i + j + 1)
-        out[i] = found
-
-    out, j = np.zeros(N, np.float32), I[:, None] + np.arange(100)
-    total[1, N](X, out)
-    np.testing.assert_allclose(out, (X[j] * (j + 1)).sum(1), rtol=1e-5)

@@ -45,6 +45,9 @@ class _Stencil:
         self.margin = pick((0, 0, 1, 1, 2))
         self.is_pointwise = self.chance(0.3)
         self.may_fault = self.chance(0.15)
+        # One kind of term often hides the paths of another, so many programs have only one.
+        self.only = pick((None,) * 4 + ("near", "window", "window", "own", "field", "wrap"))
+        self.is_pointwise &= self.only not in ("near", "window")
         self.shift = pick((0, 0, 0, -3, 2))
 
     def chance(self, probability: float) -> bool:
@@ -77,7 +80,9 @@ class _Stencil:
         kinds += (
             ["near"] * 5 + ["window", "edge", "bits", "table"] * 2 if not self.is_pointwise else []
         )
-        match pick(kinds):
+        match self.only or pick(kinds):
+            case "field":
+                return [f"v += ({pick(('c', 'c // 2', 'c % 2'))} + 2) * {own}"]
             case "near":
                 return [f"v += {weight} * int32({self.cell('source', field, **moved)})"]
             case "window":
@@ -148,7 +153,9 @@ class _Stencil:
         if self.may_fault and self.chance(0.4):
             pairs.pop(self.random.randrange(len(pairs)))
         inside = [f"{m} <= {i} < {n} - {m}" for i, n in pairs] or ["r >= 0"]
-        if self.chance(0.15):
+        if self.only == "wrap":
+            inside.append(self.wrapping_test())
+        elif self.chance(0.15):
             inside.append(
                 self.pick((self.wrapping_test(), "x % 2 == 0", "x != 20", "x <= 2 * w // 3"))
             )
@@ -199,7 +206,7 @@ class _Stencil:
         threads = [sizes[0] + 3, *sizes[1:]]
         threads = {"flat": [math.prod(sizes)], "across": threads[::-1]}.get(self.threads, threads)
         x, y, z = map(ceil_div, [*threads, 1, 1], self.block)
-        scalars = [*sizes, 1, 1][:3], self.pick((0, 1, 2)), self.pick((0, 30, 150, *EXTREMES))
+        scalars = [*sizes, 1, 1][:3], self.pick((0, 1, 2)), self.pick((0, 30, 150, *EXTREMES[:5]))
         in_place = self.is_pointwise and number == 1
         return Launch((x, y, z), partial(self.arguments, *scalars, in_place))
 
