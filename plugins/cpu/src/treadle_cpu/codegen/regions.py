@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.passes.analysis.uniformity import uniform_variables
-from treadle.compiler.passes.common.breaks import without_returns
+from treadle.compiler.passes.common.breaks import breaks_out, without_returns
 from treadle.compiler.passes.lowering.convergence import converge
 from treadle_cpu.codegen.coalescing import coalesce
 from treadle_cpu.codegen.liveness import Liveness
@@ -52,12 +52,7 @@ def _has_barrier(stmt: ir.Stmt) -> bool:
 
 
 def _concerns_block(stmt: ir.Stmt) -> bool:
-    own = {inner.label for inner in ir.walk([stmt]) if isinstance(inner, ir.Loop)}
-    return any(
-        isinstance(inner, ir.Barrier | ir.Return)
-        or (isinstance(inner, ir.Break) and inner.label not in own)
-        for inner in ir.walk([stmt])
-    )
+    return ir.holds([stmt], ir.Barrier, ir.Return) or breaks_out((stmt,))
 
 
 def _grouped(body: ir.Body, uniform: set[ir.Var]) -> ir.Body:

@@ -11,6 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from treadle.compiler import ir
+from treadle.compiler.passes.common.breaks import breaks_out
 from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen.lines import Bounds, Line, Lines, both
 from treadle_cpu.codegen.versions import counter_of
@@ -96,7 +97,7 @@ class Settler:
             larger = size(stmt.then) >= size(stmt.otherwise)
             for outcome in (larger, not larger):
                 taken, other = ir.bodies(stmt)[:: 1 if outcome else -1]
-                if not ir.holds(taken, ir.Break) and self.require(self.settle(known, outcome)):
+                if not breaks_out(taken) and self.require(self.settle(known, outcome)):
                     last &= not other
                     self.guards += [(known, outcome)] * last
                     self.guessed |= not last
@@ -117,7 +118,7 @@ class Settler:
         env |= dict.fromkeys(ir.assigned(loop.body))
         if sweep is None:
             return replace(loop, body=self.body(loop.body, env.copy(), False))
-        self.guessed |= ir.holds(loop.body[1:], ir.Break)
+        self.guessed |= breaks_out(loop.body[1:])
         inner = self.body(loop.body[1:-1], env | sweep, usual)
         return replace(loop, body=(loop.body[0], *inner, loop.body[-1]))
 

@@ -41,6 +41,12 @@ def breaks_to(label: ir.Label, *statements: ir.Stmt) -> bool:
     return any(isinstance(s, ir.Break) and s.label is label for s in ir.walk(statements))
 
 
+def breaks_out(body: ir.Body) -> bool:
+    """Whether a flat body may leave the loop around it."""
+    own = {stmt.label for stmt in ir.walk(body) if isinstance(stmt, ir.Loop)}
+    return any(isinstance(stmt, ir.Break) and stmt.label not in own for stmt in ir.walk(body))
+
+
 def _flatten_statement(stmt: ir.Stmt) -> ir.Body:
     if not isinstance(stmt, ir.Scope | ir.Loop):
         return (stmt,)
