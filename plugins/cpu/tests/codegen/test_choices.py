@@ -332,3 +332,19 @@ def test_every_choice_compiles_for_every_target(name):
         text = td.kernel(function).source(*args, target=f"cpu:{name}", block=block)
         assembly = jit.assembly(text, TARGETS[name])
         assert "kernel:" in assembly and "__atomic" not in assembly and "__sync" not in assembly
+
+
+def test_each_unrolled_copy_of_a_loop_keeps_its_own_body():
+    def weighted(a, starts, out):
+        i = tc.global_idx.x
+        total = 0.0
+        for row in range(3):
+            for j in range(a.shape[2]):
+                total += a[i, row, j] * (row + 1)
+            for k in range(starts[i], starts[i + 1]):
+                total += starts[starts[k]] * row
+        out[i] = total
+
+    a, starts, out = floats(32, 3, 20) * 9 // 1, np.arange(33), np.zeros(32, np.float32)
+    td.kernel(weighted)[1, 32](a, starts, out)
+    np.testing.assert_array_equal(out, a.sum(2) @ [1, 2, 3] + 3 * starts[:-1])

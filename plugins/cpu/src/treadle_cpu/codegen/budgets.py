@@ -6,10 +6,14 @@ LOOPS_TIMES_CHECKS = 1024  # for each loop, they go through every check before i
 
 ELIF_ARMS = 4  # in a side of a branch that is copied
 NESTED_COPIES = 3  # copies of a branch or a loop inside other such copies
-ROWS, ROWS_OF_A_LINE = 1500, 300  # operations of a kernel that runs as long rows; with 1-D blocks
+COPIED = 6000  # operations in all copies
+
+# Long rows compile a kernel twice. Blocks of one row gain less by them, and so get less.
+ROWS, ROWS_OF_A_LINE = 1500, 150  # operations
+BRANCHES_OF_A_LINE = 3
+
 TILED_LOOPS, TILED_OPERATIONS = 16, 400  # loops that get a copy on tiles, and the size of each
 SHORT_TRIP = 60  # operations of a thread's own loop that gets a copy with fewer checks
-COPIED = 6000  # operations in all copies
 
 # How many of each are written in place. Later ones are calls to a function that they share.
 IN_PLACE = {

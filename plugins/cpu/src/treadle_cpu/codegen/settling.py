@@ -57,6 +57,7 @@ class Settler:
         )  # those of them that no test of an edge keeps in bounds
         self.guards: list[tuple[Known, bool]] = []  # without one of these outcomes a step is idle
         self.guessed = False  # whether steps that have work to do may fail the bounds
+        self.doubtful = False  # whether most may, if a guess at a branch was wrong
         self.uses_low_bits = False  # of a line, which then needs to start at a round number
         self.loaded: set[ir.Expr] = set()  # the variables that depend on what was loaded
         self.far: set[ir.Expr] = set()  # leaves that look like the far edge of an array
@@ -101,12 +102,13 @@ class Settler:
                     last &= not other
                     self.guards += [(known, outcome)] * last
                     self.guessed |= not last
+                    self.doubtful |= not last and not _tests_equality(known)
                     return self.body(taken, env, usual, last)
         # What data decides says nothing of the place, so the checks behind it should pass too.
         usual &= known is None and self.probe is not None and self.is_of_data(stmt.cond)
         before = len(self.bounds)
         new = ir.If(cond, *(self.body(b, env.copy(), usual) for b in ir.bodies(stmt)), pos=stmt.pos)
-        self.guessed |= len(self.bounds) > before
+        self.doubtful |= len(self.bounds) > before
         env |= dict.fromkeys(ir.assigned([stmt]))
         return (new,)
 
@@ -118,7 +120,7 @@ class Settler:
         env |= dict.fromkeys(ir.assigned(loop.body))
         if sweep is None:
             return replace(loop, body=self.body(loop.body, env.copy(), False))
-        self.guessed |= breaks_out(loop.body[1:])
+        self.doubtful |= breaks_out(loop.body[1:])
         inner = self.body(loop.body[1:-1], env | sweep, usual)
         return replace(loop, body=(loop.body[0], *inner, loop.body[-1]))
 
@@ -331,6 +333,13 @@ def _flat(known: Known | None) -> Line | None:
     if isinstance(known, Test):
         return known.flat
     return None if known is None or known.moves else known
+
+
+def _tests_equality(known: Known) -> bool:
+    """And nothing else, so that it holds for few steps or for nearly all."""
+    if isinstance(known, Test) and known.name in ("not", "and", "or"):
+        return all(map(_tests_equality, known.args))
+    return isinstance(known, Test) and known.name in ("eq", "ne")
 
 
 def _moves(known: Known) -> bool:

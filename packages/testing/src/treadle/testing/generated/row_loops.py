@@ -87,15 +87,20 @@ class _Loops:
         values = [self.cell("source", "j")] * 3 + [self.cell("out", "j")]
         values += [self.cell(name, "j - 1") for name in ("source", "out")] * (start == "1")
         lines = [f"for j in range({start}, {stop}{late}):", *self.trip(values, "j")]
-        if self.chance(0.25):
-            return ["for again in range(r + 1):", *indented([*lines, "u += t % 5"])]
-        return lines
+        return self.repeated(lines)
+
+    def repeated(self, loop: list[str]) -> list[str]:
+        """Sometimes inside another loop. If that is unrolled, each copy differs a little."""
+        if self.chance(0.65):
+            return loop
+        trips = self.pick(("r + 1", "2"))
+        return [f"for again in range({trips}):", *indented([*loop, "    u += again", "u += t % 5"])]
 
     def segment(self) -> list[str]:
         lane, step = (" + tc.warp.lane()", ", 32") if self.by_warps else ("", "")
         values = ["items[j]", "table[items[j]]", "table[items[j]]"]
         header = f"for j in range(starts[i]{lane}, starts[i + 1]{step}):"
-        return [header, *self.trip(values[: self.pick((1, 3, 3))], None)]
+        return self.repeated([header, *self.trip(values[: self.pick((1, 3, 3))], None)])
 
     def tree(self) -> list[str]:
         visit = ["depth -= 1", "j = stack[depth]", *self.use("table[j % 64]", None)]

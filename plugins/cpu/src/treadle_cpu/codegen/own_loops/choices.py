@@ -27,8 +27,8 @@ class LoopChoices(SerialLoops):
         super().__init__(effects, liveness)
         self.schedule = effects.schedule
         self.chosen: list[ir.Loop] = []  # the loops that are being written, outermost first
-        self.is_serial: dict[ir.Label, bool] = {}
-        self.tiled: dict[ir.Label, ir.Body] = {}
+        self.is_serial: dict[ir.Loop, bool] = {}
+        self.tiled: dict[ir.Loop, ir.Body] = {}  # not by label, which unrolled copies share
         self.tiles: dict[tuple[object, ...], ir.Buffer] = {}
 
     def loop(self, loop: ir.Loop, env: Env, after: Live) -> Env | None:
@@ -62,8 +62,8 @@ class LoopChoices(SerialLoops):
         count, effects, wide = count_of(loop), self.effects, self.effects.kernel.wide
         if not count or count.step != 1 or size(loop.body) > budgets.TILED_OPERATIONS:
             return ()
-        if loop.label in self.tiled or len(self.tiled) >= budgets.TILED_LOOPS:
-            return self.tiled.get(loop.label, ())
+        if loop in self.tiled or len(self.tiled) >= budgets.TILED_LOOPS:
+            return self.tiled.get(loop, ())
         tiled, trial = TiledLoop(loop, count), env.copy()
         is_even = all(effects.evaluate(end, env).is_uniform for end in count[:2])
         if not is_even and tiled.has_other_gathers():
@@ -83,21 +83,21 @@ class LoopChoices(SerialLoops):
             "transposed tiles", f"each thread walks its own run of {names}", loop.pos
         )
         rest, most = tiled.as_it_was(), MAX_STEPS
-        self.unchecked[rest.label] = ()
+        self.unchecked[rest] = ()
         if tiled.suits_one_thread(effects.kernel.fast_math):
             reason = f"its trips are independent, if there are over {_SHORT_RUN}"
             self.schedule.note("vectors along a thread's run", reason, loop.pos)
             self.schedule.vectorises_loops, most = True, _SHORT_RUN
-            self.unchecked[rest.label] = Trips(rest, count).with_fewer_checks(
+            self.unchecked[rest] = Trips(rest, count).with_fewer_checks(
                 self.versions, wide, sums=tiled.carried()
             )
         head = tiled.leading_trips(*self.tiles_for(runs), self.lanes.count, self.schedule, most)
-        self.tiled[rest.label], self.is_serial[rest.label] = (), True
-        self.tiled[loop.label] = (
+        self.tiled[rest], self.is_serial[rest] = (), True
+        self.tiled[loop] = (
             *head,
             self.versions.fallback(ir.If(ir.op("lt", *count[:2]), (rest,))),
         )
-        return self.tiled[loop.label]
+        return self.tiled[loop]
 
     def tiles_for(self, runs: list[Run]) -> tuple[dict[Run, ir.Buffer], dict[Run, ir.Expr]]:
         """Loops share their tiles, so that one may find there what the last one left."""
@@ -119,7 +119,7 @@ class LoopChoices(SerialLoops):
     def as_costs_less(self, loop: ir.Loop, env: Env, after: Live) -> Env | None:
         """Only the vector code shows which accesses are gathers, so that is written first."""
         w, effects = self.w, self.effects
-        if loop.label not in self.is_serial:
+        if loop not in self.is_serial:
             w.join(w.current)
             start, blocks, spent = w.current, len(w.blocks), w.spent.copy()
             end = super().loop(loop, env.copy(), after)
@@ -127,15 +127,15 @@ class LoopChoices(SerialLoops):
             uneven = any(isinstance(s, ir.Loop) and s.label in self.uneven for s in inner)
             costs = trip_costs(loop, effects.scattered, uneven, effects.memory.target.vector_bytes)
             gathers = not effects.scattered.isdisjoint(inner)
-            self.is_serial[loop.label] = gathers and costs.alone < costs.together
+            self.is_serial[loop] = gathers and costs.alone < costs.together
             reason = "a trip costs about {:.1f} cycles in a vector, {:.1f} alone".format(*costs)
-            if not self.is_serial[loop.label]:
+            if not self.is_serial[loop]:
                 if gathers:
                     self.schedule.note("gathers", reason, loop.pos)
                 return end
             self.schedule.note("one thread at a time", reason, loop.pos)
             del w.blocks[blocks:]
             w.current, w.spent, start.lines, start.known = start, spent, [], {}
-        if self.is_serial[loop.label]:
+        if self.is_serial[loop]:
             return self.serially(loop, env, after)
         return super().loop(loop, env, after)

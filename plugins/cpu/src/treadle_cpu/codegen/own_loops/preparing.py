@@ -25,9 +25,13 @@ def unrolling_limits(kernel: ir.Kernel) -> dict[ir.Label, int]:
         moving = (follows[stmt] for stmt in ir.walk(loop.body) if stmt in follows)
         in_x = {each & (Follows.X | Follows.X_STRIDES) for each in moving if Follows.LOOP in each}
         if count.stop.value <= _LAST_OF_FEW and in_x - {Follows(0)} == {Follows.X} and may_join:
-            limits[loop.label] = _ROOM_FOR_FEW
+            fills = any(isinstance(stmt, ir.Store) and stmt in follows for stmt in loop.body)
+            if fills or kernel.threads > kernel.block[0]:
+                limits[loop.label] = _ROOM_FOR_FEW
         elif count.stop.value >= _LEAST_RUN and Follows.X_STRIDES in in_x and count_of(loop):
-            limits[loop.label] = 0
+            # One that fills a local array is often unrolled around, and each copy would get tiles.
+            if not any(buffer.space == "local" for buffer in ir.buffers(loop.body)):
+                limits[loop.label] = 0
     return limits
 
 

@@ -21,7 +21,7 @@ from treadle_cpu.codegen.writer import Scalar
 class SerialLoops(Control):
     def __init__(self, effects: Effects, liveness: Liveness) -> None:
         super().__init__(effects, liveness)
-        self.unchecked: dict[ir.Label, ir.Body] = {}  # what one thread runs for each loop
+        self.unchecked: dict[ir.Loop, ir.Body] = {}  # what one thread runs for each loop
         self.dealt: dict[ir.Label, Trips] = {}  # the loops whose trips the lanes take in turn
 
     def loop(self, loop: ir.Loop, env: Env, after: Live) -> Env | None:
@@ -40,15 +40,15 @@ class SerialLoops(Control):
         return self.thread_by_thread(loop, env, after)
 
     def with_fewer_checks(self, loop: ir.Loop) -> ir.Body:
-        if loop.label not in self.unchecked:
+        if loop not in self.unchecked:
             count, wide = count_of(loop), self.effects.kernel.wide
             is_new = loop.label not in self.versions.own and not self.effects.geometry.joins
             suits = is_new and count and count.step == 1 and size(loop.body) <= budgets.SHORT_TRIP
             body = (
                 Trips(loop, count).with_fewer_checks(self.versions, wide) if count and suits else ()
             )
-            self.unchecked[loop.label] = body
-        return self.unchecked[loop.label]
+            self.unchecked[loop] = body
+        return self.unchecked[loop]
 
     def in_order_of_counter(self, loop: ir.Loop, env: Env, after: Live) -> ir.Body:
         """A warp that shares out one range, lane after lane, is one scalar loop over that range."""

@@ -64,6 +64,8 @@ def _objection(kernel: ir.Kernel) -> str | None:
         return "the launch is wide"
     if size(kernel.body) > (budgets.ROWS_OF_A_LINE if is_line else budgets.ROWS):
         return "the kernel is too long to compile twice"
+    if is_line and _branches(kernel.body) > budgets.BRANCHES_OF_A_LINE:
+        return "its branches outweigh the tests of edges"
     loops = [stmt for stmt in ir.walk(kernel.body) if isinstance(stmt, ir.Loop)]
     if not all(map(counter_of, loops)) or (is_line and loops):
         return "its loops outweigh the tests of edges"
@@ -73,6 +75,10 @@ def _objection(kernel: ir.Kernel) -> str | None:
         if Follows.X_STRIDES in access or (Follows.X | Follows.LOOP in access and not access & ROW):
             return "a block's rows use the same cache lines"
     return None
+
+
+def _branches(body: ir.Body) -> int:
+    return sum(isinstance(stmt, ir.If) for stmt in ir.walk(body))
 
 
 def _lanes(kernel: ir.Kernel, target: Target) -> int:
@@ -192,7 +198,7 @@ class _Loops:
                     b.emit(*before, ir.If(op("and", present, guard), work))
                 case _:
                     b.emit(ir.If(present, body))
-            if not self.interior.settler.guessed:
+            if not self.interior.settler.doubtful:
                 self.schedule.fallbacks.add(b.statements[-1])
             b.assign(at, op("min", op("add", base, self.lanes), stop))
 

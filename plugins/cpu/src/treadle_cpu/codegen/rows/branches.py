@@ -57,5 +57,4 @@ def _whole(stmt: ir.Stmt, settler: Settler) -> ir.Stmt:
         both(lines.less(Line(lines.zero), line, False), lines.less(line, count, True))
     ):
         return stmt
-    settler.guessed = True
     return WholeLoad(stmt.var, address._replace(index=lines.at(line, settler.step)), pos=stmt.pos)

@@ -115,7 +115,7 @@ def gather_stores(body: ir.Body, settler: Settler, schedule: Schedule) -> ir.Bod
         written, read = ir.written_buffers(stretch), ir.read_buffers(stretch)
         apart = settler.lines.named(disjoint(written, read, ir.buffers(stretch)))
         if settler.require(settler.lines.holds(apart)):
-            settler.guessed |= not isinstance(apart, ir.Const)
+            settler.doubtful |= not isinstance(apart, ir.Const)
             schedule.note("whole records", "neighbouring stores fill them", out[at].pos)
             stores = []
             for place in places:
