@@ -108,11 +108,11 @@ def count(keys, bins):
 def with_copies(job):
     def in_parallel(items, out):
         parts, n = get_num_threads(), len(items)
-        copies = np.zeros((parts, *out.shape), out.dtype)
+        copies = np.zeros((parts, out.size), out.dtype)
         for part in prange(parts):
-            job(items[n * part // parts : n * (part + 1) // parts], copies[part])
+            job(items[n * part // parts : n * (part + 1) // parts], copies[part].reshape(out.shape))
         for part in range(parts):
-            out += copies[part]
+            out += copies[part].reshape(out.shape)
 
     return in_parallel
 

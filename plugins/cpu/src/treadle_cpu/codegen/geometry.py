@@ -5,16 +5,12 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.passes.analysis.uniformity import uniform_variables
 from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen.arithmetic import Arithmetic
-from treadle_cpu.codegen.liveness import read_before_set
 from treadle_cpu.codegen.values import TRUE, Value, uniform
-from treadle_cpu.codegen.versions import counter_of
 from treadle_cpu.target import Target
 
 _MAX_ROWS = 4  # beyond this, a scalar for each row costs more than a vector
-_FEW_BYTES = 12  # of a thread's variables, so that those of 32 lanes fill 12 of AVX2's 16 registers
 _SHORT_LOOP = 32  # operations
 
 
@@ -73,7 +69,7 @@ def choose(kernel: ir.Kernel, target: Target) -> Geometry:
 def lanes_for(kernel: ir.Kernel, target: Target) -> int:
     """For a kernel that cannot tell where warps end."""
     if target.vector_bytes < 64:
-        return 32 if target.vector_bytes == 32 and _chases_loads(kernel.body) else 16
+        return 16
     return 64 if _waits_on_latency(kernel.body) else 32
 
 
@@ -106,15 +102,6 @@ def _waits_on_latency(body: ir.Body) -> bool:
     loops = [stmt for stmt in ir.walk(body) if isinstance(stmt, ir.Loop)]
     meets = ir.holds(loops, ir.Barrier)
     return not meets and 0 < max((size(loop.body) for loop in loops), default=0) <= _SHORT_LOOP
-
-
-def _chases_loads(body: ir.Body) -> bool:
-    """Whether its one loop waits for each load, as a search does, and leaves registers free."""
-    loops = [stmt for stmt in ir.walk(body) if isinstance(stmt, ir.Loop)]
-    if len(loops) != 1 or not _waits_on_latency(body) or counter_of(loops[0]):
-        return False
-    live = set(read_before_set(loops[0].body)) - uniform_variables(body)
-    return ir.holds(loops, ir.Load) and sum(var.type.size for var in live) <= _FEW_BYTES
 
 
 def sees_warps(body: ir.Body) -> bool:

@@ -30,8 +30,8 @@ def unrolling_limits(kernel: ir.Kernel) -> dict[ir.Label, int]:
                 limits[loop.label] = _ROOM_FOR_FEW
         elif count.stop.value >= _LEAST_RUN and Follows.X_STRIDES in in_x and count_of(loop):
             # One that fills a local array is often unrolled around, and each copy would get tiles.
-            if not any(buffer.space == "local" for buffer in ir.buffers(loop.body)):
-                limits[loop.label] = 0
+            fills_local = any(buffer.space == "local" for buffer in ir.buffers(loop.body))
+            limits |= {} if fills_local else {loop.label: 0}
     return limits
 
 

@@ -31,6 +31,7 @@ from treadle_cpu.target import Target
 _NARROWEST = 8  # threads in x; narrower blocks may well be alone in their rows
 _EDGE_VECTORS = 16  # after which an interior is looked for again
 _FEW_THREADS = 3  # at an edge, which are quicker one by one than under a mask
+_FEW_ACCESSES = 3
 _LANE = ir.Special("lane")
 
 
@@ -66,6 +67,8 @@ def _objection(kernel: ir.Kernel) -> str | None:
         return "the kernel is too long to compile twice"
     if is_line and _branches(kernel.body) > budgets.BRANCHES_OF_A_LINE:
         return "its branches outweigh the tests of edges"
+    if is_line and len(accesses(kernel.body)) <= _FEW_ACCESSES and _is_elementwise(kernel.body):
+        return "it has few tests of edges to save"
     loops = [stmt for stmt in ir.walk(kernel.body) if isinstance(stmt, ir.Loop)]
     if not all(map(counter_of, loops)) or (is_line and loops):
         return "its loops outweigh the tests of edges"
@@ -75,6 +78,13 @@ def _objection(kernel: ir.Kernel) -> str | None:
         if Follows.X_STRIDES in access or (Follows.X | Follows.LOOP in access and not access & ROW):
             return "a block's rows use the same cache lines"
     return None
+
+
+def _is_elementwise(body: ir.Body) -> bool:
+    """Whether its accesses are plain vectors even so: no bytes, and no index split into several."""
+    ops = (expr for expr in ir.expressions(body) if isinstance(expr, ir.Op))
+    splits = any(each.op in ("div", "rem") and each.type.is_integer for each in ops)
+    return not (splits or _is_on_bytes(body))
 
 
 def _branches(body: ir.Body) -> int:
