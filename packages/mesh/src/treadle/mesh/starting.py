@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextvars
 import dataclasses
 import json
+import math
 import os
 import platform
 import threading
@@ -32,6 +33,7 @@ from treadle.runtime.internal import stop_threads
 Result = TypeVar("Result")
 
 # Without its plugin, each process of such a job would take itself for the whole world.
+_POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
 _LAUNCHERS = (
     ("gloo", ("RANK", "WORLD_SIZE", "MASTER_ADDR")),
@@ -150,7 +152,7 @@ def spawn(
             threads.append(threading.Thread(None, context.run, name, (run, job), daemon=True))
             threads[-1].start()
         for _ in jobs:
-            if not ended.acquire(timeout=max(job.timeout for job in jobs) if hub.failure else None):
+            if not _acquire(ended, max(job.timeout for job in jobs) if hub.failure else math.inf):
                 break
     except BaseException as interrupt:
         interrupts.append(interrupt)
@@ -165,6 +167,15 @@ def spawn(
     if missing := set(range(hub.size)) - set(results):
         raise MeshError(f"The mesh has failed, and {checks.name_ranks(missing)} did not return.")
     return [results[rank] for rank in range(hub.size)]
+
+
+def _acquire(semaphore: threading.Semaphore, seconds: float) -> bool:
+    """In short waits, since a signal that comes just before a wait is handled only after it."""
+    deadline = time.monotonic() + seconds
+    while not semaphore.acquire(timeout=_POLL_SECONDS):
+        if time.monotonic() >= deadline:
+            return False
+    return True
 
 
 def _join(timeout: float) -> Communicator:

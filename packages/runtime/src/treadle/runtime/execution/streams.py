@@ -150,6 +150,8 @@ class Stream:
         runtime = self.runtime
         with runtime._lock:
             runtime._check_open()
+            if self._stopped_by:
+                raise failures.Interrupted(self._stopped_by)
             try:
                 for allocation in writes:
                     if allocation.stream is not self:
@@ -182,7 +184,7 @@ class Stream:
             for allocation in used:
                 if allocation.stream is not self:
                     return None
-            if not runtime._open:
+            if not runtime._open or self._stopped_by:
                 return None
             try:
                 position = route.submit(packet)
@@ -247,12 +249,10 @@ class Stream:
 
     def _keep_up(self) -> None:
         """Retires finished work, and waits if the host is too far ahead. Call it unlocked."""
-        if self._stopped_by:
-            raise failures.Interrupted(self._stopped_by)
         self._progress()
         if len(self._pending) >= MAX_PENDING:
             self._wait_until(self._retired + _RETIRE_EVERY)
-        self._next_check = 0 if self._stopped_by else len(self._pending) + _RETIRE_EVERY
+        self._next_check = len(self._pending) + _RETIRE_EVERY
 
     def _order_write(self, allocation: Allocation) -> None:
         for use in allocation.unfinished_uses():
@@ -290,7 +290,7 @@ class Stream:
                 event._steps, event._keeps = (), None
             self._retired = max(reached, self._retired)
             if not pending:
-                self._next_check = 0 if self._stopped_by else _RETIRE_EVERY
+                self._next_check = _RETIRE_EVERY
                 busy.pop(self, None)
 
     def _wait_until(self, position: int) -> None:
@@ -305,9 +305,9 @@ class Stream:
             raise
 
     def _refuse_work(self, reason: str) -> None:
-        """For good. Every submission meets `_keep_up` from now on."""
+        """For good. Submissions test this under the lock, so none slips in after a cancel."""
         with self.runtime._lock:
-            self._stopped_by, self._next_check = reason, 0
+            self._stopped_by = reason
 
     def _drain(self) -> None:
         with self.runtime._lock:
