@@ -79,9 +79,8 @@ class LoopChoices(SerialLoops):
         if not (runs := tiled.runs(is_scattered)):
             return ()
         names = ", ".join(dict.fromkeys(run.buffer.name for run in runs))
-        self.schedule.note(
-            "transposed tiles", f"each thread walks its own run of {names}", loop.pos
-        )
+        reason = f"each thread walks its own run of {names}"
+        self.schedule.note("transposed tiles", reason, loop.pos)
         rest, most = tiled.as_it_was(), MAX_STEPS
         self.unchecked[rest] = ()
         if tiled.suits_one_thread(effects.kernel.fast_math):
@@ -93,10 +92,8 @@ class LoopChoices(SerialLoops):
             )
         head = tiled.leading_trips(*self.tiles_for(runs), self.lanes.count, self.schedule, most)
         self.tiled[rest], self.is_serial[rest] = (), True
-        self.tiled[loop] = (
-            *head,
-            self.versions.fallback(ir.If(ir.op("lt", *count[:2]), (rest,))),
-        )
+        tail = self.versions.fallback(ir.If(ir.op("lt", *count[:2]), (rest,)))
+        self.tiled[loop] = *head, tail
         return self.tiled[loop]
 
     def tiles_for(self, runs: list[Run]) -> tuple[dict[Run, ir.Buffer], dict[Run, ir.Expr]]:

@@ -53,16 +53,10 @@ class TiledLoop(Trips):
         line = self.settler.indices.get(stmt)
         if not (isinstance(stmt, ir.Load | ir.Store) and line and line.slope == 1):
             return None
-        type, address = (
-            stmt.var.type if isinstance(stmt, ir.Load) else stmt.value.type,
-            stmt.address,
-        )
-        fits = address.buffer.space == "global" and address.scale == type.size
-        return (
-            Run(address.buffer, address.offset, type, line)
-            if fits and type is not ir.BOOL
-            else None
-        )
+        type = stmt.var.type if isinstance(stmt, ir.Load) else stmt.value.type
+        buffer, (_, _, scale, offset) = stmt.address.buffer, stmt.address
+        fits = buffer.space == "global" and scale == type.size and type is not ir.BOOL
+        return Run(buffer, offset, type, line) if fits else None
 
     def has_other_gathers(self) -> bool:
         return any(ir.address_of(s) and s not in self.settler.indices for s in ir.walk(self.body))
@@ -131,9 +125,8 @@ class TiledLoop(Trips):
         apart = disjoint(tiled, written, buffers), disjoint(tiled & written, {*buffers}, buffers)
         assert self.stop
         own = lines.less(self.counter, self.stop, strict=True)
-        tests, lows, highs = lines.interval(
-            both(self.settler.bounds, own, *map(lines.holds, apart))
-        )
+        bounds = both(self.settler.bounds, own, *map(lines.holds, apart))
+        tests, lows, highs = lines.interval(bounds)
         piece = PIECE_BYTES // min(run.type.size for run in tiles)
         whole = _KEPT_STRETCH if kept else _STRETCH + piece
         with b.loop() as rounds:
