@@ -66,3 +66,9 @@ def test_generated_array_programs(family, seed):
 def test_generated_array_programs_reach_every_choice(family):
     counts = choices_for(family, range(12, 160))
     assert {choice for choice in CHOICES[family] if counts[choice] < 3} == set(), counts
+
+
+def test_a_store_by_the_first_lane_alone_compiles():
+    """As a shuffle to one element, this program's made LLVM abort the process."""
+    with core.use_device("cpu"):
+        check(Backend(core.device("cpu")), generate(10337))

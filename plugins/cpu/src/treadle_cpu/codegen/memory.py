@@ -67,7 +67,7 @@ class Memory(Gathers):
             self.w.do(f"store {typed}, ptr {pointer}, align {type.size}{place.tag}")
             return
         runs = self.runs(type, place, repeats=False)
-        if not runs or any(len(set(run.picks)) < len(run.picks) for run in runs):
+        if not runs or any(run.span == 1 or len(set(run.picks)) < len(run.picks) for run in runs):
             self.scattered += 1
             self.scatter(place, value, mask)
             return
@@ -258,9 +258,12 @@ class Memory(Gathers):
         type, count = value.type, self.lanes.count
         whole = self.lanes.vector(value)
         if few := self.leading_lanes(runs, mask):
-            part = self.w.shuffle(type, count, whole, "poison", tuple(range(few)))
-            pointer = self.pointer(place, runs[0].base)
-            self.store_whole(place, f"{llvm_type(type, few)} {part}", pointer, type.size, few)
+            if few == 1:
+                typed = self.lanes.scalars.typed(type, self.lanes.pick(value, 0))
+            else:
+                part = self.w.shuffle(type, count, whole, "poison", tuple(range(few)))
+                typed = f"{llvm_type(type, few)} {part}"
+            self.store_whole(place, typed, self.pointer(place, runs[0].base), type.size, few)
             return
         for run in runs:
             part, pointer = whole, self.pointer(place, run.base)

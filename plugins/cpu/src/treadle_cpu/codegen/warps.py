@@ -49,14 +49,18 @@ class Warps:
     def reduce(self, name: str, value: Value, mask: Value) -> Value:
         type, count = value.type, self.lanes.count
         vector = self.lanes.vector(self.neutral_where_idle(name, value, mask))
-        while count > 1:
+        while count > 2:
             half = count // 2
             halves = [
                 self.w.shuffle(type, count, vector, "poison", tuple(range(first, first + half)))
                 for first in (0, half)
             ]
             vector, count = Instructions(self.w, half, False).apply(name, type, type, halves), half
-        return uniform(type, self.w.pure(f"extractelement {llvm_type(type, 1)} {vector}, i32 0"))
+        typed = f"{llvm_type(type, count)} {vector}"
+        last = [self.w.pure(f"extractelement {typed}, i32 {lane}") for lane in range(count)]
+        return uniform(
+            type, self.lanes.exact.apply(name, type, type, last) if count > 1 else last[0]
+        )
 
     def sums_before(self, value: Value, mask: Value) -> Value:
         """In each lane, the sum of an integer over the active lanes below it."""

@@ -162,6 +162,7 @@ class Writer:
     def shuffle(
         self, type: ir.Type, lanes: int, first: str, second: str, picks: tuple[int, ...]
     ) -> str:
+        """Never narrow a vector to one element: LLVM 22 can abort on that. Extract it instead."""
         vector = llvm_type(type, lanes)
         order = vector_literal(ir.I32, picks) if any(picks) else "zeroinitializer"
         return self.pure(

@@ -80,7 +80,9 @@ class _Loops:
         return indented(lines)
 
     def own_row(self) -> list[str]:
-        late = f" + {self.pick(('r', 'i // 37'))}" if self.may_fault and self.chance(0.5) else ""
+        # With one flat index, a step too far would be a race with the next thread, not a fault.
+        overruns = self.may_fault and self.chance(0.5) and not self.index_cast
+        late = f" + {self.pick(('r', 'i // 37'))}" if overruns else ""
         start, stop = self.pick(
             (("0", "n"), ("0", "n"), ("1", "n"), ("r", "n - i % 3"), ("i % 2", "n"))
         )
