@@ -9,6 +9,7 @@ UNSANITIZED = {
     "test_grid_sync_a_fault_before_a_sync_fails_the_launch_and_its_outputs": LATE,
     "test_generated_kernel_matches_the_reference[2]": ABSENT,
     "test_generated_kernel_matches_the_reference[17]": ABSENT,
+    "test_a_store_by_the_first_lane_alone_compiles": ABSENT,
     "test_more_generated_kernels": "some use values that were shuffled from absent lanes",
     "test_tiles_collectives_cover_the_lanes_present": ABSENT,
     "test_warps_operations_cover_the_lanes_present": ABSENT,
