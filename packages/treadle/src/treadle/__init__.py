@@ -11,10 +11,12 @@ __path__ = pkgutil.extend_path(__path__, __name__)  # the other distributions ad
 if typing.TYPE_CHECKING:
     from treadle import blas as blas
     from treadle import mesh as mesh
+    from treadle import random as random
     from treadle.compiler import Const as Const
     from treadle.compiler import atomic as atomic
     from treadle.compiler import bit_reverse as bit_reverse
     from treadle.compiler import bitcast as bitcast
+    from treadle.compiler import block as block
     from treadle.compiler import block_dim as block_dim
     from treadle.compiler import block_idx as block_idx
     from treadle.compiler import clz as clz
@@ -28,6 +30,7 @@ if typing.TYPE_CHECKING:
     from treadle.compiler import grid_dim as grid_dim
     from treadle.compiler import kernel_context as kernel_context
     from treadle.compiler import local as local
+    from treadle.compiler import mat as mat
     from treadle.compiler import matrix as matrix
     from treadle.compiler import popcount as popcount
     from treadle.compiler import prefetch as prefetch
@@ -37,6 +40,7 @@ if typing.TYPE_CHECKING:
     from treadle.compiler import sync_threads as sync_threads
     from treadle.compiler import thread_idx as thread_idx
     from treadle.compiler import tile as tile
+    from treadle.compiler import vec as vec
     from treadle.compiler import warp as warp
     from treadle.core import ArgumentError as ArgumentError
     from treadle.core import CompileError as CompileError
@@ -52,6 +56,8 @@ if typing.TYPE_CHECKING:
     from treadle.core import bfloat16 as bfloat16
     from treadle.core import bool_ as bool_
     from treadle.core import ceil_div as ceil_div
+    from treadle.core import complex64 as complex64
+    from treadle.core import complex128 as complex128
     from treadle.core import device as device
     from treadle.core import devices as devices
     from treadle.core import float8_e4m3fn as float8_e4m3fn

@@ -9,13 +9,14 @@ _NAMES = {
     "core": """
         ArgumentError CompileError Device DeviceNotFoundError DomainError KernelError
         LaunchError MeshError OutOfMemoryError TreadleError UnsupportedError bfloat16 bool_
+        complex64 complex128
         ceil_div device devices float8_e4m3fn float8_e5m2 float16 float32 float64 int8 int16 int32
         int64 uint8 uint16 uint32 uint64 use_device
     """,
     "compiler": """
         Const atomic bit_reverse bitcast block_dim block_idx clz dynamic_shared fence ffs fma func
         global_idx global_size grid_dim local popcount prefetch rsqrt shared sync_threads
-        matrix sync_grid kernel_context thread_idx tile warp
+        matrix sync_grid kernel_context thread_idx tile warp block mat vec
     """,
     "runtime": """
         Array Event Graph Kernel Runtime Stream asarray autotune benchmark capture current_stream
@@ -24,7 +25,7 @@ _NAMES = {
     """,
     "cudacpp": "CudaModule",
 }
-_PACKAGES = ("blas", "mesh")  # these are public names themselves
+_PACKAGES = ("blas", "mesh", "random")  # these are public names themselves
 _HOMES = {name: part for part, names in _NAMES.items() for name in names.split()}
 _HOMES |= {part: part for part in _PACKAGES}
 

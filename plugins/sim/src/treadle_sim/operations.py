@@ -17,6 +17,7 @@ from treadle.compiler.frontend.stepping import (
     Context,
     DebugInfo,
     Function,
+    Instance,
     LoweringError,
     Maybe,
     Range,
@@ -30,15 +31,17 @@ from treadle.compiler.frontend.stepping import (
     inline,
     is_bool,
     is_number,
-    subscript,
+    like,
     tuple_like,
 )
 from treadle.compiler.language import Func
 from treadle.compiler.passes.common.breaks import flatten
 from treadle.compiler.passes.common.fragments import Arithmetic, Splitter
+from treadle.core import UnsupportedError
 from treadle_sim import translation
 from treadle_sim.values import (
     Form,
+    Struct,
     Typed,
     has_form,
     is_fixed,
@@ -105,18 +108,16 @@ class Templates(Function):
             return tuple(map(_Bare, array.parts))
         return super().lower_Attribute(node)
 
+    def attribute_of(self, owner: Value, node: ast.Attribute) -> Value:
+        """A field is converted when it is read, since paths meet without looking at it."""
+        return self.as_noted(super().attribute_of(owner, node), node, "read")
+
     def subscripted(self, node: ast.expr) -> Value:
         is_users = not isinstance(node, ast.Name) or node.id.isidentifier()
         return super().subscripted(node) if is_users else self.lower(node)
 
     def as_noted(self, value: Value, node: ast.AST, what: object = None) -> Value:
         return _conformed(self.cx, self.info.notes.get((self.path, node, what)), value)
-
-    def element(self, target: ast.Subscript) -> Value:
-        """The view, with no axes, of what is assigned to."""
-        array = self.subscripted(target.value)
-        assert isinstance(array, Array)
-        return subscript(self.cx, array, self.index(target.slice), self.cx.checked)
 
     def bounds(self, node: ast.expr) -> Value:
         """The first value of a loop over a range, whether it is reversed, and its bounds."""
@@ -127,12 +128,14 @@ class Templates(Function):
 
     def arguments(self) -> Value:
         self.b.emit(*self.info.prologue)
+        self.cx.heap = self.info.heap
         return self.info.arguments
 
 
 def _conformed(cx: Context, model: Value, value: Value) -> Value:
     """`value` as it is where it meets other paths, if the front end made `model` for them all."""
     model = model.value if isinstance(model, Maybe) else model
+    value = like(cx, model, value)
     if is_bool(model) and (not isinstance(model, Scalar) or is_fixed(model.expr)):
         return value if isinstance(model, bool) and isinstance(value, bool) else model
     if isinstance(model, Scalar) and is_number(value):
@@ -169,19 +172,22 @@ class Compiler:
         cx, lowering = self.info.cx, Templates(self.info, site.func, path)
         inputs: list[ir.Var] = []
         callees: list[Func] = []
+        structs: dict[Struct, tuple[Instance, ir.Var]] = {}
 
         def call(cx: Context, func: Func, args: Any, keywords: Any, is_library: bool) -> Value:
-            if is_library or cx.in_library:
+            if is_library or cx.calls:
                 return inline(cx, func, args, keywords, is_library)
             callees.append(func)
             given = bound(cx, func, args, keywords)
             return tuple(given[name] for name in parameters_of(func))
 
-        cx.inline, sites = call, len(cx.sites)
+        cx.inline, cx.heap, sites = call, {}, len(cx.sites)
         with cx.b.collect() as statements:
             for name, operand in zip(site.names, operands, strict=True):
-                lowering.names[name] = self._lifted(operand, name, inputs)
-            result = _Result(self, lowering.lower(site.template))
+                lowering.names[name] = self._lifted(operand, name, inputs, structs)
+            before = dict(cx.heap)
+            value = lowering.lower(site.template)
+            result = _Result(self, value, dict(structs.values()), before)
         body = flatten(ir.rewrite(cx.filled(statements), self.fragments.statement))
         body = (*body, ir.Print(translation.RESULT, (*result.values,)))
         kernel = ir.Kernel("", cx.block or (1, 1, 1), (), (), body, cx.b.messages)
@@ -192,12 +198,23 @@ class Compiler:
                 raise lowering.located(LoweringError(reason), site.template)
             kernel, _ = child_launches.with_children(kernel, cx.sites, ())
         is_async = isinstance(site.template, ast.Call) and not callees
+        if not is_async and ir.holds(body, ir.Barrier, ir.Warp, ir.GridSync):
+            raise UnsupportedError(
+                "The simulator cannot wait for other threads inside an operator or a property. "
+                "Make it a method, or use another device."
+            )
         text = translation.translate(kernel, self.numbers, inputs, result.text, is_async)
         sync = next((stmt for stmt in body if isinstance(stmt, ir.GridSync)), None)
         function = translation.load(text, cx.b.messages, _sync=sync, **result.names)
         return Operation(function, callees[0] if callees else None, operands)
 
-    def _lifted(self, operand: Any, name: str, inputs: list[ir.Var]) -> Value:
+    def _lifted(
+        self,
+        operand: Any,
+        name: str,
+        inputs: list[ir.Var],
+        structs: dict[Struct, tuple[Instance, ir.Var]],
+    ) -> Value:
         """The front end's value for an operand, with a new input for each of its parts."""
 
         def new_input(expr: ir.Expr) -> ir.Expr:
@@ -207,7 +224,20 @@ class Compiler:
         if isinstance(operand, Typed):
             return with_parts(operand.form.model, new_input)
         if isinstance(operand, tuple | list):  # Python gives `*rest` a list
-            return tuple_like(operand, [self._lifted(item, name, inputs) for item in operand])
+            return tuple_like(
+                operand, [self._lifted(item, name, inputs, structs) for item in operand]
+            )
+        if isinstance(operand, Struct):
+            if operand not in structs:
+                structs[operand] = instance, _ = (
+                    Instance(operand._state.model),
+                    ir.Var(name, ir.REF),
+                )
+                inputs.append(structs[operand][1])
+                fields = self._lifted(operand._state, name, inputs, structs)
+                assert isinstance(fields, tuple)
+                self.info.cx.heap[instance] = fields
+            return structs[operand][0]
         return admit(self.info.cx, operand, name)
 
 
@@ -230,17 +260,46 @@ def _storage(type: ir.Type) -> ir.Type:
 
 
 class _Result:
-    """`text` builds a value from the expressions `values` and the objects `names`."""
+    """`text` builds a value from the expressions `values` and the objects `names`.
 
-    def __init__(self, compiler: Compiler, value: Value) -> None:
+    It first updates the `operands` whose fields are no longer as they were `before`.
+    """
+
+    def __init__(
+        self,
+        compiler: Compiler,
+        value: Value,
+        operands: dict[Instance, ir.Var],
+        before: dict[Instance, tuple[Value, ...]],
+    ) -> None:
         self.compiler = compiler
         self.values: list[ir.Expr] = []
         self.names: dict[str, Any] = {}
-        self.text = self.written(value)
+        self.operands = operands
+        self.made: dict[Instance, str] = {}
+        heap = compiler.info.cx.heap
+        updates = [
+            f"{self.written(each)}._update({self.written(heap[each])}), "
+            for each in operands
+            if heap[each] is not before[each]
+        ]
+        self.text = (
+            f"({''.join(updates)}{self.written(value)})[-1]" if updates else self.written(value)
+        )
 
     def name(self, constant: object) -> str:
         self.names[name := f"_k{len(self.names)}"] = constant
         return name
+
+    def struct(self, instance: Instance) -> str:
+        if instance in self.operands:
+            self.values.append(self.operands[instance])
+            return f"{{{len(self.values) - 1}}}"
+        if instance in self.made:
+            return self.made[instance]
+        name = self.made[instance] = f"_s{len(self.made)}"
+        fields = self.written(self.compiler.info.cx.heap[instance])
+        return f"({name} := {self.name(Struct)}({fields}))"
 
     def written(self, value: Value | ir.Expr) -> str:
         cx = self.compiler.info.cx
@@ -251,6 +310,8 @@ class _Result:
         if isinstance(value, tuple):
             items = "".join(f"{self.written(item)}, " for item in value)
             return f"{self.name(tuple_like)}({self.name(value)}, ({items}))"
+        if isinstance(value, Instance):
+            return self.struct(value)
         if not has_form(value):
             return self.name(value)
         parts: list[ir.Expr] = []

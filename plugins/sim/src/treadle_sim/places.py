@@ -22,7 +22,7 @@ from treadle_sim.operations import Compiler, Operation, Site, Templates, special
 from treadle_sim.rewriting import PLACE, Rewriter, is_rewritten
 from treadle_sim.threads import Fault, Grid, Thread, Work
 from treadle_sim.translation import param_key
-from treadle_sim.values import Typed, View, signature
+from treadle_sim.values import Struct, Typed, View, signature
 
 
 class Instance:
@@ -40,7 +40,8 @@ class Instance:
 
     def operation(self, number: int, operands: Sequence[Any], parts: list[Any]) -> Operation:
         """The one for a site and these forms of operands. It takes the `parts` that this adds."""
-        key = number, *[_form(operand, parts) for operand in operands]
+        seen: list[Struct] = []
+        key = number, *[_form(operand, parts, seen) for operand in operands]
         if found := self.operations.get(key):
             return found
         with compiling, room_to_recurse():
@@ -48,13 +49,29 @@ class Instance:
         return self.operations.setdefault(key, made)
 
 
-def _form(value: Any, parts: list[Any]) -> Any:
+def _form(value: Any, parts: list[Any], seen: list[Struct]) -> Any:
     if isinstance(value, Typed):
         parts += value.parts
         return value.form
     if isinstance(value, tuple | list):
-        return type(value), *[_form(item, parts) for item in value]
+        return type(value), *[_form(item, parts, seen) for item in value]
+    if isinstance(value, Struct):
+        if value in seen:
+            return Struct, seen.index(value)
+        seen.append(value)
+        parts.append(value)
+        return Struct, _form(value._state, parts, seen)
     return value if type(value) in (int, ir.Type, Func) else signature(value)
+
+
+class _Target:
+    """Stands for an attribute among the targets of an assignment."""
+
+    def __init__(self, assign: Callable[[Any], None]) -> None:
+        self.assign = assign
+
+    def __setitem__(self, index: object, value: Any) -> None:
+        self.assign(value)
 
 
 class Place:
@@ -80,6 +97,9 @@ class Place:
             return result  # type: ignore[no-any-return]
         inner = Place(self.thread, self.instance.inner(runner.sites[site].node), progress)
         return runner.function(operation.callee, inner)(*result)
+
+    def target(self, site: int, owner: Any) -> _Target:
+        return _Target(partial(self.apply, site, owner))
 
     def keep(self, value: Any) -> Any:
         """Holds a value for the next link of a chain of operators."""

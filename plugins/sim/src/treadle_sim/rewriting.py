@@ -23,7 +23,7 @@ Tail = list[ast.stmt]  # statements, with no place yet, that each path runs last
 
 PLACE = ".place"  # no name of the user's starts with a dot
 # A template may not hold these, but for a call at its root.
-_FLOW = (ast.Call, ast.BoolOp, ast.IfExp, ast.GeneratorExp)
+_FLOW = (ast.Call, ast.BoolOp, ast.IfExp, ast.GeneratorExp, ast.ListComp)
 # These only arrange values, and some mean nothing apart from their parent.
 _ARRANGING = (ast.Tuple, ast.Slice, ast.Starred, ast.keyword, ast.FormattedValue, ast.JoinedStr)
 
@@ -127,7 +127,8 @@ class Rewriter:
             if isinstance(child, list):
                 return list(map(operand, child))
             is_negation = isinstance(child, ast.UnaryOp) and isinstance(child.op, ast.USub)
-            if isinstance(child, (*_ARRANGING, ast.Attribute)) or is_negation or child in kept:
+            is_fixed = isinstance(child, ast.Attribute) and "read" not in self.noted.get(child, ())
+            if isinstance(child, _ARRANGING) or is_fixed or is_negation or child in kept:
                 return self.split(child, operands)
             if not isinstance(child, ast.expr) or isinstance(child, ast.Name | ast.Constant):
                 return child
@@ -174,6 +175,10 @@ class Rewriter:
                 return self.in_turn(node)
             case ast.GeneratorExp():
                 return self.generated(node)
+            case ast.ListComp():
+                return self.merged(self.generated(node), node)
+            case ast.Attribute() if _has_flow(node):
+                return self.merged(self.applied(node), node, "read")
             case ast.Call(ast.Name("breakpoint"), [], []) if self.is_built_in("breakpoint"):
                 return node  # a debugger stops in the frame that calls it
         return self.merged(self.applied(node), node, "result")
@@ -219,10 +224,16 @@ class Rewriter:
     def kept(self) -> ast.expr:
         return ast.Attribute(_name(self.place), "kept", ast.Load())
 
-    def generated(self, node: ast.GeneratorExp) -> ast.expr:
+    def iterated(self, node: ast.expr) -> ast.expr:
+        if "keys" not in self.noted.get(node, ()):
+            return self.expr(node)
+        template = special(Templates.iterated, node, _placed(_name(".dict"), node))
+        return self.applied(template, {".dict": self.expr(node)})
+
+    def generated(self, node: ast.GeneratorExp | ast.ListComp) -> ast.expr:
         outer, clauses = (self.locals, self.depth), []
         for clause in node.generators:
-            items = self.ask("copies", self.site(None, (), clause), self.expr(clause.iter))
+            items = self.ask("copies", self.site(None, (), clause), self.iterated(clause.iter))
             self.locals, self.depth = (
                 self.locals.union(assigned_names([clause.target])),
                 self.depth + 1,
@@ -241,9 +252,25 @@ class Rewriter:
             case ast.Starred():
                 return _placed(ast.Starred(self.target(node.value), ast.Store()), node)
             case ast.Subscript():
-                element = self.applied(special(Templates.element, node, node))
+                element = self.applied(special(Templates.selected, node, node))
                 return _placed(_content(element, ast.Store), node)
+            case ast.Attribute():
+                return self.field(node, self.expr(node.value))
         return node
+
+    def field(self, node: ast.Attribute, owner: ast.expr) -> ast.expr:
+        """A target that assigns to this attribute of `owner`."""
+        names = ".owner", ".value"
+        template = special(
+            lambda each, owner, value: each.set_attribute(
+                each.lower(owner), node.attr, each.lower(value)
+            ),
+            node,
+            *(_placed(_name(name), node) for name in names),
+        )
+        return _placed(
+            _content(self.ask("target", self.site(template, names), owner), ast.Store), node
+        )
 
     def block(self, body: list[ast.stmt], tail: Tail, at: ast.AST) -> list[ast.stmt]:
         """`tail` joins the last line of each path, or `at`, so that no tracer sees it."""
@@ -290,18 +317,40 @@ class Rewriter:
 
     def augmented(self, node: ast.AugAssign) -> Iterator[ast.stmt]:
         target = node.target
-        if not isinstance(target, ast.Subscript):
-            value = self.applied(_placed(ast.BinOp(target, node.op, node.value), node))
-            yield ast.Assign([target], value)
+        if isinstance(target, ast.Name):
+            yield ast.Assign([target], self.updated(node, target, {}))
             return
-        element = self.applied(special(Templates.element, target, target))
+        if isinstance(target, ast.Attribute):
+            yield ast.Assign([_name(".owner", ast.Store)], self.expr(target.value))
+            read = special(
+                lambda each, owner: each.attribute_of(each.lower(owner), target),
+                target,
+                _placed(_name(".owner"), target),
+            )
+            old = {".old": self.applied(read, {".owner": _name(".owner")})}
+            value = self.updated(node, _placed(_name(".old"), node), old)
+            yield ast.Assign([self.field(target, _name(".owner"))], value)
+            return
+        element = self.applied(special(Templates.selected, target, target))
         yield ast.Assign([_name(".element", ast.Store)], element)
         template = _placed(ast.BinOp(_name(".old"), node.op, node.value), node)
         value = self.applied(template, {".old": _content(_name(".element"), ast.Load)})
         yield ast.Assign([_content(_name(".element"), ast.Store)], value)
 
+    def updated(self, node: ast.AugAssign, old: ast.expr, given: dict[str, ast.expr]) -> ast.expr:
+        operand = node.value
+        if _has_flow(operand):
+            given, operand = given | {".value": self.expr(operand)}, _placed(_name(".value"), node)
+        template = special(
+            lambda each, old, operand: each.updated(node.op, each.lower(old), each.lower(operand)),
+            node,
+            old,
+            operand,
+        )
+        return self.applied(template, given)
+
     def loop(self, node: ast.For | ast.While, tail: Tail) -> Iterator[ast.stmt]:
-        items = [self.expr(node.iter)] if isinstance(node, ast.For) else []
+        items = [self.iterated(node.iter)] if isinstance(node, ast.For) else []
         bounds = special(Templates.bounds, node, _placed(_name(".range"), node))
         entered = self.ask("loop", self.site(bounds, [".range"], node), *items)
         self.depth += 1

@@ -1,7 +1,8 @@
 """What a kernel's variables hold.
 
-Constants and tuples are Python's own. Anything else has the `Form` that the front end gives it,
-which decides what operations on it do, and `parts`, the numbers that the form leaves open.
+Constants and tuples are Python's own, and so are references to a `Struct`. Anything else has
+the `Form` that the front end gives it, which decides what operations on it do, and `parts`, the
+numbers that the form leaves open.
 """
 
 from __future__ import annotations
@@ -68,7 +69,7 @@ def signature(value: object) -> Any:
         return type(value), *map(signature, value)
     if has_form(value):
         return type(value), *(signature(getattr(value, slot)) for slot in value.__slots__)
-    if isinstance(value, float | np.generic):
+    if isinstance(value, float | complex | np.generic):
         return type(value), repr(value)  # so that -0.0 is not 0.0, and a NaN is itself
     return (type(value), value) if isinstance(value, Hashable) else id(value)
 
@@ -111,6 +112,31 @@ class Float(float, Typed):
         return repr(float(self)) if is_double else str(np.float32(self))
 
 
+class Struct:
+    """A dataclass that is not frozen. `_state` is a tuple that knows its fields' names."""
+
+    __slots__ = ("_state",)
+    _state: Any
+
+    def __init__(self, fields: Any) -> None:
+        self._update(fields)
+
+    def _update(self, fields: Any) -> None:
+        object.__setattr__(self, "_state", fields)
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._state, name)
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        """For a debugger."""
+        getattr(self._state, name)
+        pairs = zip(self._state._fields, self._state, strict=True)
+        self._update(tuple_like(self._state, [value if own == name else old for own, old in pairs]))
+
+    def __repr__(self) -> str:
+        return repr(self._state)
+
+
 class View(Typed):
     """An array. Indexing it follows the language; its attributes are those of a NumPy view."""
 
@@ -134,10 +160,11 @@ class View(Typed):
         model = self.form.model
         assert isinstance(model, Array)
         element, ndim = as_dtype(model.element.name), model.ndim
-        shape, strides = axes[:ndim], [stride * element.itemsize for stride in axes[ndim:]]
+        unit, element = element.itemsize, element if model.composite is None else model.composite
+        shape, strides = axes[:ndim], [stride * unit for stride in axes[ndim:]]
         if 0 in shape:
             return np.empty(shape, dtype or element)
-        whole = np.ndarray(shape, element, memory, offset * element.itemsize, strides)
+        whole = np.ndarray(shape, element, memory, offset * unit, strides)
         return np.array(whole, dtype, copy=copy)
 
     def __getattr__(self, name: str) -> Any:
@@ -154,4 +181,4 @@ def _written(index: Any) -> str:
         return ", ".join(map(_written, index)) + "," if index else "()"
     if isinstance(index, slice):
         return f"{index.start}:{index.stop}:{index.step}"
-    return "..." if index is ... else str(index)
+    return "..." if index is ... else repr(index) if isinstance(index, str) else str(index)

@@ -7,6 +7,7 @@ from treadle.compiler.language import (
     atomic,
     bit_reverse,
     bitcast,
+    block,
     block_dim,
     block_idx,
     clz,
@@ -22,6 +23,7 @@ from treadle.compiler.language import (
     matrix,
     popcount,
     prefetch,
+    random,
     rsqrt,
     shared,
     sync_grid,
@@ -30,6 +32,7 @@ from treadle.compiler.language import (
     tile,
     warp,
 )
+from treadle.compiler.prelude.vectors import mat, vec
 
 __all__ = [
     "Const",
@@ -37,6 +40,7 @@ __all__ = [
     "atomic",
     "bit_reverse",
     "bitcast",
+    "block",
     "block_dim",
     "block_idx",
     "clz",
@@ -50,14 +54,17 @@ __all__ = [
     "grid_dim",
     "kernel_context",
     "local",
+    "mat",
     "matrix",
     "popcount",
     "prefetch",
+    "random",
     "rsqrt",
     "shared",
     "sync_grid",
     "sync_threads",
     "thread_idx",
     "tile",
+    "vec",
     "warp",
 ]

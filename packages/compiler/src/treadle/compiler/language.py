@@ -42,6 +42,11 @@ class Func(Decorated):
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         return self.fn(*args, **kwargs)
 
+    def __get__(self, owner: object, model: type | None = None) -> Any:
+        """A function that is merely kept in a class takes no `self`, and stays as it is."""
+        takes_self = self.code.co_argcount and self.code.co_varnames[0] == "self"
+        return types.MethodType(self, owner) if takes_self and owner is not None else self
+
     def __getstate__(self) -> tuple[Any, ...]:
         return self.fn, self.texts
 
@@ -169,4 +174,15 @@ warp = Namespace(
     "lane rank sync shuffle shuffle_up shuffle_down shuffle_xor ballot any all sum min max scan "
     "active_mask match_any match_all lanemask_lt lanemask_le lanemask_eq lanemask_ge lanemask_gt",
 )
+block = Namespace(
+    "block",
+    "Reductions, scans and votes over the threads of a block, which wait as `sync_threads` does.",
+    "sum min max scan any all",
+)
+random = Namespace("random", "Random numbers in a kernel.", "generator")
+random.generator.__doc__ = """generator(seed, stream=0): a source of random numbers, in a kernel.
+
+It has `bits()`, `uniform(dtype)`, `normal(dtype)` and `integers(low, high)`.
+"""
+pointwise = Namespace("pointwise", "What the kernel of `blas.fuse` is made of.", "elements outputs")
 ops = _Operations()

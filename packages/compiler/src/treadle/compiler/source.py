@@ -9,6 +9,8 @@ from treadle.compiler import ir
 from treadle.core.errors import ArgumentError
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from treadle.compiler.abi.relaunch import Relaunch
 
 Layout = Literal["contiguous", "rows", "strided"]
@@ -20,12 +22,14 @@ class ArrayArg(NamedTuple):
     contiguous: C order. rows: the last stride is 1 and none is negative. strided: anything else.
     `fields` is the last extent of a contiguous table of short records, such as pixels or points,
     and otherwise 0. Knowing it turns the accesses to one field into vector ones.
+    A `composite` element is complex or a record, and spans a whole number of `type`.
     """
 
     type: ir.Type
     ndim: int
     layout: Layout = "contiguous"
     fields: int = 0
+    composite: np.dtype[Any] | None = None
 
 
 class ScalarArg(NamedTuple):
@@ -45,7 +49,18 @@ class ConstArg(NamedTuple):
     value: Any
 
 
-Arg = ArrayArg | ScalarArg | ConstArg
+class StructArg(NamedTuple):
+    """A tuple, dataclass, record or complex number. Its fields are the arguments `numbers`.
+
+    Those follow the parameters' own. A plain tuple has no `names`.
+    """
+
+    model: type
+    names: tuple[str, ...] | None
+    numbers: range
+
+
+Arg = ArrayArg | ScalarArg | ConstArg | StructArg
 
 
 class Signature(NamedTuple):
@@ -58,6 +73,7 @@ class Signature(NamedTuple):
     block: tuple[int, int, int]
     wide: bool = False
     debug: bool = False  # asks for `Lowered.debug_info`, which a front end need not give
+    shapes: tuple[tuple[int, ...], ...] = ()  # of the arrays among `args`; see `Lowered.extents`
 
 
 class Parameter(NamedTuple):
@@ -92,10 +108,16 @@ class Lowered(NamedTuple):
     digest: str = ""
     """All that decides the binary and is not in the IR, for the cache's key."""
 
+    extents: tuple[tuple[int, int], ...] = ()
+    """The arguments and axes whose extents in `Signature.shapes` were compiled in."""
+
 
 @runtime_checkable
 class KernelSource(Protocol):
-    """A kernel in some language, which a `treadle.runtime.Kernel` launches."""
+    """A kernel in some language, which a `treadle.runtime.Kernel` launches.
+
+    It is given a `StructArg` or a composite array only if it has a true attribute `takes_structs`.
+    """
 
     @property
     def name(self) -> str: ...

@@ -28,6 +28,8 @@ if TYPE_CHECKING:
     from ml_dtypes import bfloat16, float8_e4m3fn, float8_e5m2
     from numpy import (
         bool_,
+        complex64,
+        complex128,
         float16,
         float32,
         float64,
@@ -43,7 +45,7 @@ if TYPE_CHECKING:
 else:
 
     def __getattr__(name: str) -> type:
-        if name != "bool_" and name not in dtypes.DTYPE_NAMES:
+        if name not in ("bool_", *dtypes.DTYPE_NAMES, *dtypes.COMPLEX_NAMES):
             raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
         globals()[name] = found = dtypes.scalar_type(name)
         return found
@@ -66,6 +68,8 @@ __all__ = [
     "bfloat16",
     "bool_",
     "ceil_div",
+    "complex64",
+    "complex128",
     "device",
     "devices",
     "float8_e4m3fn",

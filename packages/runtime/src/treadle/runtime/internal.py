@@ -27,7 +27,7 @@ from treadle.runtime.formats.host import HostArray
 from treadle.runtime.formats.layout import Layout, strided
 from treadle.runtime.formats.torch_interop import note_write
 from treadle.runtime.hookspecs import backend_named
-from treadle.runtime.launch.kernels import Kernel
+from treadle.runtime.launch.kernels import Kernel, signature_of
 
 __all__ = [
     "CTRL_C",
@@ -62,6 +62,7 @@ __all__ = [
     "settle",
     "share",
     "signal_may_need_python",
+    "signature_of",
     "source_of",
     "stop_threads",
     "strided",

@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 from treadle.core import Device
+from treadle.core.dtypes import numbers_in
 from treadle.runtime import Event, Kernel, empty
 
 Shape = int | tuple[int, ...]
@@ -51,8 +52,8 @@ class Backend:
 
 
 def _needed_for(dtype: Any) -> tuple[str, ...]:
-    dtype = np.dtype(dtype)
-    return () if dtype.itemsize < 8 else ("float64" if dtype.kind == "f" else "int64",)
+    wide = (number for number in numbers_in(np.dtype(dtype)) if number.itemsize == 8)
+    return tuple("float64" if number.kind == "f" else "int64" for number in wide)
 
 
 def assert_same(actual: Any, expected: Any, what: str = "") -> None:

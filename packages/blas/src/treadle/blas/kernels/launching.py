@@ -17,6 +17,8 @@ _OWN_CODE = str(Path(__file__).parents[1]) + os.sep
 
 
 class _LibrarySource(PythonSource):
+    takes_structs = False
+
     def lower(self, signature: Signature) -> Lowered:
         # No extent is compiled in, so that small shapes cost no recompile.
         args = (

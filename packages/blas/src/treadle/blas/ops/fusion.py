@@ -6,22 +6,27 @@ import functools
 import inspect
 import math
 from collections.abc import Callable
-from typing import Any
+from enum import Enum
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
-from treadle.blas.portable.pointwise import Argument, Pointwise, launcher
+from treadle.blas.portable.pointwise import Argument, Pointwise, SeveralResults, launcher
 from treadle.blas.problems import Operand
 from treadle.compiler import Func, func, ir
 from treadle.compiler.decorated import Decorated
 from treadle.compiler.frontend import constant_key
 from treadle.compiler.frontend.parameters import declared_parameters
 from treadle.compiler.ir.folding import fits_float32
-from treadle.core import ArgumentError, dtype_name
-from treadle.core.dtypes import scalar_type
+from treadle.compiler.structs import can_change, field_names, is_struct
+from treadle.core import ArgumentError, CompileError, dtype_name
+from treadle.core.dtypes import array_dtype, is_composite, scalar_type
 from treadle.runtime import Array
+
+if TYPE_CHECKING:
+    from treadle.blas.ops.struct_fusion import StructFusion
 
 
 class Fused(Decorated):
@@ -39,6 +44,8 @@ class Fused(Decorated):
         if self._func.fn.__code__.co_kwonlyargcount:
             raise ArgumentError(f"fuse: {self._name} has keyword-only parameters. Remove the '*'.")
         functools.update_wrapper(self, self._func.fn)
+        self._structs: StructFusion | None = None
+        self._needs_structs: set[tuple[Any, ...]] = set()  # the kinds of call that were found to
 
     def __getstate__(self) -> Func:
         return self._func
@@ -49,7 +56,7 @@ class Fused(Decorated):
     def _reload(self, new: Fused) -> None:
         self.__setstate__(new._func)
 
-    def __call__(self, *args: Any, out: Any = None, out_dtype: Any = None, **kwargs: Any) -> Array:
+    def __call__(self, *args: Any, out: Any = None, out_dtype: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self._parameters):
             try:
                 bound = inspect.signature(self._func.fn).bind(*args, **kwargs)
@@ -61,7 +68,11 @@ class Fused(Decorated):
         arrays, numbers = [], []
         for parameter, value in zip(self._parameters, args, strict=True):
             if parameter.is_const or value is None:
+                if can_change(value):
+                    return self._with_structs(args, out, out_dtype)
                 kinds.append((value, constant_key(value)))
+            elif _is_composite(value):
+                return self._with_structs(args, out, out_dtype)
             elif geometry.is_number(value):
                 kinds.append(_number_type(self._name, value))
                 numbers.append(value.item() if isinstance(value, np.generic) else value)
@@ -69,14 +80,59 @@ class Fused(Decorated):
                 kinds.append(None)
                 arrays.append(value)
         options = (self._name, self, tuple(kinds), out_dtype)
-        return call(_state, options, (*arrays, out), tuple(numbers))
+        if _is_composite(out) or isinstance(out, tuple) or _is_composite_dtype(out_dtype):
+            return self._with_structs(args, out, out_dtype)
+        if not (self._needs_structs and (*kinds, *map(type, arrays)) in self._needs_structs):
+            try:
+                return call(_state, options, (*arrays, out), tuple(numbers))
+            except (SeveralResults, CompileError) as error:
+                # A tuple of numbers is an array, unless the function takes it apart.
+                if isinstance(error, CompileError) and not any(
+                    isinstance(a, tuple) for a in arrays
+                ):
+                    raise
+        result = self._with_structs(args, out, out_dtype)
+        self._needs_structs.add((*kinds, *map(type, arrays)))
+        return result
+
+    def _with_structs(self, args: tuple[Any, ...], out: Any, out_dtype: Any) -> Any:
+        from treadle.blas.ops.struct_fusion import StructFusion
+
+        self._structs = self._structs or StructFusion(self._func, self._parameters)
+        return self._structs(args, out, out_dtype)
+
+
+def _is_composite(value: Any) -> bool:
+    """Whether it is, or holds, anything but real numbers."""
+    if type(value) is Array or isinstance(value, np.ndarray | np.generic):
+        return is_composite(value.dtype)
+    if value is None or type(value) in (int, float):
+        return False
+    if isinstance(value, tuple):
+        has_operators = (
+            type(value).__add__ is not tuple.__add__ or type(value).__mul__ is not tuple.__mul__
+        )
+        return (
+            has_operators
+            or (bool(field_names(type(value))) and not all(map(geometry.is_number, value)))
+            or any(map(_is_composite, value))
+        )
+    is_member = isinstance(value, Enum) and not geometry.is_number(value)
+    return (
+        is_member or is_struct(value) or getattr(getattr(value, "dtype", None), "is_complex", False)
+    )
+
+
+def _is_composite_dtype(dtype: Any) -> bool:
+    return dtype is not None and is_composite(array_dtype(dtype))
 
 
 def fuse(function: Callable[..., Any]) -> Fused:
     """Turns a kernel-language function of numbers into one of broadcast arrays and numbers.
 
     Calls take `out=` and `out_dtype=` too. The result has the type that the function returns, but
-    float32 narrows again if all float arrays are float16, or all are bfloat16.
+    float32 narrows again if all float arrays are float16, or all are bfloat16. Arguments and
+    results may also be complex numbers, vectors, tuples and structs.
     """
     return Fused(function)
 

@@ -20,6 +20,10 @@ _THREADS = 256
 _MIN_ROW = 24  # with a shorter last axis, a block spans rows and each thread finds its own
 
 
+class SeveralResults(Exception):
+    """The function gives more than one real number, which `ops.struct_fusion` handles."""
+
+
 class Argument(NamedTuple):
     kind: Literal["array", "number", "constant"]
     type: ir.Type | None
@@ -41,8 +45,10 @@ class Pointwise(NamedTuple):
         result: ir.Expr | tuple[Any, ...] | None = inline_function(
             builder, self.function, values, wide=wide, weak_float=self.weak_float
         )
-        if result is None or isinstance(result, tuple):
-            raise ArgumentError(f"fuse: {self.function.fn.__name__} must return one number.")
+        if result is None:
+            raise ArgumentError(f"fuse: {self.function.fn.__name__} must return its result.")
+        if isinstance(result, tuple):
+            raise SeveralResults
         return result
 
 

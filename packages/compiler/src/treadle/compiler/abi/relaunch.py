@@ -13,7 +13,7 @@ shared bytes, and the values of the site's arguments.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 from treadle.compiler import ir
@@ -64,12 +64,13 @@ class View(NamedTuple):
     """An argument that is recorded as values of type `index`.
 
     They are the parent's argument that it views, its offset from that one's lowest address, its
-    shape and its strides, all in elements.
+    shape and its strides, all in elements. A `composite` dtype spans several of those.
     """
 
     element: ir.Type
     ndim: int
     index: ir.Type  # type: ignore[assignment]  # hides tuple.index
+    composite: Any = None
 
     @property
     def words(self) -> int:
@@ -86,11 +87,25 @@ class Fixed(NamedTuple):
         return 0
 
 
+class Struct(NamedTuple):
+    """An argument that is recorded field by field. `build` makes it from their values."""
+
+    build: Callable[[Sequence[Any]], Any]
+    fields: tuple[Recorded, ...]
+
+    @property
+    def words(self) -> int:
+        return sum(field.words for field in self.fields)
+
+
+Recorded = Number | View | Fixed | Struct
+
+
 class Site(NamedTuple):
     """A place that launches `kernel`, with an argument for each of its parameters."""
 
     kernel: Any
-    args: tuple[Number | View | Fixed, ...]
+    args: tuple[Recorded, ...]
 
 
 class Relaunch(NamedTuple):

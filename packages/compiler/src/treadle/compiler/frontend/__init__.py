@@ -6,9 +6,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.compiler import ir
-from treadle.compiler.frontend.parameters import constant_key, declared_parameters
+from treadle.compiler.frontend.numbers import NumberRules, number_rules
+from treadle.compiler.frontend.parameters import declared_parameters
 from treadle.compiler.language import Func, func
 from treadle.compiler.source import Lowered, Signature, float_rules
+from treadle.compiler.structs import constant_key
 
 __all__ = ["PythonSource", "constant_key", "guard_function", "inline_function"]
 
@@ -17,6 +19,7 @@ class PythonSource:
     """A Python function as a `KernelSource`."""
 
     convert = None
+    takes_structs = True
 
     def __init__(
         self,
@@ -24,6 +27,7 @@ class PythonSource:
         checked: bool = True,
         strict: bool = False,
         fast_math: bool = False,
+        numbers: str | NumberRules = "gpu",
     ) -> None:
         self.func = func(fn)
         self.fn = self.func.fn
@@ -31,15 +35,23 @@ class PythonSource:
         self.parameters = declared_parameters(self.fn)
         self.checked = checked
         self.strict, self.fast_math = float_rules(strict, fast_math)
+        self.rules = number_rules(numbers)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return type(self), (self.func, self.checked, self.strict, self.fast_math)
+        return type(self), (self.func, self.checked, self.strict, self.fast_math, self.rules)
 
     def lower(self, signature: Signature) -> Lowered:
         from treadle.compiler.frontend.lowering import lower_kernel
 
         return lower_kernel(
-            self.func, self.parameters, signature, self.checked, self.strict, self.fast_math
+            self.func,
+            self.name,
+            self.parameters,
+            signature,
+            self.checked,
+            self.strict,
+            self.fast_math,
+            self.rules,
         )
 
 

@@ -4,16 +4,20 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from functools import reduce
+from typing import Any
+
+import numpy as np
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import text
+from treadle.compiler.frontend import records, text
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.hazards import narrowed
 from treadle.compiler.frontend.operators import floor_divide, unary
 from treadle.compiler.frontend.promotion import Promotion, as_type, integer
+from treadle.compiler.frontend.records import content as content
 from treadle.compiler.frontend.values import (
     Array,
     FromEnd,
+    Length,
     LoweringError,
     Scalar,
     Value,
@@ -21,13 +25,18 @@ from treadle.compiler.frontend.values import (
     example_index,
     from_expr,
     is_bool,
+    is_sequence,
     known,
 )
 from treadle.compiler.ir import op
 
 
 def dense(
-    cx: Context, name: str, buffer: ir.Buffer, element: ir.Type, shape: Sequence[ir.Expr]
+    cx: Context,
+    name: str,
+    buffer: ir.Buffer,
+    dtype: ir.Type | np.dtype[Any],
+    shape: Sequence[ir.Expr],
 ) -> Array:
     """The whole of an aligned allocation, in C order."""
     strides = [cx.size(1)]
@@ -35,7 +44,9 @@ def dense(
         strides.insert(0, cx.b.let(op("mul", strides[0], extent), "stride"))
     spaces, aligned = frozenset([buffer.space]), ir.const(ir.I32, 0)
     steps = tuple(strides[: len(shape)])
-    return Array(name, element, spaces, buffer, aligned, cx.size(0), tuple(shape), steps)
+    element = records.unit_of(dtype)
+    array = Array(name, element, spaces, buffer, aligned, cx.size(0), tuple(shape), steps)
+    return array if isinstance(dtype, ir.Type) else records.holding(cx, array, dtype)
 
 
 def size_of(cx: Context, array: Array) -> ir.Expr:
@@ -62,26 +73,48 @@ def require_writable(array: Array) -> None:
 
 def subscript(cx: Context, array: Array, index: Value, checked: bool) -> Array:
     """The view that `index` selects; of a single element, it has no axes."""
+    if isinstance(index, str):
+        return records.field(cx, array, index)
     items = _spelled_out(array, index)
     offset, shape, strides, axis = array.offset, [], [], 0
+    lengths: list[Length] = []
     for item in items:
         if item is None:
             shape.append(cx.size(1))
             strides.append(cx.size(0))
+            lengths.append(1)
             continue
         if isinstance(item, slice):
             first, length, step = _slice(cx, array.shape[axis], item, checked)
             shape.append(cx.b.let(length, "length"))
             strides.append(cx.b.let(op("mul", array.strides[axis], step), "stride"))
+            lengths.append(_sliced_length(array.lengths[axis], item))
         else:
             first = _position(cx, array, axis, item, checked)
         offset = op("add", offset, op("mul", first, array.strides[axis]))
         axis += 1
-    return array.with_parts([array.base, array.alignment, offset, *shape, *strides])
+    return array.with_parts([array.base, array.alignment, offset, *shape, *strides], lengths)
+
+
+def _sliced_length(whole: Length, item: slice) -> Length:
+    given = (item.start, item.stop, item.step)
+    bounds = [-each.count if isinstance(each, FromEnd) else known(each) for each in given]
+    if not all(each is None or isinstance(each, int) for each in bounds):
+        return None
+    start, stop, step = (each if isinstance(each, int) else None for each in bounds)
+    if (start, stop, step) == (None, None, None):
+        return whole
+    # Bounds from one end tell the length by themselves, so any longer array suits the kernel.
+    if not isinstance(whole, int) and (step or 1) > 0:
+        if (start or 0) >= 0 and stop is not None and stop >= 0:
+            return len(range(start or 0, stop, step or 1))
+        if (start or 0) < 0 and (stop is None or stop < 0):
+            return len(range(start or 0, stop or 0, step or 1))
+    return None if whole is None else (whole, start, stop, step)
 
 
 def _spelled_out(array: Array, index: Value) -> list[Value]:
-    items: list[Value] = list(index) if isinstance(index, tuple) else [index]
+    items: list[Value] = list(index) if is_sequence(index) else [index]
     given = sum(item is not None and item is not ... for item in items)
     if given > array.ndim:
         remedy = "" if array.ndim else " The index of its one element is ()."
@@ -172,29 +205,26 @@ def element_address(cx: Context, array: Array, index: Value, checked: bool) -> i
             f"this selects {describe(element)}, not one element. Write {array.name}"
             f"[{example_index(array)}], in a loop if there are several."
         )
-    return ir.Address(array.base, element.offset, array.element.size)
+    return records.address(element)
 
 
 def read(cx: Context, array: Array, index: Value) -> Value:
-    part = subscript(cx, array, index, cx.checked)
-    if part.ndim:
-        return part
-    return Scalar(cx.b.load(part.element, ir.Address(part.base, part.offset, part.element.size)))
-
-
-def write(cx: Context, array: Array, index: Value, value: Value) -> None:
-    require_writable(array)
-    address = element_address(cx, array, index, cx.checked)
-    cx.b.store(address, narrowed(cx, value, array.element))
+    return content(cx, subscript(cx, array, index, cx.checked))
 
 
 def transposed(array: Array) -> Array:
-    return array.with_parts([*array.parts[:3], *array.shape[::-1], *array.strides[::-1]])
+    parts = [*array.parts[:3], *array.shape[::-1], *array.strides[::-1]]
+    return array.with_parts(parts, array.lengths[::-1])
 
 
 def view(cx: Context, array: Array, dtype: Value) -> Array:
     """The same bytes as another dtype. As in NumPy, the last axis takes up a change of size."""
     type = as_type(cx, dtype)
+    if array.composite is not None:
+        raise LoweringError(
+            f"{describe(array)} has no view as {type} in a kernel. Use its fields, or view it "
+            "before the launch."
+        )
     if type.size == array.element.size:
         result = array.with_parts(list(array.parts))
     elif not array.ndim:
@@ -209,7 +239,8 @@ def view(cx: Context, array: Array, dtype: Value) -> Array:
         resize = _split if type.size < array.element.size else _grouped
         offset, length, *strides = resize(cx, array, type, problem)
         axes = [*array.shape[:-1], length, *strides, cx.size(1)]
-        result = array.with_parts([array.base, array.alignment, offset, *axes])
+        lengths = *array.lengths[:-1], None
+        result = array.with_parts([array.base, array.alignment, offset, *axes], lengths)
     result.element = type
     return result
 

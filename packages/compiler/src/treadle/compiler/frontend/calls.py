@@ -4,13 +4,21 @@ from __future__ import annotations
 
 import inspect
 import types
-from collections.abc import Callable
+from enum import IntEnum, IntFlag
 
 import numpy as np
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import intrinsics, math_functions, python_builtins
-from treadle.compiler.frontend.constants import instead_of_numpy
+from treadle.compiler.frontend import (
+    complex_functions,
+    intrinsics,
+    math_functions,
+    numpy_functions,
+    python_builtins,
+    rows,
+    structs,
+)
+from treadle.compiler.frontend.attributes import has_attribute
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert
 from treadle.compiler.frontend.values import (
@@ -21,13 +29,30 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Value,
     describe,
-    fields_of,
     name_of,
+    tuple_like,
 )
 from treadle.compiler.language import Intrinsic
+from treadle.compiler.prelude.vectors import Tensor, mat, vec
 from treadle.compiler.source import Launchable, source_of
+from treadle.compiler.structs import field_names
 
-_FUNCTIONS = python_builtins.FUNCTIONS | math_functions.FUNCTIONS
+
+def _hasattr(cx: Context, owner: Value, name: Value) -> bool:
+    if not isinstance(name, str):
+        raise LoweringError(f"hasattr takes a constant string, not {describe(name)}.")
+    return has_attribute(cx, owner, name)
+
+
+_FUNCTIONS: dict[object, Lowering] = {
+    **python_builtins.FUNCTIONS,
+    **math_functions.FUNCTIONS,
+    **complex_functions.FUNCTIONS,
+    **numpy_functions.FUNCTIONS,
+    hasattr: _hasattr,
+    vec: rows.vector,
+    mat: rows.matrix,
+}
 
 
 def takes_index(callee: Value) -> bool:
@@ -41,6 +66,8 @@ def call(cx: Context, callee: Value, args: list[Value], keywords: dict[str, Valu
     owner: tuple[Value, ...] = ()
     if isinstance(callee, ir.Type):
         name, lower, owner = callee.name, _cast, (callee,)
+    elif isinstance(callee, np.dtype) and callee.kind == "c":
+        name, lower, owner = callee.name, complex_functions.cast, (callee,)
     elif isinstance(callee, Method):
         name, lower, owner = callee.name, callee.lower, (callee.owner,)
     elif isinstance(callee, Intrinsic):
@@ -49,8 +76,10 @@ def call(cx: Context, callee: Value, args: list[Value], keywords: dict[str, Valu
         name, lower = name_of(callee), _FUNCTIONS[callee]
         if (folded := math_functions.folded(cx, callee, args, keywords)) is not None:
             return folded
-    elif isinstance(callee, type) and fields_of(callee) is not None:
-        return _named_tuple(callee, args, keywords)
+    elif isinstance(callee, type) and field_names(callee) is not None:
+        return structs.construct(cx, callee, *args, **keywords)
+    elif isinstance(callee, type) and issubclass(callee, IntEnum | IntFlag) and len(args) == 1:
+        return _FUNCTIONS[int](cx, *args)
     else:
         raise LoweringError(_why_not(callee))
     return _checked_call(cx, name, lower, owner, args, keywords)
@@ -76,17 +105,10 @@ def _checked_call(
         raise
 
 
-def _cast(cx: Context, type: ir.Type, value: Value = 0) -> Scalar:
+def _cast(cx: Context, type: ir.Type, value: Value = 0) -> Value:
+    if isinstance(value, Tensor):
+        return tuple_like(value, [_cast(cx, type, item) for item in value])
     return Scalar(convert(cx, value, type))
-
-
-def _named_tuple(
-    named: Callable[..., Value], args: list[Value], keywords: dict[str, Value]
-) -> Value:
-    try:
-        return named(*args, **keywords)
-    except TypeError as error:
-        raise LoweringError(f"{error}.") from None
 
 
 def _why_not(callee: Value) -> str:
@@ -100,7 +122,8 @@ def _why_not(callee: Value) -> str:
         "numpy" if isinstance(callee, np.ufunc) else callee.__module__ or "",
     )
     if module.startswith("numpy"):
-        return instead_of_numpy(name)
+        instead = "td.random.generator" if "random" in module else "math, or a loop over td.local"
+        return f"NumPy's {name} cannot be called in a kernel. Use {instead}."
     if isinstance(callee, types.FunctionType) and not module.startswith("treadle."):
         return f"{name} is a plain Python function. Mark it with @td.func to call it in a kernel."
     return (

@@ -2,26 +2,36 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from enum import Enum
+from functools import partial
+from types import MethodType
 from typing import Any
 
 import numpy as np
 
-from treadle.compiler import ir
+from treadle.compiler import ir, structs
 from treadle.compiler.abi import child_launches, relaunch
+from treadle.compiler.frontend import records
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import integer
+from treadle.compiler.frontend.structs import fields_in
 from treadle.compiler.frontend.values import (
     Array,
+    Instance,
     LoweringError,
     Method,
     Scalar,
     Symbolic,
     Value,
     describe,
+    fields_of,
     is_constant,
-    tuple_like,
+    model_of,
 )
 from treadle.compiler.ir import op
+from treadle.compiler.prelude.complexes import Complex
+from treadle.compiler.prelude.mappings import Mapping
 from treadle.compiler.source import Launchable, source_of
 from treadle.core.dtypes import as_dtype
 
@@ -59,7 +69,7 @@ def _launch(
 ) -> None:
     kernel, shape = owner
     name, values = source_of(kernel).name, [extent.expr for extent in shape]
-    described: list[relaunch.Number | relaunch.View | relaunch.Fixed] = []
+    described: list[relaunch.Recorded] = []
     for number, parameter in enumerate(source_of(kernel).parameters):
         label = f"{name}'s parameter {parameter.name}"
         if number < len(args):
@@ -81,22 +91,41 @@ def _launch(
 
 def _argument(
     cx: Context, value: Value, is_const: bool, label: str, recorded: list[ir.Expr]
-) -> relaunch.Number | relaunch.View | relaunch.Fixed:
+) -> relaunch.Recorded:
     if is_const and not is_constant(value):
         raise LoweringError(
             f"{label} is a td.Const, but is given {describe(value)}. Pass a constant."
         )
-    if is_const or value is None or isinstance(value, int | float):
+    is_member = issubclass(model_of(value) or object, Enum)
+    if is_const or value is None or isinstance(value, int | float) or is_member:
         return relaunch.Fixed(_on_the_host(value, label))
     if isinstance(value, Scalar):
         recorded.append(cx.b.let(value.expr))
         return relaunch.Number(value.type, value.weak)
+    if isinstance(value, tuple | Instance) and _is_struct(value):
+        fields, fixed = fields_in(cx, value), structs.const_fields(model_of(value) or tuple)
+        names = fields_of(type(fields))
+        parts = [
+            _argument(
+                cx,
+                item,
+                bool(names and names[at] in fixed),
+                structs.field_label(label, names, at),
+                recorded,
+            )
+            for at, item in enumerate(fields)
+        ]
+        return relaunch.Struct(partial(_built, model_of(value) or tuple), tuple(parts))
     if not isinstance(value, Array):
-        raise LoweringError(f"{label} takes an array or a number, not {describe(value)}.")
+        raise LoweringError(f"{label} takes an array, a number or a struct, not {describe(value)}.")
     if value.spaces != {"global"}:
         raise LoweringError(
             f"{label} is given {value.name}, but a child can see only its parent's array "
             "arguments, and views of them."
+        )
+    if value.composite is not None and records.unit_of(value.composite) is not value.element:
+        raise LoweringError(
+            f"{label} is given {value.name}, which is not aligned. Pass the records."
         )
     sources = [value.base] if isinstance(value.base, ir.Buffer) else cx.buffers
     source = cx.size(sources[0].number)
@@ -104,18 +133,38 @@ def _argument(
         source = ir.select(op("eq", value.base, other), cx.size(other.number), source)
     cx.lent.update(buffer.number for buffer in sources)
     recorded += [cx.b.let(part) for part in (source, value.offset, *value.shape, *value.strides)]
-    return relaunch.View(value.element, value.ndim, cx.index)
+    return relaunch.View(value.element, value.ndim, cx.index, value.composite)
+
+
+def _is_struct(value: Value) -> bool:
+    return model_of(value) not in (Mapping, np.void, MethodType)
+
+
+def _built(model: type, fields: Sequence[Any]) -> Any:
+    """The host's struct for these fields. None of its own code runs."""
+    if model is Complex:
+        number = complex(*fields)
+        return (
+            np.result_type(fields[0], 1j).type(number)
+            if isinstance(fields[0], np.generic)
+            else number
+        )
+    if model is Mapping:
+        return dict(zip(*fields, strict=True))
+    if issubclass(model, Enum):
+        return list(model)[fields[0]]
+    return structs.made(model, fields)
 
 
 def _on_the_host(value: Value, label: str) -> Any:
-    if isinstance(value, tuple):
-        return tuple_like(value, [_on_the_host(item, label) for item in value])
+    if isinstance(value, tuple) and (_is_struct(value) or model_of(value) is Mapping):
+        return _built(model_of(value) or tuple, [_on_the_host(item, label) for item in value])
     if isinstance(value, ir.Type):
         return as_dtype(value.name)
     if isinstance(value, Scalar) and isinstance(value.expr, ir.Const):
         number = value.expr.value
         return number if value.weak else np.array(number, as_dtype(value.type.name))[()]
-    if isinstance(value, Symbolic | Launchable):
+    if isinstance(value, Symbolic | Launchable | tuple):
         raise LoweringError(
             f"{label} is a td.Const, which a kernel cannot set to {describe(value)}."
         )

@@ -2,35 +2,66 @@
 
 from __future__ import annotations
 
+import dataclasses
 import operator
 from collections.abc import Sequence
 from functools import reduce
 
+import numpy as np
+
 from treadle.compiler import ir
+from treadle.compiler.frontend import structs
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.merging import owned
 from treadle.compiler.frontend.operators import MAX_TERMS
-from treadle.compiler.frontend.promotion import RANKS, common, convert, lossless, widened
+from treadle.compiler.frontend.promotion import RANKS, common, convert, lossless, truth, widened
 from treadle.compiler.frontend.sequences import items
 from treadle.compiler.frontend.values import (
     INCOMPARABLE,
+    NO_METHOD,
     SMALL,
+    Fields,
+    Instance,
     LoweringError,
     Range,
     Scalar,
     Value,
     describe,
+    from_expr,
     is_integer,
     is_number,
     known,
+    model_of,
 )
 from treadle.compiler.ir import op
+from treadle.compiler.prelude.vectors import Tensor
 
 _MIRRORED = {"eq": "eq", "ne": "ne", "lt": "gt", "le": "ge", "gt": "lt", "ge": "le"}
 
 
+def compared(cx: Context, name: str, left: Value, right: Value) -> Value:
+    """As `compare`, but a struct's own method may give any value."""
+    result = _by_method(cx, name, left, right)
+    return from_expr(_compare(cx, name, left, right)) if result is NO_METHOD else result
+
+
 def compare(cx: Context, name: str, left: Value, right: Value) -> ir.Expr:
     """`name` is eq, ne, lt, le, gt or ge."""
+    return truth(cx, compared(cx, name, left, right))
+
+
+def _by_method(cx: Context, name: str, left: Value, right: Value) -> Value:
+    if not (model_of(left) or model_of(right)):
+        return NO_METHOD
+    for owner, method, other in ((left, name, right), (right, _MIRRORED[name], left)):
+        if (result := structs.special(cx, owner, f"__{method}__", other)) is not NO_METHOD:
+            return result
+    if name == "ne" and (equal := _by_method(cx, "eq", left, right)) is not NO_METHOD:
+        return from_expr(op("not", truth(cx, equal)))
+    return NO_METHOD
+
+
+def _compare(cx: Context, name: str, left: Value, right: Value) -> ir.Expr:
     if isinstance(left, int | float) and isinstance(right, int | float):
         return ir.const(ir.BOOL, getattr(operator, name)(left, right))
     if name in ("eq", "ne") and not (is_number(left) and is_number(right)):
@@ -107,6 +138,8 @@ def extreme(cx: Context, name: str, values: Sequence[Value]) -> Scalar:
 
 def contains(cx: Context, container: Value, sought: Value) -> ir.Expr:
     sought = owned(cx, sought, "sought")
+    if (answer := structs.special(cx, container, "__contains__", sought)) is not NO_METHOD:
+        return truth(cx, answer)
     if isinstance(container, range):
         bounds: Sequence[Value] = container.start, container.stop, container.step
     else:
@@ -120,7 +153,15 @@ def contains(cx: Context, container: Value, sought: Value) -> ir.Expr:
 
 
 def _objects_equal(cx: Context, left: Value, right: Value) -> ir.Expr:
-    if isinstance(left, tuple) and isinstance(right, tuple) and len(left) == len(right):
+    if isinstance(left, Fields | Instance) or isinstance(right, Fields | Instance):
+        if model_of(left) is not model_of(right):
+            return ir.FALSE
+        left, right = _compared_fields(cx, left), _compared_fields(cx, right)
+    if isinstance(left, tuple) and isinstance(right, tuple):
+        if len(left) != len(right):
+            if isinstance(left, Tensor) and isinstance(right, Tensor):
+                raise LoweringError(f"{describe(left)} cannot be compared with {describe(right)}.")
+            return ir.FALSE
         cx.spend_on(left)
         equal: ir.Expr = ir.TRUE
         for count, (a, b) in enumerate(zip(left, right, strict=True), 1):
@@ -129,18 +170,31 @@ def _objects_equal(cx: Context, left: Value, right: Value) -> ir.Expr:
         return equal
     if left is not None and right is not None:
         for value in (left, right):
-            if isinstance(value, INCOMPARABLE):
+            if isinstance(value, (*INCOMPARABLE, Tensor)):
                 raise LoweringError(
                     f"{describe(value)} cannot be compared. Compare single numbers."
                 )
-    if isinstance(left, ir.Type) != isinstance(right, ir.Type):
+    if isinstance(left, ir.Type | np.dtype) or isinstance(right, ir.Type | np.dtype):
         left, right = _dtype_name(left), _dtype_name(right)
     return ir.const(ir.BOOL, left == right)
+
+
+def _compared_fields(cx: Context, struct: Value) -> tuple[Value, ...]:
+    assert isinstance(struct, Fields | Instance)
+    model, values = struct.model, tuple(structs.fields_in(cx, struct))
+    if not dataclasses.is_dataclass(model):
+        return values
+    if not model.__dataclass_params__.eq:  # type: ignore[attr-defined]
+        raise LoweringError(f"{describe(struct)} cannot be compared. Compare what it holds.")
+    fields = zip(dataclasses.fields(model), values, strict=True)
+    return tuple(value for field, value in fields if field.compare)
 
 
 def _dtype_name(value: Value) -> Value:
     """As NumPy compares dtypes."""
     if isinstance(value, ir.Type):
         return value.name
-    names: dict[object, str] = {bool: "bool", int: "int64", float: "float64"}
+    if isinstance(value, np.dtype):
+        return str(value)
+    names: dict[object, str] = {bool: "bool", int: "int64", float: "float64", complex: "complex128"}
     return names.get(value, value)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sized
+from collections.abc import Callable, Sequence, Sized
 from typing import TYPE_CHECKING, Any, Literal
 
 from treadle.compiler import ir, limits
 from treadle.compiler.frontend.guards import Guards
-from treadle.compiler.frontend.values import Scalar, Value, require_within
+from treadle.compiler.frontend.numbers import NumberRules
+from treadle.compiler.frontend.values import Instance, Scalar, Value, require_within
 from treadle.compiler.language import Func
 
 if TYPE_CHECKING:
@@ -15,10 +16,11 @@ if TYPE_CHECKING:
 
 Field = Literal["value", "shape", "stride", "size", "offset", "alignment"]
 Key = tuple[Any, ...]  # `Context.path`, a node, and what about it
+Heap = dict[Instance, tuple[Value, ...]]
 
 
 class Context:
-    """`index` is the type of indices and weak integers, and `weak_float` that of weak floats."""
+    """`index` and `weak_float` are the two types of `rules`."""
 
     def __init__(
         self,
@@ -26,17 +28,20 @@ class Context:
         inline: Callable[[Context, Func, list[Value], dict[str, Value], bool], Value],
         *,
         checked: bool,
-        wide: bool,
-        weak_float: ir.Type,
+        rules: NumberRules,
         block: tuple[int, int, int] | None = None,
     ) -> None:
         self.b = builder
-        self.inline = inline
+        self.inline = inline  # the simulator steps into the calls that come here
+        self.expand = inline  # but not into these, which the source does not spell out
         self.checked = checked
-        self.index = ir.I64 if wide else ir.I32
-        self.weak_float = weak_float
+        self.rules = rules
+        self.index, self.weak_float = rules.integer, rules.real
         self.block = block
         self.guards = Guards()
+        self.heap: Heap = {}
+        self.shapes: Sequence[tuple[int, ...]] = ()  # of the arguments, in the launch at hand
+        self.extents: dict[ir.Param, int] = {}  # those of them that were compiled in
         self.params: dict[tuple[ir.Type, ir.Argument, str, int], ir.Param] = {}
         self.constants: dict[int, tuple[Any, Value]] = {}  # by id, with the object kept alive
         self.dynamic_shared: ir.Buffer | None = None

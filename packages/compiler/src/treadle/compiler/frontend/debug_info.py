@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from treadle.compiler import ir
-from treadle.compiler.frontend.context import Context, Key
+from treadle.compiler.frontend.context import Context, Heap, Key
 from treadle.compiler.frontend.values import Value
 from treadle.compiler.language import Func
 from treadle.compiler.source import Lowered
@@ -15,14 +15,15 @@ from treadle.compiler.source import Lowered
 class DebugInfo:
     """A kernel's function, with what its lowering found out.
 
-    `arguments` are valid after `prologue`. The backend may lower parts of the kernel again in `cx`:
-    the messages and launch sites that it adds there are the kernel's too.
+    `arguments` and their `heap` are valid after `prologue`. The backend may lower parts of the
+    kernel again in `cx`: the messages and launch sites that it adds there are the kernel's too.
     """
 
     func: Func
     cx: Context
     prologue: ir.Body
     arguments: tuple[Value, ...]
+    heap: Heap
     notes: dict[Key, Value]
 
 

@@ -4,47 +4,62 @@ from __future__ import annotations
 
 import ast
 import builtins
+import types
 from collections.abc import Iterable, Iterator, Sequence
+from enum import Enum
 from typing import Any
 
 from treadle.compiler import ir, limits
-from treadle.compiler.frontend import arrays, calls, operators, sequences, text
+from treadle.compiler.frontend import arrays, calls, operators, overloads, sequences, structs, text
 from treadle.compiler.frontend.attributes import attribute, hint
-from treadle.compiler.frontend.comparisons import compare, contains
-from treadle.compiler.frontend.constants import admit
+from treadle.compiler.frontend.comparisons import compare, compared, contains
+from treadle.compiler.frontend.constants import admit, mapping_of
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.guards import MISSING
 from treadle.compiler.frontend.liveness import assigned_names
-from treadle.compiler.frontend.merging import choose, owned
+from treadle.compiler.frontend.merging import owned
+from treadle.compiler.frontend.paths import choose
 from treadle.compiler.frontend.promotion import truth
 from treadle.compiler.frontend.syntax import syntax_of
 from treadle.compiler.frontend.values import (
     INCOMPARABLE,
     UNBOUND,
     Array,
+    BoundMethod,
     Conflict,
     FromEnd,
+    Instance,
+    Listed,
     LoweringError,
     Maybe,
+    Method,
     Scalar,
     Value,
+    complex_of,
     describe,
+    fields_of,
     from_expr,
     is_bool,
+    is_constant,
     is_number,
+    is_sequence,
     known,
+    model_of,
     require_within,
 )
 from treadle.compiler.language import Func
+from treadle.compiler.prelude.mappings import Mapping
+from treadle.compiler.prelude.vectors import Tensor
 from treadle.compiler.source import Launchable
 
-_OPERATORS: dict[type[ast.AST], str] = {
+OPERATORS: dict[type[ast.AST], str] = {
     ast.Add: "add",
     ast.Sub: "sub",
     ast.Mult: "mul",
     ast.Div: "truediv",
     ast.FloorDiv: "floordiv",
     ast.Mod: "mod",
+    ast.MatMult: "matmul",
     ast.Pow: "pow",
     ast.LShift: "lshift",
     ast.RShift: "rshift",
@@ -63,10 +78,7 @@ _OPERATORS: dict[type[ast.AST], str] = {
 }
 
 _INSTEAD = {
-    "List": ("lists", "Use a tuple, or td.local(shape, dtype) for an array to write to."),
-    "ListComp": ("lists", "Write tuple(... for ...), or fill a td.local(shape, dtype) in a loop."),
-    "Dict": ("dicts", "Use a tuple or an array."),
-    "DictComp": ("dicts", "Use a tuple or an array."),
+    "DictComp": ("dict comprehensions", "Build the dict outside the kernel."),
     "Set": ("sets", "Use a tuple."),
     "SetComp": ("sets", "Use a tuple."),
     "Lambda": ("lambdas", "Define a @td.func outside the kernel."),
@@ -74,10 +86,9 @@ _INSTEAD = {
     "Yield": ("generators", "Write the values to an array."),
     "YieldFrom": ("generators", "Write the values to an array."),
     "FunctionDef": ("nested functions", "Define a @td.func outside the kernel."),
-    "ClassDef": ("classes", "Group values in a tuple."),
+    "ClassDef": ("classes", "Define a dataclass or a NamedTuple outside the kernel."),
     "Delete": ("`del`", "Leave it out: variables cost nothing once they are unused."),
     "With": ("`with`", "Write its body on its own."),
-    "Match": ("`match`", "Use if and elif."),
     "Raise": ("`raise`", 'Write `assert condition, "message"`, which raises KernelError.'),
     "Try": ("`try`", "Test for the case with `if`."),
     "Import": ("`import`", "Import it outside the kernel."),
@@ -143,11 +154,10 @@ class Expressions:
         return truth(self.cx, choose(self.cx, first, *(sides if is_and else sides[::-1])))
 
     def lower_Constant(self, node: ast.Constant) -> Value:
-        if isinstance(node.value, complex | bytes):
-            kind = type(node.value).__name__
-            raise LoweringError(
-                f"kernels do not support {kind} values. Use real numbers or a tuple."
-            )
+        if isinstance(node.value, bytes):
+            raise LoweringError("kernels do not support bytes values. Use a tuple of numbers.")
+        if isinstance(node.value, complex):
+            return complex_of(node.value.real, node.value.imag)
         return node.value
 
     def lower_Name(self, node: ast.Name) -> Value:
@@ -172,7 +182,8 @@ class Expressions:
     def _outer_name(self, name: str) -> Value:
         fn, guards = self.fn, self.cx.guards
         if fn.__closure__ and name in fn.__code__.co_freevars:
-            found = guards.cell(fn.__closure__[fn.__code__.co_freevars.index(name)], name)
+            cell = fn.__closure__[fn.__code__.co_freevars.index(name)]
+            found = cell.cell_contents if structs.is_prelude(fn) else guards.cell(cell, name)
         else:
             scope = fn.__globals__
             found = (
@@ -186,7 +197,26 @@ class Expressions:
         return admit(self.cx, found, name)
 
     def lower_Attribute(self, node: ast.Attribute) -> Value:
-        return attribute(self.cx, self.lower(node.value), node.attr)
+        return self.attribute_of(self.lower(node.value), node)
+
+    def attribute_of(self, owner: Value, node: ast.Attribute) -> Value:
+        value = attribute(self.cx, owner, node.attr)
+        is_of_struct = isinstance(owner, Array | Instance) or model_of(owner)
+        if is_of_struct and not isinstance(value, Method):
+            self.cx.note(value, node, "read")  # a call that follows may change what this has read
+        return value
+
+    def lower_List(self, node: ast.List) -> Value:
+        return Listed(self._spread(node.elts))
+
+    def lower_Dict(self, node: ast.Dict) -> Value:
+        pairs: dict[object, tuple[Value, Value]] = {}
+        for key_node, value_node in zip(node.keys, node.values, strict=True):
+            key = known(self.lower(key_node)) if key_node else Conflict("")
+            if not is_constant(key):
+                raise LoweringError("a dict's keys must be constants, and each written out.")
+            pairs[key] = key, self.lower(value_node)
+        return mapping_of(*([pair[at] for pair in pairs.values()] for at in (0, 1)))
 
     def lower_Tuple(self, node: ast.Tuple) -> Value:
         return tuple(self._spread(node.elts))
@@ -217,20 +247,12 @@ class Expressions:
         return value
 
     def binary(self, operator: ast.operator, left: Value, right: Value) -> Value:
-        if isinstance(operator, ast.MatMult):
-            raise LoweringError(
-                "kernels do not support @. Write a loop, or call td.blas.matmul outside."
-            )
-        if isinstance(left, tuple | str) or isinstance(right, tuple | str):
-            if isinstance(left, str) and isinstance(operator, ast.Mod):
-                raise LoweringError('kernels do not format with %. Use an f-string: f"{x}".')
-            left, right = known(left), known(right)
-        return operators.binary(self.cx, _OPERATORS[type(operator)], left, right)
+        return overloads.binary(self.cx, OPERATORS[type(operator)], left, right)
 
     def lower_UnaryOp(self, node: ast.UnaryOp) -> Value:
         if isinstance(node.op, ast.Not):
             return from_expr(ir.op("not", self.condition(node.operand)))
-        return operators.unary(self.cx, _OPERATORS[type(node.op)], self.lower(node.operand))
+        return overloads.unary(self.cx, OPERATORS[type(node.op)], self.lower(node.operand))
 
     def lower_BoolOp(self, node: ast.BoolOp) -> Value:
         is_and = isinstance(node.op, ast.And)
@@ -256,21 +278,22 @@ class Expressions:
         def chain(left: Value, at: int) -> Value:
             right = self.lower(node.comparators[at])
             if at == len(node.ops) - 1:
-                return from_expr(self._compare(node.ops[at], left, right))
+                return self._compare(node.ops[at], left, right)
             right = owned(self.cx, right, "operand")
-            holds = self._compare(node.ops[at], left, right)
+            holds = truth(self.cx, self._compare(node.ops[at], left, right))
             return choose(self.cx, holds, lambda: chain(right, at + 1), lambda: False)
 
         return chain(self.lower(node.left), 0)
 
-    def _compare(self, operator: ast.cmpop, left: Value, right: Value) -> ir.Expr:
+    def _compare(self, operator: ast.cmpop, left: Value, right: Value) -> Value:
         if isinstance(operator, ast.Is | ast.IsNot):
-            holds = _identical(left, right)
+            holds = _identical(self.cx, left, right)
         elif isinstance(operator, ast.In | ast.NotIn):
             holds = contains(self.cx, right, left)
         else:
-            return compare(self.cx, _OPERATORS[type(operator)], left, right)
-        return ir.op("not", holds) if isinstance(operator, ast.IsNot | ast.NotIn) else holds
+            return compared(self.cx, OPERATORS[type(operator)], left, right)
+        is_negated = isinstance(operator, ast.IsNot | ast.NotIn)
+        return from_expr(ir.op("not", holds) if is_negated else holds)
 
     def lower_Subscript(self, node: ast.Subscript) -> Value:
         owner, index = self.subscripted(node.value), self.index(node.slice)
@@ -278,8 +301,12 @@ class Expressions:
             return arrays.read(self.cx, owner, index)
         if isinstance(owner, range):
             owner = sequences.items(self.cx, owner)
-        if isinstance(owner, tuple):
+        if not isinstance(owner, Tensor) and structs.method(self.cx, owner, "__getitem__"):
+            return structs.special(self.cx, owner, "__getitem__", _counted_back(index))
+        if is_sequence(owner):
             return sequences.item(self.cx, owner, index)
+        if isinstance(index, str) and index in (fields_of(type(owner)) or ()):
+            return attribute(self.cx, owner, index)
         if isinstance(owner, Launchable):
             from treadle.compiler.frontend.children import configured
 
@@ -320,15 +347,25 @@ class Expressions:
             if keyword.arg is None:
                 raise LoweringError("kernels do not support **arguments. Name each one.")
             keywords[keyword.arg] = self.lower(keyword.value)
+        if isinstance(callee, tuple) and type(callee) is BoundMethod:
+            args.insert(0, callee[1])
+            callee = callee[0]
+        elif method := structs.method(self.cx, callee, "__call__"):
+            callee, args = structs.as_func(method), [callee, *args]
+        elif isinstance(callee, types.FunctionType) and structs.is_prelude(callee):
+            callee = structs.as_func(callee)
         if not isinstance(callee, Func):
             return calls.call(self.cx, callee, args, keywords)
         outer, self.cx.path = self.cx.path, (*self.cx.path, node)
-        result = self.cx.inline(self.cx, callee, args, keywords, False)
+        result = self.cx.inline(self.cx, callee, args, keywords, structs.is_prelude(callee))
         self.cx.path = outer
         self.cx.note(result, node, "result")
         return result
 
-    def lower_GeneratorExp(self, node: ast.GeneratorExp) -> Value:
+    def lower_ListComp(self, node: ast.ListComp) -> Value:
+        return Listed(self.lower_GeneratorExp(node))
+
+    def lower_GeneratorExp(self, node: ast.GeneratorExp | ast.ListComp) -> tuple[Value, ...]:
         outer = self.values_of(assigned_names(clause.target for clause in node.generators))
         try:
             return tuple(self._generate(node.elt, node.generators))
@@ -340,13 +377,20 @@ class Expressions:
             yield self.lower(result)
             return
         outer = self.cx.path
-        for copy, item in enumerate(sequences.items(self.cx, self.lower(clauses[0].iter))):
+        for copy, item in enumerate(sequences.items(self.cx, self.iterated(clauses[0].iter))):
             self.cx.spend(1)
             self.cx.path = *outer, (clauses[0], copy)
             self.assign(clauses[0].target, item, in_place=False)
             if all(map(self._constant_condition, clauses[0].ifs)):
                 yield from self._generate(result, clauses[1:])
         self.cx.path = outer
+
+    def iterated(self, node: ast.expr) -> Value:
+        """What a loop over `node` goes through: of a dict, its keys."""
+        values = self.lower(node)
+        if model_of(values) is Mapping:
+            self.cx.note(values := sequences.items(self.cx, values), node, "keys")
+        return values
 
     def _constant_condition(self, node: ast.expr) -> Any:
         cond = self.condition(node)
@@ -374,11 +418,23 @@ def _has_star(nodes: list[ast.expr]) -> bool:
     return any(isinstance(node, ast.Starred) for node in nodes)
 
 
-def _identical(left: Value, right: Value) -> ir.Expr:
+def _counted_back(index: Value) -> Value:
+    if type(index) is tuple:
+        return tuple(map(_counted_back, index))
+    return -index.count if isinstance(index, FromEnd) else index
+
+
+def _is_singleton(value: Value) -> bool:
+    return is_bool(value) or issubclass(model_of(value) or object, Enum)
+
+
+def _identical(cx: Context, left: Value, right: Value) -> ir.Expr:
+    if _is_singleton(left) and _is_singleton(right):
+        return compare(cx, "eq", left, right)
     for value, other in ((left, right), (right, left)):
         if isinstance(value, Conflict):
             raise LoweringError(f"this is {value.reason}. Give it one kind of value.")
-        is_varying = isinstance(value, (Scalar, tuple, *INCOMPARABLE)) or (
+        is_varying = isinstance(value, (Scalar, tuple, Instance, *INCOMPARABLE)) or (
             is_number(value) and not isinstance(value, bool)
         )
         if is_varying and other is not None:

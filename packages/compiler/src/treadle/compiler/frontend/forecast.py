@@ -9,7 +9,7 @@ from treadle.compiler.frontend.syntax import syntax_of
 from treadle.compiler.language import Func
 
 _STRAIGHT = ast.Assign | ast.AugAssign | ast.Expr | ast.Return
-_CONDITIONAL = ast.IfExp | ast.BoolOp | ast.Compare | ast.GeneratorExp
+_CONDITIONAL = ast.IfExp | ast.BoolOp | ast.Compare | ast.GeneratorExp | ast.ListComp
 
 
 def least_steps(func: Func, found: dict[Func, int]) -> int:

@@ -1,13 +1,15 @@
-"""Notices when a global, a closure's value or an attribute that was compiled in has changed."""
+"""Notices a change to a global, a closure's value, an attribute or a list that was compiled in."""
 
 from __future__ import annotations
 
+import operator
 import types
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 MISSING: Any = object()
 _Guard = tuple[Any, str, Any, str]  # a scope or an owner, a name in it, its value, and a label
+_Contents = tuple[Any, list[Any], str]  # a list or a dict, what it held, and a label
 
 
 class Guards:
@@ -16,8 +18,9 @@ class Guards:
     def __init__(self) -> None:
         self._items: dict[tuple[int, str], _Guard] = {}
         self._attributes: dict[tuple[int, str], _Guard] = {}
+        self._containers: list[_Contents] = []
 
-    def item(self, scope: dict[str, Any], key: str, label: str) -> Any:
+    def item(self, scope: Mapping[str, Any], key: str, label: str) -> Any:
         guard = scope, key, scope.get(key, MISSING), label
         return self._items.setdefault((id(scope), key), guard)[2]
 
@@ -32,12 +35,27 @@ class Guards:
         except ValueError:
             return MISSING
 
+    def contents(self, container: list[Any] | dict[Any, Any], label: str) -> None:
+        self._containers.append((container, list(_held(container)), label))
+
     def checker(self) -> GuardCheck:
-        return GuardCheck(self._items.values(), self._attributes.values())
+        return GuardCheck(self._items.values(), self._attributes.values(), self._containers)
+
+
+def _held(container: Any) -> list[Any]:
+    return [*container, *container.values()] if isinstance(container, dict) else container
+
+
+def _still_holds(container: Any, held: list[Any]) -> bool:
+    now = _held(container)
+    return len(now) == len(held) and all(map(operator.is_, now, held))
 
 
 class GuardCheck:
-    def __init__(self, items: Iterable[_Guard], attributes: Iterable[_Guard]) -> None:
+    def __init__(
+        self, items: Iterable[_Guard], attributes: Iterable[_Guard], containers: Iterable[_Contents]
+    ) -> None:
+        self.containers = tuple(containers)
         self.items, self.attributes = tuple(items), tuple(attributes)
 
     def __call__(self) -> str | None:
@@ -51,6 +69,9 @@ class GuardCheck:
                     return label
         except (AttributeError, ValueError):  # it was deleted
             return label
+        for container, held, label in self.containers:
+            if not _still_holds(container, held):
+                return label
         return None
 
     def conditions(self, known_as: Callable[[object], str]) -> Iterator[str]:
@@ -62,3 +83,5 @@ class GuardCheck:
                 yield f"{known_as(scope)}[{key!r}] is {known_as(value)}"
         for owner, name, value, _ in self.attributes:
             yield f"{known_as(owner)}.{name} is {known_as(value)}"
+        for container, held, _ in self.containers:
+            yield f"{known_as(_still_holds)}({known_as(container)}, {known_as(held)})"

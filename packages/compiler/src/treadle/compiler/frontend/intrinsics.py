@@ -1,4 +1,4 @@
-"""Treadle's own built-in functions, but for those of warps."""
+"""Treadle's own built-in functions, but for those of warps and blocks."""
 
 from __future__ import annotations
 
@@ -6,8 +6,10 @@ import math
 from functools import partial
 from typing import Literal
 
+import numpy as np
+
 from treadle.compiler import ir, limits
-from treadle.compiler.frontend import arrays
+from treadle.compiler.frontend import arrays, records, rows, stores
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.hazards import narrowed
 from treadle.compiler.frontend.math_functions import on_floats
@@ -22,6 +24,7 @@ from treadle.compiler.frontend.promotion import (
     typed,
     widened,
 )
+from treadle.compiler.frontend.structs import implied_call
 from treadle.compiler.frontend.values import (
     Array,
     Lowering,
@@ -29,21 +32,27 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Tile,
     Value,
+    complex_of,
     constant_integer,
     describe,
     from_expr,
     is_float,
+    is_sequence,
     require_within,
 )
 from treadle.compiler.ir import op
+from treadle.compiler.prelude.vectors import mat, vec
 
 
 def _allocation(space: Literal["shared", "local"]) -> Lowering:
     def lower(cx: Context, shape: Value, dtype: Value) -> Array:
-        type = as_type(cx, dtype)
-        given = shape if isinstance(shape, tuple) else (shape,)
+        element = dtype if isinstance(dtype, np.dtype) else as_type(cx, dtype)
+        type = records.unit_of(element)
+        given = shape if is_sequence(shape) else (shape,)
         extents = [constant_integer(extent, f"the shape of a {space} array") for extent in given]
-        count = math.prod(extents)
+        count = math.prod(extents) * (
+            1 if isinstance(element, ir.Type) else element.itemsize // type.size
+        )
         if min(extents, default=0) < 0:
             raise LoweringError(
                 f"a {space} array cannot have the shape {tuple(extents)}: no extent may be "
@@ -52,7 +61,7 @@ def _allocation(space: Literal["shared", "local"]) -> Lowering:
         limit = limits.LOCAL_BYTES if space == "local" else limits.SHARED_BYTES
         require_within(limit, count * type.size)
         buffer = ir.Buffer(space, space, type, max(count, 1))
-        return arrays.dense(cx, f"a {space} array", buffer, type, list(map(cx.size, extents)))
+        return arrays.dense(cx, f"a {space} array", buffer, element, list(map(cx.size, extents)))
 
     return lower
 
@@ -65,21 +74,29 @@ def _dynamic_shared(cx: Context, dtype: Value) -> Array:
     return arrays.dense(cx, "dynamic shared memory", cx.dynamic_shared, type, [count])
 
 
-def _atomic_element(cx: Context, array: Value, index: Value) -> tuple[ir.Address, ir.Type]:
+def _atomic_view(cx: Context, array: Value, index: Value) -> Array:
     array = arrays.require_array(array)
     arrays.require_writable(array)
-    if array.element is ir.BOOL:
-        raise LoweringError("atomics do not work on bool arrays. Use uint8 or int32.")
     if "local" in array.spaces:
         raise LoweringError(
             "no other thread sees a local array. Update it with a plain assignment."
         )
-    return arrays.element_address(cx, array, index, cx.checked), array.element
+    return arrays.subscript(cx, array, index, cx.checked)
+
+
+def _atomic_type(element: Array) -> ir.Type:
+    if element.composite is not None:
+        raise LoweringError(
+            f"{element.name} is not aligned, as atomics need. Make the dtype with align=True."
+        )
+    if element.element is ir.BOOL:
+        raise LoweringError("atomics do not work on bool arrays. Use uint8 or int32.")
+    return element.element
 
 
 def _atomic(name: ir.AtomicOp, negated: bool = False) -> Lowering:
-    def lower(cx: Context, array: Value, index: Value, value: Value) -> Scalar:
-        address, type = _atomic_element(cx, array, index)
+    def on_number(cx: Context, element: Array, value: Value) -> Scalar:
+        type = _atomic_type(element)
         if type.is_float and name in ("and", "or", "xor"):
             raise LoweringError(
                 f"atomic {name} takes integers, not {type}. Use a.view(td.uint{type.bits})."
@@ -87,13 +104,38 @@ def _atomic(name: ir.AtomicOp, negated: bool = False) -> Lowering:
         operand = convert(cx, value, type) if negated else narrowed(cx, value, type)
         if negated:
             operand = ir.cast(op("neg", ir.cast(operand, widened(type))), type)
-        return Scalar(cx.b.atomic(name, address, operand))
+        return Scalar(cx.b.atomic(name, records.address(element), operand))
+
+    def lower(cx: Context, array: Value, index: Value, value: Value) -> Value:
+        view = _atomic_view(cx, array, index)
+        if records.is_record(view):
+            raise LoweringError(f'atomics work on one field, as in {view.name}["name"].')
+        if records.field_names(view) and name != "add":
+            raise LoweringError("of the atomics, only add and sub take complex numbers.")
+        if view.ndim > (1 if records.field_names(view) else 2):
+            arrays.element_address(cx, view, (), False)  # which says what is wrong
+        old: list[Value] = [on_number(cx, *pair) for pair in stores.paired(cx, view, value)]
+        return _shaped_as(cx, view, old)
 
     return lower
 
 
+def _shaped_as(cx: Context, view: Array, numbers: list[Value]) -> Value:
+    if records.field_names(view):
+        pairs = tuple(map(complex_of, numbers[::2], numbers[1::2]))
+        return pairs if view.ndim else pairs[0]
+    if view.ndim < 2:
+        return tuple.__new__(vec, numbers) if view.ndim else numbers[0]
+    width = len(numbers) // max(rows.fixed_length(cx, view), 1)
+    starts = range(0, len(numbers), max(width, 1))
+    return tuple.__new__(mat, [tuple.__new__(vec, numbers[at : at + width]) for at in starts])
+
+
 def _cas(cx: Context, array: Value, index: Value, expected: Value, value: Value) -> Scalar:
-    address, type = _atomic_element(cx, array, index)
+    element = _atomic_view(cx, array, index)
+    if records.field_names(element):
+        raise LoweringError(f"cas works on one real number, not on {describe(element)}.")
+    address, type = arrays.element_address(cx, element, (), False), _atomic_type(element)
     new, old = narrowed(cx, value, type), narrowed(cx, expected, type)
     return Scalar(cx.b.atomic("cas", address, new, old))
 
@@ -225,6 +267,18 @@ def lowering_of(name: str) -> Lowering:
         from treadle.compiler.frontend.matrices import LOWERINGS
 
         return LOWERINGS[member]
+    if family == "block":
+        from treadle.compiler.frontend import blocks
+
+        return blocks.LOWERINGS[member]
+    if family == "pointwise":
+        from treadle.compiler.frontend import pointwise
+
+        return pointwise.LOWERINGS[member]
+    if family == "random":
+        from treadle.compiler.prelude.random import generator
+
+        return lambda cx, seed, stream=0: implied_call(cx, generator, seed, stream)
     if family in ("ops", "warp"):
         return partial(_operation if family == "ops" else _warp_member, member)
     return _LOWERINGS[name]

@@ -9,6 +9,9 @@ import math
 import numpy as np
 
 from treadle.compiler.language import Const, bitcast, clz, ffs, func, ops, warp
+from treadle.compiler.prelude.blocks import combine
+
+WEAK_LITERALS = True
 
 
 @func
@@ -123,11 +126,6 @@ def isqrt(n):
 
 
 @func
-def _combine(op: Const, a, b):
-    return a + b if op == "sum" else min(a, b) if op == "min" else max(a, b)
-
-
-@func
 def _steps(tile: Const):
     return tuple(step for step in (1, 2, 4, 8, 16) if step < tile.size)
 
@@ -143,7 +141,7 @@ def _scan_with_gaps(tile: Const, value, op: Const, previous):
     """Each step doubles the run of present lanes that `value` covers. `previous` precedes it."""
     for _ in range(len(_steps(tile))):
         other, earlier = tile.shuffle((value, previous), previous)
-        value = _combine(op, other, value) if previous >= 0 else value
+        value = combine(op, other, value) if previous >= 0 else value
         previous = earlier
     return value
 
@@ -154,7 +152,7 @@ def scan(tile: Const, value, op: Const, identity: Const):
     if present & (present + 1) == 0:  # no lane is missing below another
         for step in _steps(tile):
             other = tile.shuffle_up(value, step)
-            value = _combine(op, other, value) if tile.rank() >= step else value
+            value = combine(op, other, value) if tile.rank() >= step else value
         if identity is not None:
             other = tile.shuffle_up(value, 1)
             value = other if tile.rank() >= 1 else identity
@@ -172,7 +170,7 @@ def tile_reduce(tile: Const, value, op: Const):
     present = tile.active_mask()
     if warp.all(present == (1 << tile.size) - 1):
         for step in _steps(tile):
-            value = _combine(op, value, tile.shuffle_xor(value, step))
+            value = combine(op, value, tile.shuffle_xor(value, step))
     else:
         value = _scan_with_gaps(tile, value, op, _highest(present & tile.lanemask_lt()))
         value = tile.shuffle(value, _highest(present))

@@ -10,9 +10,9 @@ from treadle.compiler import ir
 from treadle.compiler.frontend import arrays
 from treadle.compiler.frontend.context import Context, Key
 from treadle.compiler.frontend.counters import Counter, count_over
+from treadle.compiler.frontend.heap import LoopHeap, instances_in
 from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.merging import (
-    Path,
     all_owned,
     form_of,
     join,
@@ -21,6 +21,7 @@ from treadle.compiler.frontend.merging import (
     same,
     variable_for,
 )
+from treadle.compiler.frontend.paths import Path
 from treadle.compiler.frontend.statements import Statements
 from treadle.compiler.frontend.values import (
     UNBOUND,
@@ -33,6 +34,7 @@ from treadle.compiler.frontend.values import (
     describe,
     from_expr,
     is_number,
+    is_sequence,
 )
 from treadle.compiler.ir import op
 from treadle.compiler.language import Func
@@ -74,7 +76,7 @@ class Function(Statements):
         self._jump(self._targets[-1][1])
 
     def _jump(self, target: _Target) -> None:
-        target.paths.append(Path(self.values_of(target.assigned), self.cx.gap()))
+        target.paths.append(Path(self.values_of(target.assigned), self.cx.gap(), self.cx.heap))
         self.b.break_(target.label)
         self.is_reachable = False
 
@@ -82,13 +84,13 @@ class Function(Statements):
         self._loop(node, None)
 
     def lower_For(self, node: ast.For) -> None:
-        values = self.lower(node.iter)
+        values = self.iterated(node.iter)
         try:
             if isinstance(values, range | Range):
                 counter = count_over(self.cx, values)
             elif isinstance(values, Array) and values.ndim:
                 counter = self._rows(owned_array(self.cx, values, "rows"))
-            elif not isinstance(values, tuple):
+            elif not is_sequence(values):
                 raise LoweringError(
                     f"cannot loop over {describe(values)}. Write `for i in range(n):`."
                 )
@@ -112,6 +114,7 @@ class Function(Statements):
             assigned |= liveness.assigned(stmt)
         entering = self.values_of(liveness.at_head(node, assigned))
         carried = {name: self._first_guess(node, name, value) for name, value in entering.items()}
+        heap = LoopHeap(cx, self.values_of(liveness.inputs(node)).values() if cx.heap else ())
         key = self._key(node, entering, counter)
         for name, before in cx.carried.get(key, {}).items() if key else ():
             if not isinstance(before, Scalar) or form_of(before) != form_of(carried[name]):
@@ -125,13 +128,15 @@ class Function(Statements):
         for _ in range(_MAX_ROUNDS):
             self.names |= dict.fromkeys(assigned, UNBOUND) | carried
             self.is_reachable, exit = True, _Target(liveness.assigned(node))
+            heap.start_round()
             cx.loop_depth += 1
             with self.b.collect() as body, self.updating(carried):
                 self._round(node, counter, exit)
+                ending = self.values_of(carried) if self.is_reachable else carried
+                is_settled = not self.is_reachable or heap.end_round(carried, ending)
             cx.loop_depth -= 1
-            ending = self.values_of(carried) if self.is_reachable else carried
             wider = {n: join(cx, (carried[n], ending[n]), n, reuse=True) for n in carried}
-            if all(same(carried[name], wider[name]) for name in carried):
+            if is_settled and all(same(carried[name], wider[name]) for name in carried):
                 break
             carried, self.b.emitted = wider, emitted
             for items, length in lengths:  # forget what this round added
@@ -140,8 +145,11 @@ class Function(Statements):
             raise LoweringError(
                 "the types of this loop's variables keep changing. Cast them before it."
             )
-        if key:
-            cx.carried[key] = carried
+        if key:  # instances belong to this copy of the loop alone
+            cx.carried[key] = {n: v for n, v in carried.items() if not any(instances_in(v))}
+        first, last = heap.moves()
+        self.b.emit(*first)
+        body += last
         for name, value in carried.items():
             self.b.emit(*moves(cx, value, entering[name]))
             body += moves(cx, value, ending[name])
@@ -192,13 +200,13 @@ class Function(Statements):
     def _leave_unless(self, cond: ir.Expr, node: LoopNode, exit: _Target) -> None:
         if isinstance(cond, ir.Const) and cond.value:
             return
-        staying = self.values_of(exit.assigned)
+        staying, heap = self.values_of(exit.assigned), self.cx.heap
         with self.b.if_(op("not", cond)):
             self.block(node.orelse)
             if self.is_reachable:
                 self._jump(exit)
         self.names |= staying
-        self.is_reachable = not isinstance(cond, ir.Const)
+        self.is_reachable, self.cx.heap = not isinstance(cond, ir.Const), heap
 
     def _body(self, node: LoopNode, exit: _Target) -> None:
         again = _Target(exit.assigned)
@@ -217,7 +225,8 @@ class Function(Statements):
         if not target.paths:
             self.b.splice(body)
             return
-        ends = [Path(self.values_of(target.assigned), body)] if self.is_reachable else []
+        end = Path(self.values_of(target.assigned), body, self.cx.heap)
+        ends = [end] if self.is_reachable else []
         self.continue_from(ends + target.paths, node, place)
         self.b.emit(ir.Scope(target.label, tuple(body), pos=self.b.pos))
 

@@ -6,19 +6,19 @@ import inspect
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import numpy as np
-
 from treadle.compiler import ir, limits
-from treadle.compiler.frontend.arrays import dense
+from treadle.compiler.frontend.arguments import argument, is_float64
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.loops import Function
-from treadle.compiler.frontend.merging import join, moves
+from treadle.compiler.frontend.numbers import NumberRules
 from treadle.compiler.frontend.parameters import defaults
-from treadle.compiler.frontend.promotion import typed, widened
+from treadle.compiler.frontend.paths import Path, meet
+from treadle.compiler.frontend.promotion import typed
+from treadle.compiler.frontend.structs import fields_in
 from treadle.compiler.frontend.syntax import syntax_of
 from treadle.compiler.frontend.values import (
-    Array,
+    Instance,
     LoweringError,
     Scalar,
     Value,
@@ -27,7 +27,14 @@ from treadle.compiler.frontend.values import (
     require_within,
 )
 from treadle.compiler.language import Func
-from treadle.compiler.source import Arg, ArrayArg, ConstArg, Lowered, Parameter, Signature
+from treadle.compiler.source import (
+    Arg,
+    ArrayArg,
+    Lowered,
+    Parameter,
+    Signature,
+    StructArg,
+)
 from treadle.core.errors import ArgumentError, CompileError
 
 _MANY_STEPS = 20_000  # from here on, it pays to look ahead
@@ -37,57 +44,51 @@ _FEW_STEPS = 256  # too few to nest deeply; the runtime checks the rest when it 
 @limits.room_to_recurse()
 def lower_kernel(
     func: Func,
+    name: str,
     parameters: Sequence[Parameter],
     signature: Signature,
     checked: bool,
     strict: bool,
     fast_math: bool,
+    rules: NumberRules,
 ) -> Lowered:
-    name, args = func.fn.__name__, signature.args
-    if len(args) != len(parameters):
-        raise ArgumentError(f"{name} takes {len(parameters)} arguments, but got {len(args)}.")
+    args = signature.args
+    count = len(args) - sum(len(arg.numbers) for arg in args if isinstance(arg, StructArg))
+    if count != len(parameters):
+        raise ArgumentError(f"{name} takes {len(parameters)} arguments, but got {count}.")
     syntax = syntax_of(func)
     if len(args) > limits.ARGUMENTS.most:
         raise syntax.error(limits.ARGUMENTS.refusal, syntax.tree)
     b = ir.Builder(syntax.position(syntax.tree))
-    weak_float = ir.F64 if any(map(_is_float64, args)) else ir.F32
-    cx = Context(
-        b,
-        inline,
-        checked=checked,
-        wide=signature.wide,
-        weak_float=weak_float,
-        block=signature.block,
-    )
+    rules = rules.for_launch(signature.wide, any(map(is_float64, args)))
+    cx = Context(b, inline, checked=checked, rules=rules, block=signature.block)
+    cx.shapes = signature.shapes
     cx.guards.attribute(func.fn, "__code__", name)
     cx.notes_hazards = _is_users(func)
     cx.notes = [] if signature.debug else None
-    function, buffers = Function(cx, func, None), cx.buffers
+    function = Function(cx, func, None)
     annotations = {declared.arg: declared.annotation for declared in syntax.tree.args.args}
-    for number, (parameter, arg) in enumerate(zip(parameters, args, strict=True)):
+    for number, parameter in enumerate(parameters):
         try:
-            value = _argument(cx, parameter.name, number, arg)
+            value = argument(cx, args, number, parameter.name)
         except LoweringError as refusal:
             raise ArgumentError(f"kernel {name}: {refusal}") from None
-        if isinstance(value, Array) and isinstance(arg, ArrayArg):
-            assert isinstance(value.base, ir.Buffer)
-            buffers.append(value.base)
         if isinstance(value, Scalar) and value.weak:
             function.check_annotation(annotations.get(parameter.name), value)
         function.bind(parameter.name, value)
-    prologue, arguments = b.body(), tuple(function.names.values())
+    prologue, arguments, heap = b.body(), tuple(function.names.values()), cx.heap
     _with_tidy_errors(func, lambda: function.block(syntax.body))
     body, params = cx.filled(b.statements), tuple(cx.params.values())
-    body = _with_known_fields(body, params, args)
+    body = _with_known_extents(body, params, args, cx.extents)
     kernel = ir.Kernel(
         name,
         signature.block,
-        tuple(buffers),
+        tuple(cx.buffers),
         params,
         body,
         tuple(b.messages),
         strict,
-        signature.wide,
+        cx.index is ir.I64,
         fast_math,
     )
     if cx.steps > _FEW_STEPS:
@@ -100,13 +101,17 @@ def lower_kernel(
     if cx.notes is not None:
         from treadle.compiler.frontend.debug_info import DebugInfo, with_debug_info
 
-        lowered = with_debug_info(lowered, DebugInfo(func, cx, prologue, arguments, dict(cx.notes)))
-    return lowered._replace(changed=cx.guards.checker())
+        info = DebugInfo(func, cx, prologue, arguments, heap, dict(cx.notes))
+        lowered = with_debug_info(lowered, info)
+    extents = tuple((each.arg, each.axis) for each in cx.extents if isinstance(each.arg, int))
+    return lowered._replace(changed=cx.guards.checker(), extents=extents)
 
 
-def _with_known_fields(body: ir.Body, params: Sequence[ir.Param], args: Sequence[Arg]) -> ir.Body:
+def _with_known_extents(
+    body: ir.Body, params: Sequence[ir.Param], args: Sequence[Arg], extents: dict[ir.Param, int]
+) -> ir.Body:
     """Comes after typing, so that a kernel means the same for every shape."""
-    known: dict[ir.Expr, ir.Expr] = {}
+    known: dict[ir.Expr, ir.Expr] = {p: ir.const(p.type, n) for p, n in extents.items()}
     for param in params:
         arg = args[param.arg] if isinstance(param.arg, int) else None
         if not isinstance(arg, ArrayArg) or not arg.fields:
@@ -119,7 +124,9 @@ def _with_known_fields(body: ir.Body, params: Sequence[ir.Param], args: Sequence
 def lower_call(
     b: ir.Builder, func: Func, args: Sequence[Any], checked: bool, wide: bool, weak_float: ir.Type
 ) -> tuple[Any, Callable[[], str | None]]:
-    cx = Context(b, inline, checked=checked, wide=wide, weak_float=weak_float)
+    cx = Context(
+        b, inline, checked=checked, rules=NumberRules(ir.I64 if wide else ir.I32, weak_float)
+    )
     cx.keeps_position = b.pos is not None
 
     def value_of(arg: Any) -> Value:
@@ -128,8 +135,8 @@ def lower_call(
         return Scalar(arg) if isinstance(arg, ir.Expr) else admit(cx, arg, "an argument")
 
     def expression_of(value: Value) -> Any:
-        if isinstance(value, tuple):
-            return tuple(map(expression_of, value))
+        if isinstance(value, tuple | Instance):
+            return tuple(map(expression_of, fields_in(cx, value)))
         return None if value is None else typed(cx, value).expr
 
     def call() -> Any:
@@ -139,6 +146,21 @@ def lower_call(
         result = _with_tidy_errors(func, call)
     b.emit(*cx.filled(statements))
     return result, cx.guards.checker()
+
+
+def lower_pointwise(func: Func, signature: Signature) -> tuple[Any, Callable[[], str | None]]:
+    """The outputs of `func`, whose arguments are the fields of the signature's first."""
+    from treadle.compiler.frontend import pointwise
+
+    rules = NumberRules().for_launch(signature.wide, any(map(is_float64, signature.args)))
+    cx = Context(ir.Builder(), inline, checked=True, rules=rules)
+
+    def call() -> Any:
+        args = pointwise.elements(cx, argument(cx, signature.args, 0, "arguments"), 0)
+        assert isinstance(args, tuple)
+        return pointwise.outputs_of(cx, inline(cx, func, list(args), {}, False))
+
+    return _with_tidy_errors(func, call), cx.guards.checker()
 
 
 def _with_tidy_errors(func: Func, lower: Callable[[], Any]) -> Any:
@@ -161,38 +183,6 @@ def _is_users(func: Func) -> bool:
     return not module.startswith("treadle.") or module.startswith("treadle.testing.")
 
 
-def _is_float64(arg: Arg) -> bool:
-    if isinstance(arg, ConstArg):
-        return isinstance(arg.value, np.float64)
-    return arg.type is ir.F64 and (isinstance(arg, ArrayArg) or not arg.weak)
-
-
-def _argument(cx: Context, name: str, number: int, arg: Arg) -> Value:
-    if isinstance(arg, ConstArg):
-        return admit(cx, arg.value, name)
-    if isinstance(arg, ArrayArg):
-        return _array_argument(cx, name, number, arg)
-    if arg.weak and arg.type in (ir.I32, ir.F64) and not arg.beyond_float32:
-        type = cx.weak_float if arg.type.is_float else cx.index
-        return Scalar(cx.param(name, type, number), weak=True)
-    return Scalar(ir.cast(cx.param(name, widened(arg.type), number), arg.type), untyped=arg.weak)
-
-
-def _array_argument(cx: Context, name: str, number: int, arg: ArrayArg) -> Array:
-    axes = range(arg.ndim)
-    shape = [cx.param(f"{name}_shape", cx.index, number, "shape", axis) for axis in axes]
-    array = dense(cx, name, ir.Buffer(name, "global", arg.type, arg=number), arg.type, shape)
-    array.alignment = cx.param(f"{name}_alignment", ir.I32, number, "alignment")
-    if arg.layout != "contiguous":
-        strides = [cx.param(f"{name}_stride", cx.index, number, "stride", axis) for axis in axes]
-        if arg.layout == "rows":
-            array.strides = (*strides[:-1], *array.strides[-1:])
-        else:
-            array.strides = tuple(strides)
-            array.offset = cx.param(f"{name}_offset", cx.index, number, "offset")
-    return array
-
-
 def inline(
     cx: Context, func: Func, args: list[Value], keywords: dict[str, Value], is_library: bool
 ) -> Value:
@@ -206,7 +196,7 @@ def inline(
         require_within(limits.CALL_DEPTH, len(cx.calls) + 1)
         if cx.steps > _MANY_STEPS:
             _refuse_exponential_calls(cx)
-    exit, outer = ir.Label(), (cx.keeps_position, cx.in_library, cx.notes_hazards)
+    exit, outer = ir.Label(), (cx.keeps_position, cx.in_library, cx.notes_hazards, cx.rules)
     function = Function(cx, func, exit)
     if not is_library:
         cx.guards.attribute(func.fn, "__code__", name)
@@ -222,6 +212,8 @@ def inline(
             )
     if is_library:
         cx.keeps_position = cx.in_library = True
+        if func.fn.__globals__.get("WEAK_LITERALS"):
+            cx.rules = cx.rules._replace(weak_numbers_widen=False)
     elif not cx.in_library:
         cx.notes_hazards = _is_users(func) and not cx.keeps_position
     cx.calls.append(func)
@@ -233,7 +225,7 @@ def inline(
         raise
     finally:
         cx.calls.pop()
-        cx.keeps_position, cx.in_library, cx.notes_hazards = outer
+        cx.keeps_position, cx.in_library, cx.notes_hazards, cx.rules = outer
 
 
 def _refuse_exponential_calls(cx: Context) -> None:
@@ -249,21 +241,20 @@ def _body(function: Function, exit: ir.Label) -> Value:
         function.block(function.syntax.body)
     returns = function.returns
     if function.is_reachable:
-        returns.append((None, body))
+        returns.append(Path({"result": None}, body, cx.heap))
     elif returns and isinstance(body[-1], ir.Break) and body[-1].label is exit:
         cx.drop_gap(body[-2])
         del body[-2:]
         cx.b.emitted -= 1
-        returns[-1] = returns[-1][0], body
+        returns[-1] = returns[-1]._replace(tail=body)
     if not returns:  # it always faults, so any result will do
         cx.b.splice(body)
         return 0
-    if len(returns) == 1 and returns[0][1] is body:
+    if len(returns) == 1 and returns[0].tail is body:
         cx.b.splice(body)
-        return returns[0][0]
-    result = join(cx, [value for value, _ in returns], "result", reuse=False)
-    for value, tail in returns:
-        tail += moves(cx, result, value)
+        cx.heap = returns[0].heap
+        return returns[0].names["result"]
+    result = meet(cx, returns, ["result"], reuse=False)["result"]
     cx.b.emit(ir.Scope(exit, tuple(body), pos=cx.b.pos))
     return result
 

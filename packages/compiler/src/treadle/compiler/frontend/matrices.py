@@ -63,7 +63,7 @@ def _new_type(cx: Context, role: Value, shape: Value, element: ir.Type) -> ir.Fr
 
 
 def _matrix(value: Value) -> Array:
-    if not isinstance(value, Array) or value.ndim != 2:
+    if not isinstance(value, Array) or value.ndim != 2 or value.composite is not None:
         raise LoweringError(f"expected a 2-D array, such as a[i:, j:], got {describe(value)}.")
     return value
 

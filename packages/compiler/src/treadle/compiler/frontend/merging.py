@@ -6,10 +6,10 @@ path can serve as the meeting place, and paths can assign to it in any order.
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Iterable, Sequence
-from typing import NamedTuple
+from collections.abc import Hashable, Iterable, Sequence
 
 from treadle.compiler import ir
+from treadle.compiler.frontend import rows
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert, shared_kind, typed
 from treadle.compiler.frontend.values import (
@@ -24,19 +24,16 @@ from treadle.compiler.frontend.values import (
     Tile,
     TypeInfo,
     Value,
+    are_alike_tuples,
+    complex_of,
     describe,
+    is_complex,
     is_literal,
     is_number,
     tuple_like,
     tuple_like_all,
 )
-
-
-class Path(NamedTuple):
-    """The names that a path may have assigned, and a list whose statements run last on it."""
-
-    names: dict[str, Value]
-    tail: list[ir.Stmt]
+from treadle.compiler.prelude.vectors import Tensor
 
 
 def owned(cx: Context, value: Value, name: str) -> Value:
@@ -49,7 +46,7 @@ def owned(cx: Context, value: Value, name: str) -> Value:
         return all_owned(cx, value, name)
     if isinstance(value, Array):
         return owned_array(cx, value, name)
-    if isinstance(value, Method) and isinstance(value.owner, Array):
+    if isinstance(value, Method):
         return Method(value.name, value.lower, owned(cx, value.owner, name))
     return Fragment(cx.b.let(value.expr, name)) if isinstance(value, Fragment) else value
 
@@ -89,7 +86,7 @@ def same(a: Value, b: Value) -> bool:
         case tuple(), tuple():
             return len(a) == len(b) and all(map(same, a, b))
         case Array(), Array():
-            alike = (a.element, a.ndim, a.spaces) == (b.element, b.ndim, b.spaces)
+            alike = _are_alike(a, b) and a.spaces == b.spaces
             return alike and all(map(_same_expr, a.parts, b.parts))
         case Fragment(), Fragment():
             return a.expr is b.expr
@@ -104,7 +101,7 @@ def same(a: Value, b: Value) -> bool:
     )
 
 
-def form_of(value: Value) -> Hashable:
+def form_of(value: Value) -> object:
     """Equal for values that are lowered alike, whichever variables hold them."""
 
     def fixed(expr: ir.Expr) -> Hashable:
@@ -116,7 +113,13 @@ def form_of(value: Value) -> Hashable:
         case tuple():
             return type(value), *map(form_of, value)
         case Array():
-            return value.element, value.spaces, *map(fixed, value.parts)
+            return (
+                value.element,
+                value.composite,
+                value.spaces,
+                value.lengths,
+                *map(fixed, value.parts),
+            )
         case Maybe():
             return fixed(value.is_bound), form_of(value.value)
         case Fragment():
@@ -157,12 +160,16 @@ def join(cx: Context, values: Sequence[Value], name: str, reuse: bool) -> Value:
     for value in values:
         if isinstance(value, Conflict):
             return value
+    if model := next((v for v in values if isinstance(v, Tensor) or is_complex(v)), None):
+        with cx.b.collect():
+            values = [like(cx, model, value) for value in values]
+        first = values[0]
     for value in values:
         if not _are_alike(first, value):
             return Conflict(f"{describe(first)} on one path and {describe(value)} on another")
-    if rows := [value for value in values if isinstance(value, tuple)]:
-        items = [join(cx, column, name, reuse) for column in zip(*rows, strict=True)]
-        return tuple_like_all(rows, items)
+    if tuples := [value for value in values if isinstance(value, tuple)]:
+        items = [join(cx, column, name, reuse) for column in zip(*tuples, strict=True)]
+        return tuple_like_all(tuples, items)
     if fragments := [value.expr for value in values if isinstance(value, Fragment)]:
         return Fragment(part(*fragments))
     arrays = [value for value in values if isinstance(value, Array)]
@@ -171,17 +178,26 @@ def join(cx: Context, values: Sequence[Value], name: str, reuse: bool) -> Value:
     return array
 
 
+def like(cx: Context, model: Value, value: Value) -> Value:
+    """Where they meet, a real number becomes a complex one, and a row is loaded as a vector."""
+    if is_complex(model) and is_number(value):
+        return complex_of(value, 0.0)
+    if isinstance(model, Tensor) and isinstance(value, Array):
+        return rows.loaded(cx, value)
+    return value
+
+
 def _as_maybe(value: Value) -> Maybe:
     return value if isinstance(value, Maybe) else Maybe(value, ir.TRUE)
 
 
 def _are_alike(a: Value, b: Value) -> bool:
     if isinstance(a, Array) and isinstance(b, Array):
-        return (a.element, a.ndim) == (b.element, b.ndim)
+        return (a.element, a.ndim, str(a.composite)) == (b.element, b.ndim, str(b.composite))
     if isinstance(a, Fragment) and isinstance(b, Fragment):
         return a.type is b.type
     if isinstance(a, tuple) and isinstance(b, tuple):
-        return len(a) == len(b)
+        return are_alike_tuples(a, b)
     return same(a, b) or (is_number(a) and is_number(b))
 
 
@@ -198,8 +214,11 @@ def moves(cx: Context, target: Value, value: Value) -> list[ir.Stmt]:
         pairs = zip(target.parts, value.parts, strict=True)
     elif isinstance(target, Fragment) and isinstance(value, Fragment):
         pairs = [(target.expr, value.expr)]
-    elif isinstance(target, tuple) and isinstance(value, tuple):
-        inner = [move for pair in zip(target, value, strict=True) for move in moves(cx, *pair)]
+    elif isinstance(target, tuple):
+        with cx.b.collect() as inner:
+            value = like(cx, target, value)
+        for pair in zip(target, value, strict=True) if isinstance(value, tuple) else ():
+            inner += moves(cx, *pair)
     elif isinstance(target, Maybe):
         value = _as_maybe(value)
         pairs = [(target.is_bound, value.is_bound)]
@@ -209,41 +228,3 @@ def moves(cx: Context, target: Value, value: Value) -> list[ir.Stmt]:
         for var, expr in pairs
         if isinstance(var, ir.Var) and var is not expr
     ]
-
-
-def meet(cx: Context, paths: Sequence[Path], live: Iterable[str]) -> dict[str, Value]:
-    """The names where `paths` meet. Those that are not `live` have no value."""
-    if len(paths) == 1:
-        return paths[0].names
-    names: dict[str, Value] = dict.fromkeys(paths[0].names, UNBOUND)
-    for name in live:
-        values = [path.names[name] for path in paths]
-        names[name] = join(cx, values, name, reuse=True)
-        for path, value in zip(paths, values, strict=True):
-            path.tail.extend(moves(cx, names[name], value))
-    return names
-
-
-def choose(
-    cx: Context, cond: ir.Expr, if_true: Callable[[], Value], if_false: Callable[[], Value]
-) -> Value:
-    """The value of one of two expressions; the other has no effect."""
-    if isinstance(cond, ir.Const):
-        return if_true() if cond.value else if_false()
-    with cx.b.collect() as then:
-        first = if_true()
-    with cx.b.collect() as otherwise:
-        second = if_false()
-    result = join(cx, (first, second), "chosen", reuse=False)
-    if isinstance(result, Scalar) and all(isinstance(s, ir.Assign) for s in then + otherwise):
-        cx.b.splice(then + otherwise)
-        a, b = convert(cx, first, result.type), convert(cx, second, result.type)
-        if result.type is ir.BOOL and isinstance(b, ir.Const) and not b.value:
-            return Scalar(ir.op("and", cond, a))
-        if result.type is ir.BOOL and isinstance(a, ir.Const) and a.value:
-            return Scalar(ir.op("or", cond, b))
-        return result.holding(ir.select(cond, a, b))
-    then += moves(cx, result, first)
-    otherwise += moves(cx, result, second)
-    cx.b.emit(ir.If(cond, tuple(then), tuple(otherwise), pos=cx.b.pos))
-    return result

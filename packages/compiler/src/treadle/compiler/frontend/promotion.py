@@ -12,6 +12,7 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import (
     SMALL,
     Array,
+    BoundMethod,
     LoweringError,
     Method,
     Number,
@@ -21,11 +22,15 @@ from treadle.compiler.frontend.values import (
     describe,
     example_index,
     is_bool,
+    is_complex,
     is_float,
     is_number,
+    model_of,
 )
 from treadle.compiler.ir.folding import fits_float32, round_to
 from treadle.compiler.language import Coordinates
+from treadle.compiler.prelude.complexes import Complex
+from treadle.compiler.prelude.vectors import Tensor
 from treadle.core.dtypes import scalar_type
 
 RANKS = (ir.I32, ir.U32, ir.I64, ir.U64)  # as in C, the later of two wins
@@ -57,11 +62,17 @@ def widened(type: ir.Type) -> ir.Type:
 def require_number(value: Value) -> Number:
     if not isinstance(value, Number):
         remedy = ""
-        if isinstance(value, Array):
+        if isinstance(value, Array) and value.composite is not None and value.composite.names:
+            remedy = f" Use one of its fields: {', '.join(value.composite.names)}."
+        elif isinstance(value, Array):
             remedy = f" Kernels work on single elements: index it, as in a[{example_index(value)}]."
         elif isinstance(value, Coordinates):
             remedy = f" Write {value}.x."
-        elif callable(value) or isinstance(value, Method):
+        elif is_complex(value):
+            remedy = " Use z.real, z.imag or abs(z), or a function of cmath."
+        elif isinstance(value, Tensor):
+            remedy = " Use one of its numbers, or NumPy's function, which works on each."
+        elif callable(value) or isinstance(value, Method | BoundMethod):
             remedy = " Call it, with ()."
         raise LoweringError(f"expected a number, got {describe(value)}.{remedy}")
     return value
@@ -91,6 +102,12 @@ def common(cx: Context, values: Sequence[Value]) -> Promotion:
         else:
             number = int(literal(value))
             low, high = min(low, number), max(high, number)
+    if cx.rules.weak_numbers_widen:
+        strong |= {
+            cx.weak_float if is_float(value) else cx.index
+            for value in values
+            if not is_bool(value) and (not isinstance(value, Scalar) or value.weak)
+        }
     if ir.F64 in strong:
         return Promotion(ir.F64)
     if ir.F32 in strong or ir.F32 in weak or ir.F64 in weak:
@@ -215,9 +232,21 @@ def truth(cx: Context, value: Value) -> ir.Expr:
         raise LoweringError(
             "an array is neither true nor false. Test a.size, a[i] or `a is not None`."
         )
+    if model := model_of(value):
+        if issubclass(model, Tensor | Complex) or _tells_its_truth(model):
+            raise LoweringError(
+                f"{describe(value)} is neither true nor false in a kernel. Compare it, or test "
+                "one of its numbers."
+            )
+        return ir.TRUE if value else ir.FALSE
     if not (value is None or callable(value) or isinstance(value, tuple | str | range | ir.Type)):
         require_number(value)
     return ir.TRUE if value else ir.FALSE
+
+
+def _tells_its_truth(model: type) -> bool:
+    own = (vars(each) for each in model.__mro__ if each not in tuple.__mro__)
+    return any("__bool__" in names or "__len__" in names for names in own)
 
 
 def as_type(cx: Context, value: Value) -> ir.Type:
@@ -229,4 +258,6 @@ def as_type(cx: Context, value: Value) -> ir.Type:
     for python, type in ((bool, ir.BOOL), (int, cx.index), (float, cx.weak_float)):
         if value is python:
             return type
+    if isinstance(value, np.dtype):
+        raise LoweringError(f"expected the dtype of a real number, got {value}.")
     raise LoweringError(f"expected a dtype, such as td.float32 or a.dtype, got {describe(value)}.")

@@ -2,19 +2,23 @@
 
 from __future__ import annotations
 
+import copy
+import dataclasses
 import math
+from enum import Enum
 from functools import reduce
 
 import numpy as np
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import text
+from treadle.compiler.frontend import rows, structs, text
 from treadle.compiler.frontend.comparisons import compare, extreme
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.literals import fold
 from treadle.compiler.frontend.math_functions import to_integer
 from treadle.compiler.frontend.merging import all_owned, owned
-from treadle.compiler.frontend.operators import apply, binary, unary
+from treadle.compiler.frontend.operators import apply
+from treadle.compiler.frontend.overloads import binary, unary
 from treadle.compiler.frontend.promotion import (
     as_type,
     common,
@@ -26,7 +30,11 @@ from treadle.compiler.frontend.promotion import (
 )
 from treadle.compiler.frontend.sequences import items
 from treadle.compiler.frontend.values import (
+    NO_METHOD,
     Array,
+    Conflict,
+    Fields,
+    Listed,
     Lowering,
     LoweringError,
     Range,
@@ -36,10 +44,16 @@ from treadle.compiler.frontend.values import (
     constant_integer,
     describe,
     from_expr,
+    is_bool,
+    is_complex,
     is_float,
+    is_sequence,
     known,
+    model_of,
 )
+from treadle.compiler.prelude import numpy_like
 from treadle.core.dim3 import ceil_div
+from treadle.core.dtypes import scalar_type
 
 
 def _extreme(name: str) -> Lowering:
@@ -60,7 +74,9 @@ def _extreme(name: str) -> Lowering:
 def _len(cx: Context, value: Value) -> Value:
     if isinstance(value, Array) and value.ndim:
         return from_expr(value.shape[0])
-    if not isinstance(value, tuple | str | range):
+    if (own := structs.special(cx, value, "__len__")) is not NO_METHOD:
+        return own
+    if not isinstance(value, tuple | str | range) or isinstance(value, Fields):
         raise LoweringError(f"{describe(value)} has no len().")
     if isinstance(value, range):  # Python's len stops at 2**63
         return max(0, -((value.start - value.stop) // value.step))
@@ -155,6 +171,15 @@ def _zip(cx: Context, *sequences: Value, strict: Value = False) -> Value:
 
 def _accumulate(name: str, identity: int) -> Lowering:
     def lower(cx: Context, values: Value, start: Value = None) -> Value:
+        if (
+            name == "add"
+            and isinstance(values, Array)
+            and values.ndim
+            and not rows.is_short(cx, values)
+        ):
+            return structs.implied_call(
+                cx, numpy_like.long_sum, values, 0 if start is None else start
+            )
         terms = [*([] if start is None else [start]), *items(cx, values)]
         if len(terms) < 2:
             terms.insert(0, identity)
@@ -181,13 +206,49 @@ def _type_info(name: str, kinds: tuple[str, ...]) -> Lowering:
     return lower
 
 
+def _classes_of(value: Value) -> tuple[type, ...]:
+    """Those that a value has in Python. A number counts as Python's own, and as NumPy's."""
+    if isinstance(value, Scalar):
+        python = bool if is_bool(value) else float if is_float(value) else int
+        return (python,) if value.weak else (python, scalar_type(value.type.name))
+    if is_complex(value):
+        return (complex,)
+    if isinstance(value, Array | Listed):
+        return (np.ndarray if isinstance(value, Array) else list,)
+    return (model_of(value) or type(value),)
+
+
+def _isinstance(cx: Context, value: Value, classes: Value) -> bool:
+    if isinstance(value, Conflict):
+        raise LoweringError(f"this is {value.reason}. Give it one kind of value.")
+    if is_sequence(classes):
+        return any(_isinstance(cx, value, each) for each in classes)
+    wanted = scalar_type(classes.name) if isinstance(classes, ir.Type) else classes
+    if not isinstance(wanted, type):
+        raise LoweringError(f"isinstance takes a class, not {describe(classes)}.")
+    if issubclass(wanted, Enum) and issubclass(wanted, int):
+        raise LoweringError(f"a {wanted.__name__} is a plain integer in a kernel. Compare it.")
+    return any(issubclass(own, wanted) for own in _classes_of(value))
+
+
+def _type(cx: Context, value: Value) -> Value:
+    if is_complex(value) or not (model := model_of(value)):
+        raise LoweringError(f"type() takes a struct, not {describe(value)}. Use x.dtype.")
+    return model
+
+
 FUNCTIONS: dict[object, Lowering] = {
     abs: lambda cx, x: unary(cx, "abs", x),
     all: _quantifier("and", ir.TRUE),
     any: _quantifier("or", ir.FALSE),
     bool: lambda cx, x=False: from_expr(truth(cx, x)),
     ceil_div: _ceil_div,
+    copy.copy: structs.shallow_copy,
+    dataclasses.replace: structs.replace,
     divmod: _divmod,
+    isinstance: _isinstance,
+    list: lambda cx, values=(): Listed(items(cx, values)),
+    type: _type,
     enumerate: _enumerate,
     float: _float,
     int: _int,

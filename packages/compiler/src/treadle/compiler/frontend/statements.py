@@ -3,30 +3,40 @@
 from __future__ import annotations
 
 import ast
+import dataclasses
 import types
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Literal
 
+import numpy as np
+
 from treadle.compiler import ir, limits
-from treadle.compiler.frontend import arrays, sequences, text
+from treadle.compiler.frontend import arrays, overloads, records, sequences, stores, structs, text
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.expressions import Expressions
-from treadle.compiler.frontend.merging import Path, all_owned, meet, owned
-from treadle.compiler.frontend.promotion import convert, typed
+from treadle.compiler.frontend.expressions import OPERATORS, Expressions
+from treadle.compiler.frontend.merging import all_owned, owned
+from treadle.compiler.frontend.paths import Path, meet
+from treadle.compiler.frontend.promotion import typed
 from treadle.compiler.frontend.values import (
     Array,
+    BoundMethod,
+    Listed,
     LoweringError,
     Method,
+    NumPyFunction,
     Scalar,
     Value,
     describe,
     example_index,
+    is_complex,
     is_number,
+    is_sequence,
     known,
     require_within,
 )
-from treadle.compiler.language import Func
+from treadle.compiler.language import Func, Intrinsic
+from treadle.compiler.prelude.vectors import Tensor
 from treadle.core.errors import CompileError
 
 
@@ -36,7 +46,7 @@ class Statements(Expressions):
     def __init__(self, cx: Context, func: Func, exit: ir.Label | None) -> None:
         super().__init__(cx, func)
         self.exit = exit
-        self.returns: list[tuple[Value, list[ir.Stmt]]] = []
+        self.returns: list[Path] = []  # each has the name `result`
         self.is_reachable = True
         # Names that will meet another path's value. They are updated in place, as C code would.
         self.meeting: set[str] = set()
@@ -71,7 +81,9 @@ class Statements(Expressions):
 
     def lower_Expr(self, node: ast.Expr) -> None:
         value = self.lower(node.value)
-        if (callable(value) or isinstance(value, Method)) and not isinstance(node.value, ast.Call):
+        if (callable(value) or isinstance(value, Method | BoundMethod)) and not isinstance(
+            node.value, ast.Call
+        ):
             raise LoweringError(f"{describe(value)} is named but not called. Add ().")
         if isinstance(node.value, ast.Compare | ast.BinOp) or self._only_computes(node.value):
             raise LoweringError(
@@ -84,9 +96,18 @@ class Statements(Expressions):
             return False
         if any(isinstance(part, ast.Call | ast.Subscript) for part in ast.walk(node.func)):
             return False  # lowering the callee again could repeat an effect
-        callee = self.lower(node.func)
+        heap = self.cx.heap
+        with self.b.collect():
+            callee = self.lower(node.func)
+        self.cx.heap = heap
         if isinstance(callee, Method):
-            return callee.name.startswith(("sum", "min", "max", "scan", "shuffle"))
+            return callee.name.startswith(("sum", "min", "max", "scan", "shuffle", "_replace"))
+        if isinstance(callee, BoundMethod):
+            return isinstance(callee[1], Tensor) or is_complex(callee[1])
+        if isinstance(callee, Intrinsic):
+            return callee.name.startswith("block.")
+        if callee is dataclasses.replace or isinstance(callee, np.ufunc | NumPyFunction):
+            return True
         is_builtin = isinstance(callee, ir.Type | types.BuiltinFunctionType)
         return is_builtin and callee is not print and callee is not breakpoint
 
@@ -125,23 +146,36 @@ class Statements(Expressions):
             )
 
     def lower_AugAssign(self, node: ast.AugAssign) -> None:
-        target = node.target
+        target, cx = node.target, self.cx
         if isinstance(target, ast.Subscript):
-            array = self._stored_to(target)
-            index = self.index(target.slice)
-            address = arrays.element_address(self.cx, array, index, self.cx.checked)
-            address = address._replace(index=self.b.let(address.index, "index"))
-            old = Scalar(self.b.load(array.element, address))
-            new = self.binary(node.op, old, self.lower(node.value))
-            self.b.store(address, convert(self.cx, new, array.element))
+            view = self.selected(target)
+            view.offset = self.b.let(view.offset, "index")
+            new = self.binary(node.op, arrays.content(cx, view), self.lower(node.value))
+            stores.write(cx, view, new, is_update=True)
+        elif isinstance(target, ast.Attribute):
+            owner = owned(cx, self.lower(target.value), "owner")
+            new = self.updated(node.op, self.attribute_of(owner, target), self.lower(node.value))
+            self.set_attribute(owner, target.attr, new)
         else:
-            value = self.binary(node.op, self.lower(target), self.lower(node.value))
+            value = self.updated(node.op, self.lower(target), self.lower(node.value))
             self._refuse_lost_result(node, target, value)
             self.assign(target, value)
 
+    def updated(self, operator: ast.operator, old: Value, operand: Value) -> Value:
+        return overloads.updated(self.cx, OPERATORS[type(operator)], old, operand)
+
+    def set_attribute(self, owner: Value, name: str, value: Value) -> None:
+        if isinstance(owner, Array) and records.field_names(owner):
+            stores.write(self.cx, records.field(self.cx, owner, name), value)
+        elif isinstance(owner, Array) and owner.ndim == 1 and name in (axes := tuple("xyzw")):
+            stores.write(self.cx, arrays.subscript(self.cx, owner, axes.index(name), True), value)
+        else:
+            structs.set_attribute(self.cx, owner, name, value)
+
     def _refuse_lost_result(self, node: ast.stmt, target: ast.expr, value: Value) -> None:
         """`out = ...` in the place of `out[i] = ...` would run, and do nothing."""
-        if self.exit is not None or not isinstance(target, ast.Name) or not is_number(value):
+        is_computed = is_number(value) or is_complex(value) or isinstance(value, Tensor)
+        if self.exit is not None or not isinstance(target, ast.Name) or not is_computed:
             return
         name = target.id
         if all(name != parameter.arg for parameter in self.syntax.tree.args.args):
@@ -162,14 +196,13 @@ class Statements(Expressions):
             if isinstance(target, ast.Name):
                 self.bind(target.id, value, in_place)
             elif isinstance(target, ast.Subscript):
-                arrays.write(self.cx, self._stored_to(target), self.index(target.slice), value)
+                stores.write(self.cx, self.selected(target), value)
             elif isinstance(target, ast.Tuple | ast.List):
                 for part, item in self._unpacked(target.elts, value):
                     self.assign(part, item, in_place)
             else:
-                raise LoweringError(
-                    "attributes cannot be assigned. Use a variable or an array element."
-                )
+                assert isinstance(target, ast.Attribute)
+                self.set_attribute(self.lower(target.value), target.attr, value)
         except LoweringError as refusal:
             raise self.located(refusal, target) from None
 
@@ -192,19 +225,22 @@ class Statements(Expressions):
             return old.expr
         return None
 
-    def _stored_to(self, target: ast.Subscript) -> Array:
+    def selected(self, target: ast.Subscript) -> Array:
+        """The view that is assigned to."""
         array = self.subscripted(target.value)
-        if isinstance(array, tuple):
+        if is_sequence(array):
+            kind = "list" if isinstance(array, Listed) else "tuple"
+            what = describe(array) if isinstance(array, Tensor) else f"a {kind}"
             raise LoweringError(
-                "a tuple cannot be changed. Build a new one, or use td.local(n, dtype)."
+                f"{what} cannot be changed. Build a new one, or use td.local(n, dtype)."
             )
         if not isinstance(array, Array):
             raise LoweringError(f"{describe(array)} has no elements to assign; only an array has.")
         arrays.require_writable(array)
-        return array
+        return arrays.subscript(self.cx, array, self.index(target.slice), self.cx.checked)
 
     def _unpacked(self, targets: list[ast.expr], value: Value) -> list[tuple[ast.expr, Value]]:
-        if not isinstance(value, tuple | range | Array):
+        if not (is_sequence(value) or isinstance(value, range | Array)):
             raise LoweringError(
                 f"{describe(value)} cannot be unpacked into {len(targets)} targets."
             )
@@ -226,18 +262,18 @@ class Statements(Expressions):
             self.block(node.body if cond.value else node.orelse)
             return
         assigned = self.syntax.liveness.assigned(node)
-        before, paths, sides = self.values_of(assigned), [], []
+        before, heap, paths, sides = self.values_of(assigned), self.cx.heap, [], []
         self.cx.branch_depth += 1
         require_within(limits.BRANCH_DEPTH, self.cx.branch_depth)
         with self.updating(self.syntax.liveness.after(node, assigned)):
             for body in (node.body, node.orelse):
                 self.names |= before
-                self.is_reachable = True
+                self.is_reachable, self.cx.heap = True, heap
                 with self.b.collect() as statements:
                     self.block(body)
                 sides.append(statements)
                 if self.is_reachable:
-                    paths.append(Path(self.values_of(assigned), statements))
+                    paths.append(Path(self.values_of(assigned), statements, self.cx.heap))
         self.cx.branch_depth -= 1
         self.continue_from(paths, node, "after")
         self.b.emit(ir.If(cond, tuple(sides[0]), tuple(sides[1]), pos=self.b.pos))
@@ -246,8 +282,11 @@ class Statements(Expressions):
         cond = self.condition(node.test)
         if isinstance(cond, ir.Const) and cond.value:
             return
+        heap = self.cx.heap
         with self.b.collect() as statements:
             reason = self.lower(node.msg) if node.msg else ast.unparse(node.test)
+            reason = text.formatted(self.cx, reason) if heap else reason
+        self.cx.heap = heap
         if all(isinstance(stmt, ir.Assign) for stmt in statements):
             self.b.splice(statements)
             text.check(self.cx, cond, "assertion failed: ", reason)
@@ -258,10 +297,15 @@ class Statements(Expressions):
         if isinstance(cond, ir.Const):
             self.is_reachable = False
 
+    def lower_Raise(self, node: ast.Raise) -> None:
+        if structs.is_prelude(self.fn) and isinstance(node.exc, ast.Call):
+            raise LoweringError(self.lower(node.exc.args[0]))
+        self.unsupported(node)
+
     def lower_Return(self, node: ast.Return) -> None:
         value = self.lower(node.value) if node.value else None
         if self.exit is not None:
-            self.returns.append((value, self.cx.gap()))
+            self.returns.append(Path({"result": value}, self.cx.gap(), self.cx.heap))
             self.b.break_(self.exit)
         elif value is None:
             self.b.emit(ir.Return(pos=self.b.pos))

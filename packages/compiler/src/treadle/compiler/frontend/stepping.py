@@ -4,7 +4,6 @@ Such a backend is given a `DebugInfo`, and lowers one expression at a time with 
 `Function`, so that types and checks are those of a compiled kernel. The simulator does so.
 """
 
-from treadle.compiler.frontend.arrays import subscript
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.counters import count_over
@@ -12,11 +11,13 @@ from treadle.compiler.frontend.debug_info import DebugInfo
 from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.loops import Function
 from treadle.compiler.frontend.lowering import bound, inline
+from treadle.compiler.frontend.merging import like
 from treadle.compiler.frontend.promotion import computable, convert
 from treadle.compiler.frontend.syntax import syntax_of
 from treadle.compiler.frontend.text import BREAKPOINT
 from treadle.compiler.frontend.values import (
     Array,
+    Instance,
     LoweringError,
     Maybe,
     Range,
@@ -36,6 +37,7 @@ __all__ = [
     "Context",
     "DebugInfo",
     "Function",
+    "Instance",
     "LoweringError",
     "Maybe",
     "Range",
@@ -53,7 +55,7 @@ __all__ = [
     "is_bool",
     "is_literal",
     "is_number",
-    "subscript",
+    "like",
     "syntax_of",
     "tuple_like",
 ]

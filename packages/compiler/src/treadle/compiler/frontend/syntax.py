@@ -8,8 +8,9 @@ from functools import cached_property
 from treadle.compiler import ir
 from treadle.compiler.frontend.definitions import find, opening_lines
 from treadle.compiler.frontend.liveness import Liveness, assigned_names
-from treadle.compiler.frontend.parameters import const_names
+from treadle.compiler.frontend.matching import without_match
 from treadle.compiler.language import Func
+from treadle.compiler.structs import const_names
 from treadle.core.errors import CompileError
 
 
@@ -27,8 +28,8 @@ class Syntax:
         if isinstance(self.tree, ast.Lambda):
             self.body = [ast.copy_location(ast.Return(self.tree.body), self.tree.body)]
         else:
-            self.body = self.tree.body
-        self.const_names = const_names(func.fn)
+            self.body = without_match(self.tree.body, self.error)
+        self.const_names = const_names(func.fn, func.fn.__globals__)
         self.assigned = frozenset(assigned_names(self.body))
         if isinstance(self.tree, ast.AsyncFunctionDef):
             raise self.error("kernels cannot be async. Write a plain def.", self.tree)
@@ -37,13 +38,13 @@ class Syntax:
     def liveness(self) -> Liveness:
         return Liveness(self.body)
 
-    def position(self, node: ast.stmt | ast.expr) -> ir.Position:
+    def position(self, node: ast.stmt | ast.expr | ast.pattern) -> ir.Position:
         line, column = self.lines[node.lineno - 1], node.col_offset
         if not line.isascii():  # the parser counts bytes
             column = len(line.encode()[:column].decode(errors="ignore"))
         return ir.Position(self.file, node.lineno, column)
 
-    def error(self, message: str, node: ast.stmt | ast.expr) -> CompileError:
+    def error(self, message: str, node: ast.stmt | ast.expr | ast.pattern) -> CompileError:
         file, line, column = self.position(node)
         return CompileError(message, file, line, column + 1)
 

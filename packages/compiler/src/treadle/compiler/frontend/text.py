@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterable
+from enum import Enum
 
 from treadle.compiler import ir, limits
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import computable
 from treadle.compiler.frontend.values import (
+    Fields,
+    Instance,
     LoweringError,
     Scalar,
     Text,
     Value,
     describe,
+    is_complex,
     require_within,
 )
+from treadle.compiler.prelude.vectors import Tensor
 
 BREAKPOINT = "breakpoint() was passed over: only the device sim stops there.\n"
 
@@ -30,13 +35,32 @@ def formatted(cx: Context, value: Value, spec: str = "", quoted: bool = False) -
         value = expr.value
     if isinstance(value, Text) and not spec:
         return value
-    if isinstance(value, tuple) and not spec:
-        items = [formatted(cx, item, quoted=True) for item in value]
+    if isinstance(value, Fields | Instance):
+        return _struct(cx, cx.heap[value] if isinstance(value, Instance) else value, spec)
+    if isinstance(value, tuple) and (not spec or isinstance(value, Tensor)):
+        items = [formatted(cx, item, spec, quoted=True) for item in value]
         return joined(cx, ["(", joined(cx, items, ", "), ",)" if len(items) == 1 else ")"])
     if not (value is None or isinstance(value, str | int | float | range | ir.Type)):
         raise LoweringError(f"{describe(value)} cannot be printed. Print its numbers one by one.")
     shown = _format(repr(value) if quoted and isinstance(value, str) else value, spec, value)
     return Text(shown.replace("{", "{{").replace("}", "}}"))
+
+
+def _struct(cx: Context, struct: tuple[Value, ...], spec: str) -> Text:
+    assert isinstance(struct, Fields)
+    if is_complex(struct):
+        real, imag = (
+            formatted(cx, struct[0], spec),
+            formatted(cx, struct[1], "+" + spec.lstrip("+")),
+        )
+        return joined(cx, ["(", real, imag, "j)"])
+    if issubclass(struct.model, Enum):
+        if isinstance(index := struct[0], int):
+            return formatted(cx, str(list(struct.model)[index]), spec)
+        return joined(cx, ["member ", index, f" of {struct.model.__name__}"])
+    fields = zip(struct._fields, struct, strict=True)
+    items = [joined(cx, [f"{name}=", formatted(cx, item, spec, True)]) for name, item in fields]
+    return joined(cx, [f"{struct.model.__name__}(", joined(cx, items, ", "), ")"])
 
 
 def _format(sample: object, spec: str, value: Value) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 
 from treadle.compiler import ir
+from treadle.compiler.frontend import rows
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.merging import owned
 from treadle.compiler.frontend.promotion import common, convert, integer, truth, typed
@@ -16,6 +17,7 @@ from treadle.compiler.frontend.values import (
     Tile,
     Value,
     describe,
+    is_complex,
     known,
     tuple_like,
 )
@@ -94,7 +96,11 @@ def _all(cx: Context, tile: Tile, predicate: Value) -> Scalar:
 
 
 def _reduction(name: ir.WarpOp) -> Lowering:
-    def lower(cx: Context, tile: Tile, value: Value) -> Scalar:
+    def lower(cx: Context, tile: Tile, value: Value) -> Value:
+        if is_complex(value) and name != "sum":
+            raise LoweringError("complex numbers have no order. Use abs(z), z.real or z.imag.")
+        if isinstance(value := rows.loaded(cx, value), tuple):
+            return tuple_like(value, [lower(cx, tile, item) for item in value])
         kind = common(cx, [value])
         expr = convert(cx, value, kind.type)
         if tile.size == ir.WARP_SIZE:
@@ -104,20 +110,24 @@ def _reduction(name: ir.WarpOp) -> Lowering:
     return lower
 
 
+def check_scan(op: Value, exclusive: Value) -> None:
+    if not isinstance(op, str) or op not in ("sum", "min", "max"):
+        raise LoweringError(f'scan\'s op must be "sum", "min" or "max", not {describe(op)}.')
+    if not isinstance(known(exclusive), bool):
+        raise LoweringError(f"scan's exclusive must be True or False, not {describe(exclusive)}.")
+
+
 def _scan(
     cx: Context, tile: Tile, value: Value, op: Value = "sum", exclusive: Value = False
 ) -> Value:
-    if not isinstance(op, str) or op not in ("sum", "min", "max"):
-        raise LoweringError(f'scan\'s op must be "sum", "min" or "max", not {describe(op)}.')
-    if not isinstance(exclusive := known(exclusive), bool):
-        raise LoweringError(f"scan's exclusive must be True or False, not {describe(exclusive)}.")
+    check_scan(op, exclusive)
     kind = common(cx, [value])
     type = kind.type
     low, high = (-math.inf, math.inf) if type.is_float else (type.min, type.max)
-    identity = Scalar(ir.const(type, {"sum": 0, "min": high, "max": low}[op]))
+    identity = Scalar(ir.const(type, {"sum": 0, "min": high, "max": low}[str(op)]))
     operand = Scalar(convert(cx, value, type))
     return kind.result(
-        cx.library_number("scan", tile, operand, op, identity if exclusive else None)
+        cx.library_number("scan", tile, operand, op, identity if known(exclusive) else None)
     )
 
 

@@ -9,7 +9,8 @@ from typing import Any
 import numpy as np
 
 from treadle import core
-from treadle.core import ArgumentError, Device, DomainError, as_dtype
+from treadle.core import ArgumentError, Device, DomainError
+from treadle.core.dtypes import array_dtype
 from treadle.runtime.execution import context
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import Allocation, BufferView, Lease
@@ -121,8 +122,8 @@ class Array(BufferView):
 
     def view(self, dtype: Any) -> Array:
         """The same bytes as another dtype. If its size differs, so does the last axis."""
-        layout = layouts.reinterpreted(self._layout, as_dtype(dtype))
-        if self._address % layout.dtype.itemsize:
+        layout = layouts.reinterpreted(self._layout, array_dtype(dtype))
+        if self._address % layout.alignment:
             raise ArgumentError(f"This view is not aligned for {layout.dtype}. View a copy of it.")
         return Array._over(layout, self._allocation, self._lease, self._offset)
 
@@ -134,7 +135,7 @@ class Array(BufferView):
             start = allocation.offset
         elif (
             not 0 <= start - allocation.offset <= allocation.nbytes - layout.span
-            or (allocation.page.address + start) % size
+            or (allocation.page.address + start) % layout.alignment
         ):
             raise ArgumentError(f"This view is misaligned, or leaves the memory of {self!r}.")
         if layout.kind.writable and not own.kind.writable:
@@ -160,9 +161,9 @@ class Array(BufferView):
 
     def astype(self, dtype: Any, *, copy: bool = True) -> Array:
         """A copy in C order, converted as a kernel's casts convert."""
-        if not copy and as_dtype(dtype) == self.dtype:
+        if not copy and array_dtype(dtype) == self.dtype:
             return self
-        result = temporary(self.runtime, self.shape, as_dtype(dtype))
+        result = temporary(self.runtime, self.shape, array_dtype(dtype))
         transfers.copy(result, self)
         return result
 
@@ -194,6 +195,8 @@ class Array(BufferView):
         return self.numpy().tolist()
 
     def __getitem__(self, index: Any) -> Array:
+        if isinstance(index, str) and self.dtype.names:
+            return self._with_layout(*layouts.field_of(self._layout, index))
         return self._view(*layouts.indexed(self._layout, index))
 
     def __setitem__(self, index: Any, value: Any) -> None:
@@ -220,6 +223,9 @@ class Array(BufferView):
 
     def __float__(self) -> float:
         return float(self.item())
+
+    def __complex__(self) -> complex:
+        return complex(self.item())
 
     def __eq__(self, other: Any) -> Any:
         """Compares on the host, since Python's answer by identity would pass for a real one."""

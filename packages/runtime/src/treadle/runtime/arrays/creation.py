@@ -6,26 +6,27 @@ from typing import Any
 
 import numpy as np
 
-from treadle.core import Device, as_dtype
+from treadle.core import Device
+from treadle.core.dtypes import array_dtype
 from treadle.runtime.arrays.array import Array, allocate
 from treadle.runtime.execution.runtime import Runtime, runtime_for
 from treadle.runtime.formats.layout import as_shape, dense
 
-_DTYPES_OF_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float32}
+_DTYPES_OF_NUMBERS = {bool: np.bool_, int: np.int64, float: np.float32, complex: np.complex64}
 
 
 def empty(
     shape: Any, dtype: Any = np.float32, device: Runtime | Device | str | None = None
 ) -> Array:
     """An array in C order, with any contents."""
-    return allocate(runtime_for(device), dense(as_shape(shape), as_dtype(dtype)))
+    return allocate(runtime_for(device), dense(as_shape(shape), array_dtype(dtype)))
 
 
 def zeros(
     shape: Any, dtype: Any = np.float32, device: Runtime | Device | str | None = None
 ) -> Array:
     """An array of zeros, in C order."""
-    return full(shape, 0, as_dtype(dtype), device)
+    return full(shape, 0, array_dtype(dtype), device)
 
 
 def full(

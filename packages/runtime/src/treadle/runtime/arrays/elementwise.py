@@ -9,7 +9,8 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.source import ArrayArg, Lowered, ScalarArg, Signature
-from treadle.core import Dim3, ceil_div
+from treadle.core import ArgumentError, Dim3, ceil_div
+from treadle.core.dtypes import is_composite
 from treadle.runtime import limits
 from treadle.runtime.arrays.array import Array
 from treadle.runtime.execution import programs
@@ -26,12 +27,32 @@ def copy(target: Array, source: Array) -> list[BoundLaunch]:
     """`source` has the target's shape, and does not overlap it."""
     if source.dtype == target.dtype:
         target, source = _as_bits(target), _as_bits(source)
+    elif is_composite(source.dtype) or is_composite(target.dtype):
+        return _converted_by_parts(target, source)
     return [_run("copy", *piece) for piece in _pieces(_in_memory_order(target, source))]
 
 
+def _converted_by_parts(target: Array, source: Array) -> list[BoundLaunch]:
+    if target.dtype.kind != "c" or source.dtype.names:
+        raise ArgumentError(
+            f"Cannot convert {source.dtype} to {target.dtype} on a device. Take the part or the "
+            "fields that you want in a kernel, or convert a.numpy()."
+        )
+    parts = _as_units(target)
+    if source.dtype.kind == "c":
+        return copy(parts, _as_units(source))
+    return copy(parts[..., 0], source) + fill(parts[..., 1], bytes(parts.itemsize))
+
+
 def fill(target: Array, element: bytes) -> list[BoundLaunch]:
-    target = _as_bits(target)
+    is_one_number, target = not is_composite(target.dtype), _as_bits(target)
     words = np.frombuffer(element, target.dtype)
+    if not is_one_number:
+        if (words == words[0]).all():
+            return fill(target, words[0].tobytes())
+        return [
+            run for at, word in enumerate(words) for run in fill(target[..., at], word.tobytes())
+        ]
     ordered = _in_memory_order(target, merge=len(words) == 1)
     return [_run("fill", *piece, *words) for piece in _pieces(ordered)]
 
@@ -50,10 +71,16 @@ def _pieces(arrays: list[Array]) -> list[list[Array]]:
 
 
 def _as_bits(array: Array) -> Array:
-    """A view as unsigned integers, with a last axis of halves if the device has no 64-bit ones."""
-    if array.itemsize == 8 and not array.runtime.capabilities.int64:
-        return array[..., None].view(np.uint32)
-    return array.view(f"u{array.itemsize}")
+    """A view as unsigned integers that the device has, with a last axis if it takes several."""
+    size = min(array._layout.alignment, 8 if array.runtime.capabilities.int64 else 4)
+    return (array[..., None] if is_composite(array.dtype) or size < array.itemsize else array).view(
+        f"u{size}"
+    )
+
+
+def _as_units(array: Array) -> Array:
+    """A view of complex numbers with a last axis of their two parts."""
+    return array[..., None].view(f"f{array.itemsize // 2}")
 
 
 def _in_memory_order(*arrays: Array, merge: bool = True) -> list[Array]:

@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 
 from treadle import core
-from treadle.core import ArgumentError, Device, TreadleError, UnsupportedError, as_dtype
+from treadle.core import ArgumentError, Device, TreadleError, UnsupportedError
+from treadle.core.dtypes import array_dtype
 from treadle.runtime.arrays import transfers
 from treadle.runtime.arrays.array import Array, allocate, choose_stream, temporary
 from treadle.runtime.execution import context
@@ -23,7 +24,7 @@ HOST = (dlpack.CPU, 0)
 _HOST_TYPES = (dlpack.CPU, dlpack.CUDA_HOST, dlpack.ROCM_HOST)
 _EXTRAS = {dlpack.CUDA: ("cuda13", "cuda12"), dlpack.ROCM: ("rocm",)}
 
-_OURS = (Array, int, float, np.generic)  # which need no importing
+_OURS = (Array, int, float, complex, np.generic)  # which need no importing
 
 _owners: dict[tuple[int, int], Device] = {}
 
@@ -40,7 +41,7 @@ def asarray(
     copy: bool | None = None,
 ) -> Array:
     """`x` as an array on `device`. Host data is copied, unless `copy=False` asks to share it."""
-    wanted = None if dtype is None else as_dtype(dtype)
+    wanted = None if dtype is None else array_dtype(dtype)
     source = imported(x)
     if isinstance(source, Array):
         array = source if device is None else move(source, device)
@@ -91,8 +92,8 @@ def imported(x: Any) -> Any:
         return dlpack.as_numpy(*_consume(x, None))
     runtime = _runtime_at((dlpack.CUDA if kind == dlpack.CUDA_MANAGED else kind, ordinal))
     tensor, owner = _consume(x, runtime._stream()._queue.native_handle)
-    layout = strided(as_dtype(tensor.dtype), tensor.shape, tensor.strides, not tensor.readonly)
-    if tensor.pointer % layout.dtype.itemsize:
+    layout = strided(array_dtype(tensor.dtype), tensor.shape, tensor.strides, not tensor.readonly)
+    if tensor.pointer % layout.alignment:
         raise ArgumentError(f"This {type(x).__name__} is not aligned for {layout.dtype}. Copy it.")
     array = _adopt(runtime, layout, tensor.pointer, owner)
     if context.recording.get() is None:
@@ -122,7 +123,7 @@ def share(values: HostArray, runtime: Runtime) -> Array | None:
     """An array over a NumPy array's memory, if the device can use that as it is."""
     layout = of_numpy(values.dtype, values.shape, values.strides, values.flags.writeable)
     address = host.address_of(values)
-    if runtime.driver.dlpack_device != HOST or layout is None or address % values.itemsize:
+    if runtime.driver.dlpack_device != HOST or layout is None or address % layout.alignment:
         return None
     return _adopt(runtime, layout, address, values)
 
@@ -165,6 +166,8 @@ def export(
     copy: bool | None,
 ) -> Any:
     """A DLPack capsule. It waits for the array, so that every stream of the consumer may use it."""
+    if array.dtype.names:
+        raise CannotShareError("DLPack has no records. Share one field, as in a['x'].")
     own = array.runtime.driver.dlpack_device
     device = dlpack_device(array) if dl_device is None else tuple(map(int, dl_device))
     owner: Any
@@ -179,7 +182,7 @@ def export(
         strides = dense_strides(array.shape)
     else:
         raise CannotShareError(f"{array!r} cannot be shared with DLPack device {device}.")
-    name = core.dtype_name(array.dtype)
+    name = array.dtype.name
     tensor = dlpack.DLTensor(pointer, array.shape, strides, name, (device[0], device[1]), readonly)
     return dlpack.export(tensor, owner, max_version, bool(copy))
 

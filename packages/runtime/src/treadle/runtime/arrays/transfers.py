@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle.core import ArgumentError
+from treadle.core.dtypes import is_composite
 from treadle.runtime.arrays.array import Array, allocate, check_array
 from treadle.runtime.execution import context, failures, tracing
 from treadle.runtime.execution.events import CAPTURED, Event, new_event
@@ -24,7 +25,7 @@ _SPARSE = 4  # a view with this many bytes of span for each of its own is packed
 
 def assign(target: Array, source: Any) -> Event:
     """`source` has been through `exchange.imported`."""
-    if isinstance(source, int | float | np.generic):
+    if isinstance(source, int | float | complex | np.generic):
         return fill(target, source)
     if isinstance(source, Array):
         return copy(target, source)
@@ -55,7 +56,8 @@ def fill(target: Array, value: Any) -> Event:
     runtime = target.runtime
     if not target.size:
         return nothing(runtime._stream())
-    run = runtime._scheduler.fill(target, element.tobytes()) if _is_dense(target) else None
+    is_plain = _is_dense(target) and not is_composite(target.dtype)
+    run = runtime._scheduler.fill(target, element.tobytes()) if is_plain else None
     if run is not None:
         return _submit(target, [run])
     from treadle.runtime.arrays import elementwise

@@ -114,6 +114,7 @@ class Specialization:
     def __init__(self, program: Program, lowered: Lowered) -> None:
         self.program = program
         self.changed = lowered.changed
+        self.extents = lowered.extents
         self.relaunch = lowered.relaunch  # kernels with other children may share the program
         self.launchers: dict[object, Any] = {}
 

@@ -14,7 +14,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.core import ArgumentError, as_dtype
+from treadle.core import ArgumentError
+from treadle.core.dtypes import array_dtype
 from treadle.runtime.formats.layout import dense_strides
 
 # Device types
@@ -33,12 +34,13 @@ _CODES = {  # (type code, bits)
     **{f"uint{bits}": (1, bits) for bits in (8, 16, 32, 64)},
     **{f"float{bits}": (2, bits) for bits in (16, 32, 64)},
     "bfloat16": (4, 16),
+    "complex64": (5, 64),
+    "complex128": (5, 128),
     "bool": (6, 8),
     "float8_e4m3fn": (10, 8),
     "float8_e5m2": (12, 8),
 }
 _NAMES = {code: name for name, code in _CODES.items()}
-_COMPLEX_CODE = 5
 
 # data, device type and id, ndim, type code, bits, lanes, shape, strides, byte offset
 _TENSOR = struct.Struct("PiiiBBHPPQ")
@@ -98,7 +100,7 @@ def consume(source: Any, stream: int | None = None) -> tuple[DLTensor, object]:
     )
     dtype = _NAMES.get((code, bits))
     if dtype is None or lanes != 1:
-        what = "complex" if code == _COMPLEX_CODE else f"DLPack code {code}, {lanes}x{bits} bits"
+        what = f"DLPack code {code}, {lanes}x{bits} bits"
         raise _refusal(source, f"its dtype ({what}) is none of {', '.join(_CODES)}")
     shape = _integers(shape_at, ndim)
     strides = _integers(strides_at, ndim) if strides_at else dense_strides(shape)
@@ -145,7 +147,7 @@ def as_numpy(tensor: DLTensor, owner: object) -> np.ndarray[Any, Any]:
     """A view of a tensor in host memory, which keeps `owner` alive."""
     if tensor.device[0] not in (CPU, CUDA_HOST, ROCM_HOST):
         raise ArgumentError(f"DLPack device {tensor.device} is not host memory. Copy it first.")
-    dtype = as_dtype(tensor.dtype)
+    dtype = array_dtype(tensor.dtype)
     if not all(tensor.shape):  # the pointer may be null
         empty = np.empty(tensor.shape, dtype)
         empty.flags.writeable = not tensor.readonly

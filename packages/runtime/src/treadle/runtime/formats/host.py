@@ -59,15 +59,20 @@ def plain(array: HostArray) -> HostArray:
 def converted(data: Any, dtype: np.dtype[Any] | None) -> HostArray:
     """Numbers as an array of `dtype`. As in kernels, a float saturates an integer and NaN is 0."""
     try:
+        if dtype is not None and dtype.names and isinstance(data, list | tuple):
+            return np.array(data, dtype)  # a tuple is one record
         values = plain(data) if isinstance(data, np.ndarray) else np.asarray(data)
         if dtype is None and values.dtype.kind == "O":
             raise TypeError("NumPy finds objects in it, not numbers of one dtype")
         if dtype is None or values.dtype == dtype:
             return values
         is_python = isinstance(data, _PYTHON) and not isinstance(data, np.generic)
-        if values.dtype.kind in "cSUMm" or values.dtype.fields:
+        if values.dtype.kind in "SUMm" or (values.dtype.kind == "c" and dtype.kind != "c"):
             raise TypeError(f"{values.dtype} is not a real number")
-        if values.dtype.kind == "O" and not all(type(v) in (int, float) for v in values.flat):
+        if values.dtype.names not in (None, dtype.names):
+            raise TypeError(f"it has the fields {values.dtype.names}")
+        numbers = (int, float, complex) if dtype.kind == "c" else (int, float)
+        if values.dtype.kind == "O" and not all(type(v) in numbers for v in values.flat):
             raise TypeError("it holds objects that are not numbers")
         with np.errstate(all="ignore"):
             if is_python and dtype.kind in "iu":

@@ -11,7 +11,8 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.source import ArrayArg
-from treadle.core import ArgumentError, as_dtype, dtype_name
+from treadle.core import ArgumentError
+from treadle.core.dtypes import array_dtype, is_composite, unit_name
 
 Shape = tuple[int, ...]
 
@@ -34,10 +35,13 @@ class Layout:
     """A dtype, a shape and strides in elements. Make one with `strided` or `dense`.
 
     `first` counts elements from the lowest address to the first element, and `span` bytes from
-    there to the end of the highest element.
+    there to the end of the highest element. Addresses are multiples of `alignment`.
     """
 
-    __slots__ = ("contiguous", "dtype", "first", "kind", "shape", "size", "span", "strides")
+    __slots__ = (
+        *("alignment", "contiguous", "dtype", "first", "kind"),
+        *("shape", "size", "span", "strides"),
+    )
 
     def __init__(self, dtype: np.dtype[Any], shape: Shape, strides: Shape, writable: bool) -> None:
         if len(shape) > _MAX_AXES:
@@ -58,12 +62,15 @@ class Layout:
         self.span = elements * dtype.itemsize
         rows = not self.contiguous and strides[-1] == 1 and not self.first
         arg = ArrayArg(
-            ir.TYPES[dtype_name(dtype)],
+            ir.TYPES[unit_name(dtype)],
             len(shape),
             "contiguous" if self.contiguous else "rows" if rows else "strided",
             shape[-1] if self.contiguous and len(shape) > 1 and 2 <= shape[-1] <= 4 else 0,
+            dtype if is_composite(dtype) else None,
         )
-        wide = max(elements, self.size, *shape, *strides) >= ir.WIDE
+        self.alignment = arg.type.size
+        steps = 1 if arg.composite is None else dtype.itemsize  # a field may be counted in bytes
+        wide = steps * max(elements, self.size, *shape, *strides) >= ir.WIDE
         self.kind = _interned(ArrayClass(arg, wide, writable))
 
     def with_axes(self, shape: Shape, strides: Shape) -> Layout:
@@ -82,13 +89,13 @@ def strided(dtype: np.dtype[Any], shape: Shape, strides: Shape, writable: bool =
 
 @lru_cache(4096)
 def dense(shape: Shape, dtype: Any) -> Layout:
-    return strided(as_dtype(dtype), shape, dense_strides(shape), True)
+    return strided(array_dtype(dtype), shape, dense_strides(shape), True)
 
 
 @lru_cache(4096)
 def of_numpy(dtype: np.dtype[Any], shape: Shape, strides: Shape, writable: bool) -> Layout | None:
     """The layout for strides in bytes, or None if they are not whole elements."""
-    dtype_name(dtype)
+    unit_name(dtype)
     if any(n > 1 and s % dtype.itemsize for n, s in zip(shape, strides, strict=True)):
         return None
     return strided(dtype, shape, tuple(s // dtype.itemsize for s in strides), writable)
@@ -226,6 +233,24 @@ def reinterpreted(layout: Layout, dtype: np.dtype[Any]) -> Layout:
         )
     *strides, last = (length // new for length in lengths)
     return strided(dtype, (*layout.shape[:-1], last), (*strides, 1), layout.kind.writable)
+
+
+def field_of(layout: Layout, name: str) -> tuple[Layout, int]:
+    """The view of one field of a record array, and its offset in bytes."""
+    fields = layout.dtype.fields
+    if fields is None or name not in fields:
+        raise BadIndexError(f"There is no field {name!r}. The array has {layout.dtype.names}.")
+    field, offset = fields[name][:2]
+    element, size = field.base, layout.dtype.itemsize
+    inner = [stride * element.itemsize for stride in dense_strides(field.shape)]
+    strides = (*(stride * size for stride in layout.strides), *inner)
+    view = of_numpy(element, layout.shape + field.shape, strides, layout.kind.writable)
+    if view is None or offset % view.alignment:
+        raise ArgumentError(
+            f"The field {name} does not lie at multiples of its size, so it has no view. "
+            f"Read a.numpy()[{name!r}], or use it in a kernel."
+        )
+    return view, offset
 
 
 def merged_axes(*layouts: Layout) -> list[Layout]:

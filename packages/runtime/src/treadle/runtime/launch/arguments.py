@@ -4,16 +4,20 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import MISSING
+from enum import Enum
 from numbers import Real
 from types import FunctionType
 from typing import Any
 
 import numpy as np
 
-from treadle.compiler import ir
+from treadle.compiler import ir, structs
 from treadle.compiler.ir.folding import fits_float32
-from treadle.compiler.source import Arg, ConstArg, KernelSource, ScalarArg
+from treadle.compiler.limits import ARGUMENTS
+from treadle.compiler.source import Arg, ConstArg, KernelSource, ScalarArg, StructArg
 from treadle.core import ArgumentError, DomainError, dtype_name
+from treadle.core.dtypes import is_composite, unit_name
 from treadle.runtime.arrays import exchange, transfers
 from treadle.runtime.arrays.array import Array, choose_stream, temporary
 from treadle.runtime.execution import context
@@ -25,6 +29,7 @@ from treadle.runtime.formats.layout import ArrayClass, dense, of_numpy, strided
 
 _WEAK_INTEGERS = (ir.I32, ir.I64, ir.U64)
 _WIDEST_ELEMENT = 8
+_LONGEST_PATH = 500  # of a field's label
 
 
 def bind(source: KernelSource, args: tuple[Any, ...], named: Mapping[str, Any]) -> tuple[Any, ...]:
@@ -45,27 +50,11 @@ def bind(source: KernelSource, args: tuple[Any, ...], named: Mapping[str, Any]) 
     if problem:
         names = ", ".join(parameter.name for parameter in parameters)
         if names.partition(",")[0] == "self":
-            problem += ". A kernel is no method: drop self, and pass the attributes that it needs"
+            problem += ". Only a dataclass or a NamedTuple can have a kernel as a method"
         raise ArgumentError(
             f"{source.name} takes {len(parameters)} arguments ({names}), but {problem}."
         )
     return tuple(values)
-
-
-def constant_key(value: Any) -> tuple[Any, ...]:
-    """Tells apart values that Python calls equal, such as 1, 1.0 and True, or 0.0 and -0.0."""
-    if isinstance(value, tuple):
-        return type(value), *map(constant_key, value)
-    if isinstance(value, np.generic):
-        return type(value), value.tobytes()
-    if isinstance(value, float):
-        return float, value.hex()
-    if isinstance(value, Array) or not isinstance(value, Hashable):
-        remedy = "Pass a number, a dtype, a tuple, None or a @td.func"
-        if hasattr(value, "__dlpack__"):
-            remedy = "Drop the annotation"
-        raise ArgumentError(f"a {type(value).__name__} cannot be a Const. {remedy}.")
-    return type(value), value
 
 
 def scalar_arg(value: Any) -> ScalarArg | None:
@@ -84,27 +73,46 @@ def scalar_arg(value: Any) -> ScalarArg | None:
 
 
 class Arguments:
-    """The values of one launch, with arrays as `Array` or, until `stage`, as NumPy's."""
+    """The values of one launch, with arrays as `Array` or, until `stage`, as NumPy's.
+
+    The fields of structs follow the arguments themselves, in `given` too.
+    """
 
     def __init__(self, source: KernelSource, given: tuple[Any, ...]) -> None:
         self._source = source
-        self.values = list(given)
+        self._takes_structs = getattr(source, "takes_structs", False)
+        self.given = list(given)
+        self.values: list[Any] = []
         self.described: list[Arg | ArrayClass | None] = []
         self.keys: list[Hashable] = []
         self.borrowed = False  # whether another library owns some array
         self._staged: dict[int, HostArray] = {}
         self._tangled: set[int] = set()
-        is_const = () if source.convert else [p.is_const for p in source.parameters]
-        for number, (value, const) in enumerate(itertools.zip_longest(given, is_const)):
+        self._count = len(given)
+        if source.convert:
+            self._places = [(str(number + 1), False) for number in range(len(given))]
+        else:
+            self._places = [(each.name, each.is_const) for each in source.parameters]
+        for number, value in enumerate(self.given):  # which grows
+            self.values.append(value)
             try:
-                self._describe(number, value, bool(const))
+                self._describe(number, value)
             except ArgumentError as error:
                 raise ArgumentError(f"{self.label(number)}: {error}") from error.__cause__
 
     def label(self, number: int) -> str:
-        source = self._source
-        name = number + 1 if source.convert else source.parameters[number].name
-        return f"Argument {name} of {source.name}"
+        return f"Argument {self._places[number][0]} of {self._source.name}"
+
+    def replacing(self, arrays: Mapping[int, Array]) -> tuple[Any, ...]:
+        """The arguments as they were given, but with other arrays at these numbers."""
+
+        def rebuilt(number: int) -> Any:
+            kind, value = self.described[number], self.given[number]
+            if isinstance(kind, StructArg) and not isinstance(value, complex | np.generic):
+                return structs.with_fields(value, list(map(rebuilt, kind.numbers)))
+            return arrays.get(number, value)
+
+        return tuple(map(rebuilt, range(self._count)))
 
     def arrays(self) -> list[Array]:
         return [value for value in self.values if isinstance(value, Array)]
@@ -149,27 +157,54 @@ class Arguments:
         for number in self._staged.keys() & written:
             np.copyto(self._staged[number], self.values[number].numpy())
 
-    def _describe(self, number: int, value: Any, is_const: bool) -> None:
+    def _describe(self, number: int, value: Any) -> None:
         described: Arg | ArrayClass | None
-        if is_const or value is None:
+        is_member = self._takes_structs and isinstance(value, Enum) and not isinstance(value, Real)
+        if self._places[number][1] or value is None or is_member:
             self.described.append(ConstArg(value))
-            self.keys.append(constant_key(value))
+            self.keys.append(structs.constant_key(value))
             return
         if isinstance(value, Array):
             described = value._layout.kind
+            self._check_dtype(value.dtype)
+        elif self._takes_structs and structs.is_struct(value) and not _is_tensor(value):
+            described = self._add_fields(number, value)
         elif (described := scalar_arg(value)) is None:
             self.borrowed = True
             self.values[number] = array = exchange.imported(value)
+            if not isinstance(array, Array | np.ndarray):
+                raise self._refusal(value, is_field=number >= self._count)
+            self._check_dtype(array.dtype)
             if isinstance(array, Array):
                 described = array._layout.kind
-            elif isinstance(array, np.ndarray):
-                dtype_name(array.dtype)
-            else:
-                raise self._refusal(value)
         self.described.append(described)
         self.keys.append(described)
 
-    def _refusal(self, value: Any) -> Exception:
+    def _check_dtype(self, dtype: np.dtype[Any]) -> None:
+        (unit_name if self._takes_structs and is_composite(dtype) else dtype_name)(dtype)
+
+    def _add_fields(self, number: int, struct: Any) -> StructArg:
+        names, values = structs.fields_of(struct)
+        first, owner, fixed = (
+            len(self.given),
+            self._places[number][0],
+            structs.const_fields(type(struct)),
+        )
+        if first + len(values) > ARGUMENTS.most or len(owner) > _LONGEST_PATH:
+            raise ArgumentError(
+                f"it holds itself, or more than {ARGUMENTS.most:,} numbers and arrays. "
+                "Pass long sequences as arrays."
+            )
+        self.given += values
+        self._places += [
+            (structs.field_label(owner, names, at), names is not None and names[at] in fixed)
+            for at in range(len(values))
+        ]
+        return StructArg(type(struct), names, range(first, len(self.given)))
+
+    def _refusal(self, value: Any, is_field: bool) -> Exception:
+        if value is MISSING:
+            return ArgumentError("it has no value. Give the field one, or a default.")
         name = type(value).__qualname__
         is_like_ours = hasattr(value, "device") or not hasattr(value, "__array__")
         if hasattr(value, "shape") and hasattr(value, "dtype") and is_like_ours:
@@ -182,12 +217,14 @@ class Arguments:
         from treadle.compiler.frontend.constants import can_be_constant
 
         remedy = "Pass its numbers and arrays one by one"
+        remedy += ", or in a dataclass" * self._takes_structs
+        place = "field" if is_field else "parameter"
         if isinstance(value, list) or hasattr(value, "__array__"):
             remedy = "Convert it with td.asarray"
         elif can_be_constant(value):
-            remedy = "Annotate the parameter with td.Const to fix it at compile time"
+            remedy = f"Annotate the {place} with td.Const to fix it at compile time"
         elif isinstance(value, FunctionType):
-            remedy = "Mark it with @td.func, and annotate the parameter with td.Const"
+            remedy = f"Mark it with @td.func, and annotate the {place} with td.Const"
         elif isinstance(value, Real):
             remedy = "Convert it with float()"
         return ArgumentError(f"a {name} is not an array or a real number. {remedy}.")
@@ -214,6 +251,11 @@ class Arguments:
             layout = strided(copy.dtype, copy.shape, copy._layout.strides, values.flags.writeable)
             copies.append(copy._view(layout))
         return copies
+
+
+def _is_tensor(value: object) -> bool:
+    """Some libraries' arrays are dataclasses."""
+    return hasattr(type(value), "__dlpack__") or hasattr(value, "__cuda_array_interface__")
 
 
 def _upload_packed(values: HostArray, runtime: Runtime) -> Array:
@@ -258,7 +300,7 @@ def _upload_span(arrays: list[HostArray], runtime: Runtime) -> list[Array] | Non
     start, nbytes = min(lows), max(highs) - min(lows)
     for padding in range(_WIDEST_ELEMENT if all(layouts) else 0):
         offsets = [low - start + padding for low in lows]
-        if not any(offset % a.itemsize for offset, a in zip(offsets, arrays, strict=True)):
+        if not any(a and offset % a.alignment for offset, a in zip(offsets, layouts, strict=True)):
             span = temporary(runtime, (padding + nbytes,), np.uint8)
             transfers.upload(span[padding:], host.bytes_at(start, nbytes, arrays))
             return [

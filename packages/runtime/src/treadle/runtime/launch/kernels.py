@@ -13,6 +13,8 @@ from types import MethodType
 from typing import Any, overload
 from weakref import WeakValueDictionary
 
+import numpy as np
+
 from treadle import core
 from treadle.compiler.decorated import Decorated
 from treadle.compiler.ir import WIDE, Argument
@@ -36,6 +38,7 @@ from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launch import printing
 from treadle.runtime.launch.arguments import Arguments, bind
 from treadle.runtime.launch.launcher import Launcher, launcher_for
+from treadle.runtime.launch.methods import as_method
 
 _KEPT_CONFIGURATIONS = 512
 _KEPT_LAUNCHERS = 24
@@ -55,12 +58,16 @@ class Kernel(Launchable, Decorated):
         self._configurations: dict[Any, Configuration] = {}
         self._launchers: dict[tuple[Dim3, bool], list[Launcher]] = {}
         self._specializations: dict[Hashable, Specialization] = {}
+        self._extents: dict[Hashable, set[tuple[int, int]]] = {}  # compiled in, for each kind
         self._programs: WeakValueDictionary[Hashable, Program] = WeakValueDictionary()
         self._recompiles: Counter[Hashable] = Counter()
 
     @property
     def name(self) -> str:
         return self._definition.name
+
+    def __get__(self, owner: object, model: type | None = None) -> Any:
+        return as_method(self, self._definition.parameters, owner)
 
     def __getitem__(self, key: Any) -> Configuration:
         """Takes `grid, block`, and then optionally `stream` and `shared_bytes`."""
@@ -187,21 +194,21 @@ class Kernel(Launchable, Decorated):
         if specialization.relaunch:
             from treadle.runtime.launch import relaunch
 
-            return relaunch.launch(specialization, configuration, arguments, args, stream)
+            return relaunch.launch(specialization, configuration, arguments, stream)
         if not configuration.grid.size:
             return transfers.nothing(stream)
         values: dict[Argument, Any] = dict(enumerate(arguments.values))
         run = program.run(configuration.grid, configuration.shared_bytes, values)
         if arguments.borrowed:
             for number in program.written_arguments:
-                torch_interop.note_write(args[number])
+                torch_interop.note_write(arguments.given[number])
         tool = context.active_tool()
         event = tool(run, stream) if tool else printing.submit(stream, run)
         if arguments.borrowed and context.recording.get() is None:
             event.wait()
             arguments.copy_back(program.written_arguments)
         launcher = launcher_for(
-            specialization, args, arguments, stream.runtime, Configuration._search
+            specialization, len(args), arguments, stream.runtime, Configuration._search
         )
         if launcher is not None:
             configuration.remember(launcher)
@@ -214,11 +221,11 @@ class Kernel(Launchable, Decorated):
         limits.check_launch(configuration.grid, configuration.block, driver.limits, device)
         arguments.stage(stream)
         aliases = programs.aliases_of(arguments.values, driver)
-        key = (driver, configuration.block, configuration.wide, aliases, *arguments.keys)
-        found = self._specializations.get(key)
+        kind = (driver, configuration.block, configuration.wide, aliases, *arguments.keys)
+        found = self._specializations.get(self._key(kind, arguments))
         if found is None or (found.changed and found.changed()):
             with self._compiling(device):
-                found = self._specialize(key, _signature(arguments, configuration), stream, aliases)
+                found = self._specialize(kind, arguments, configuration, stream, aliases)
         program = found.program
         shared_bytes = program.shared_bytes + configuration.shared_bytes
         limits.check_shared(self.name, shared_bytes, driver.limits, device)
@@ -228,6 +235,13 @@ class Kernel(Launchable, Decorated):
                 limits.check_span(arguments.label(number), span, driver.limits, device)
         return found
 
+    def _key(self, kind: Hashable, arguments: Arguments) -> Hashable:
+        """Adds the extents that kernels for this kind of arguments have been specialised on."""
+        axes = self._extents.get(kind) if self._extents else None
+        if not axes:
+            return kind
+        return kind, frozenset((n, axis, arguments.values[n].shape[axis]) for n, axis in axes)
+
     @contextmanager
     def _compiling(self, target: object) -> Iterator[None]:
         notice = announced(f"compiling {self.name} for {target} ...")
@@ -235,14 +249,22 @@ class Kernel(Launchable, Decorated):
             yield
 
     def _specialize(
-        self, key: Hashable, signature: Signature, stream: Stream, aliases: tuple[int, ...]
+        self,
+        kind: Hashable,
+        arguments: Arguments,
+        configuration: Configuration,
+        stream: Stream,
+        aliases: tuple[int, ...],
     ) -> Specialization:
-        old = self._specializations.get(key)
+        old = self._specializations.get(self._key(kind, arguments))
         culprit = old.changed() if old and old.changed else None
         if old and not culprit:
             return old  # another thread has just made it
         driver = stream.runtime.driver
-        lowered = _lower(self._definition, signature, driver.generator)
+        lowered = _lower(self._definition, _signature(arguments, configuration), driver.generator)
+        if lowered.extents:
+            self._extents[kind] = {*self._extents.get(kind, ()), *lowered.extents}
+        key = self._key(kind, arguments)
         digest = programs.program_key(lowered, driver, aliases)
         # Messages name lines, which the digest leaves out.
         identity = (driver, digest, lowered.debug_info or lowered.kernel.messages)
@@ -330,7 +352,7 @@ class Configuration:
 def kernel(fn: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
-    *, checked: bool = True, strict: bool = False, fast_math: bool = False
+    *, checked: bool = True, strict: bool = False, fast_math: bool = False, numbers: str = "gpu"
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     fn: Callable[..., Any] | None = None,
@@ -339,17 +361,21 @@ def kernel(
     checked: bool = True,
     strict: bool = False,
     fast_math: bool = False,
+    numbers: str = "gpu",
 ) -> Any:
     """Makes a Python function a kernel.
 
     `checked=False` drops the bounds checks. `strict=True` keeps a driver that reassociates floats
     from doing so. `fast_math=True` allows reassociation, and approximate division and functions.
+    `numbers="python"` makes indices, literals and Python's own numbers int64 and float64.
     """
     if fn is None:
-        return functools.partial(kernel, checked=checked, strict=strict, fast_math=fast_math)
+        return functools.partial(
+            kernel, checked=checked, strict=strict, fast_math=fast_math, numbers=numbers
+        )
     from treadle.compiler.frontend import PythonSource
 
-    result = Kernel(PythonSource(fn, checked, strict, fast_math))
+    result = Kernel(PythonSource(fn, checked, strict, fast_math, numbers))
     functools.update_wrapper(result, fn, updated=())
     return result
 
@@ -388,10 +414,19 @@ def _is_plain(key: tuple[Any, ...]) -> bool:
     return True
 
 
+def signature_of(kernel: Kernel, *args: Any) -> tuple[Signature, Hashable]:
+    """How a launch of one thread would describe these arguments, and a key for that."""
+    arguments = Arguments(kernel._definition, args)
+    arguments.assume_staged()
+    return _signature(arguments, kernel[1, 1]), tuple(arguments.keys)
+
+
 def _signature(arguments: Arguments, configuration: Configuration) -> Signature:
     kinds = [kind for kind in arguments.described if isinstance(kind, ArrayClass)]
     args = [
         kind.arg if isinstance(kind, ArrayClass) else kind for kind in arguments.described if kind
     ]
     x, y, z = configuration.block
-    return Signature(tuple(args), (x, y, z), configuration.wide or any(k.wide for k in kinds))
+    wide = configuration.wide or any(kind.wide for kind in kinds)
+    shapes = (v.shape if isinstance(v, Array | np.ndarray) else () for v in arguments.values)
+    return Signature(tuple(args), (x, y, z), wide, shapes=tuple(shapes))

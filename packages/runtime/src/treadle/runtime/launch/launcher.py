@@ -9,6 +9,7 @@ from __future__ import annotations
 import linecache
 import struct
 from collections.abc import Callable
+from keyword import iskeyword
 from types import FunctionType
 from typing import Any, NamedTuple
 
@@ -17,7 +18,8 @@ import numpy as np
 from treadle.compiler import ir
 from treadle.compiler.frontend.guards import GuardCheck
 from treadle.compiler.ir.folding import fits_float32
-from treadle.compiler.source import ConstArg, ScalarArg
+from treadle.compiler.source import ConstArg, ScalarArg, StructArg
+from treadle.compiler.structs import can_change, constant_key
 from treadle.core import ArgumentError
 from treadle.runtime.arrays import exchange
 from treadle.runtime.arrays.array import Array
@@ -36,7 +38,7 @@ from treadle.runtime.execution.scheduler import BoundLaunch
 from treadle.runtime.execution.streams import Stream
 from treadle.runtime.formats import host
 from treadle.runtime.formats.layout import ArrayClass, of_numpy
-from treadle.runtime.launch.arguments import Arguments, constant_key
+from treadle.runtime.launch.arguments import Arguments
 
 
 class Launcher(NamedTuple):
@@ -72,12 +74,13 @@ def _give_up(*given: object) -> None:
 
 def launcher_for(
     specialization: Specialization,
-    given: tuple[Any, ...],
+    count: int,
     arguments: Arguments,
     runtime: Runtime,
     search: Callable[..., Event],
 ) -> Launcher | None:
-    """A launcher for arguments like these, if their kinds allow one."""
+    """A launcher for `count` arguments like these, if their kinds allow one."""
+    given = arguments.given
     types = tuple(map(type, given))
     if types not in specialization.launchers:
         writer = _Writer(specialization, runtime)
@@ -87,7 +90,7 @@ def launcher_for(
                 zip(given, arguments.described, strict=True)
             )
         )
-        specialization.launchers[types] = writer.finish(len(given), search) if fits else None
+        specialization.launchers[types] = writer.finish(count, search) if fits else None
     launcher: Launcher | None = specialization.launchers[types]
     return launcher
 
@@ -110,6 +113,7 @@ class _Writer:
     def __init__(self, specialization: Specialization, runtime: Runtime) -> None:
         self.program = specialization.program
         self.changed = specialization.changed
+        self.extents = specialization.extents
         self.packet = runtime._scheduler.packet(self.program)
         self.lines: list[str] = []
         self.arrays: list[int] = []
@@ -147,9 +151,12 @@ class _Writer:
         if isinstance(described, ConstArg):
             same = f"same_constant(arg{n}, {self.name(constant_key(value))})"
             similar = f"type(arg{n}) is {self.name(type(value))} and {same}"
-            self.require(f"arg{n} is {self.name(value)} or {similar}")
+            is_fixed = not can_change(value)
+            self.require(f"arg{n} is {self.name(value)} or {similar}" if is_fixed else similar)
             return True
         self.require(f"type(arg{n}) is {self.name(type(value))}")
+        if isinstance(described, StructArg):
+            return self.unpack(n, described)
         if isinstance(described, ScalarArg):
             self.scalars[n] = described
             if described.weak and described.type.is_integer:
@@ -175,18 +182,39 @@ class _Writer:
             self.guard_host_array(n, described)
         else:
             return False
+        for axis in (axis for number, axis in self.extents if number == n):
+            self.require(f"layout{n}.shape[{axis}] == {value.shape[axis]}")
         if (largest := self.program.driver.limits.argument_bytes) is not None:
             self.require(f"layout{n}.span <= {largest}")
         return True
 
+    def unpack(self, n: int, struct: StructArg) -> bool:
+        """Gives its fields the names of arguments, which are tested in their turn."""
+        if struct.model is np.void:  # its type says nothing of its fields
+            return False
+        if not issubclass(struct.model, tuple):
+            names = struct.names or ()
+            values = "".join(f"arg{n}.{name}, " for name in names)
+            if not all(name.isidentifier() and not iskeyword(name) for name in names):
+                return False
+        elif struct.model.__iter__ is tuple.__iter__:
+            values = f"arg{n}"
+        else:
+            return False
+        targets = "".join(f"arg{number}, " for number in struct.numbers)
+        self.lines.append(f"try: ({targets}) = ({values})")
+        self.lines.append(f"except (AttributeError, ValueError): {_MISS}")
+        return True
+
     def guard_host_array(self, n: int, kind: ArrayClass) -> None:
         size = kind.arg.type.size
+        itemsize = size if kind.arg.composite is None else kind.arg.composite.itemsize
         # Most calls repeat the last one's geometry, which is quicker to compare than to look up.
         self.lines += _HOST_LAYOUT.format(n=n, kind=self.name(kind), miss=_MISS).splitlines()
         self.names[f"last{n}"] = (None,) * 5
         self.lines.append(f"first{n} = word_at(id(arg{n}) + {host.DATA_FIELD}).value")
         self.require(f"not first{n} % {size}")
-        backwards = f" - layout{n}.first * {size}" if kind.arg.layout == "strided" else ""
+        backwards = f" - layout{n}.first * {itemsize}" if kind.arg.layout == "strided" else ""
         self.addresses[n] = f"(first{n}{backwards})"
 
     def packs_exactly(self, n: int, type: ir.Type) -> bool:

@@ -25,7 +25,7 @@ if TYPE_CHECKING:
 
 
 class _Pending(NamedTuple):
-    """A recorded launch. `roots` has, for each array, the argument of the host's that it views."""
+    """A recorded launch. `roots` has, by each array's id, the host's argument that it views."""
 
     kernel: Kernel
     shape: list[int]  # the grid, the block and the shared bytes
@@ -38,7 +38,6 @@ def launch(
     found: Specialization,
     configuration: Configuration,
     arguments: Arguments,
-    given: tuple[Any, ...],
     stream: Stream,
 ) -> Event:
     """Launches a kernel from the host, and then all that it leads to."""
@@ -51,7 +50,7 @@ def launch(
                 series.start_child(series.pending.pop())
         finally:
             for number in series.written if arguments.borrowed else ():
-                torch_interop.note_write(given[number])
+                torch_interop.note_write(arguments.given[number])
         if not series.events:
             return transfers.nothing(stream)
         if context.recording.get() is not None:
@@ -77,7 +76,8 @@ class _Series:
         configuration = kernel[tuple(shape[:3]), tuple(shape[3:6]), None, shape[6]]
         arguments = Arguments(kernel._definition, kernel._converted(child.args, {}))
         found = kernel._prepare(configuration, arguments, self.stream)
-        self.roots = child.roots
+        given = enumerate(map(id, arguments.given))
+        self.roots = {n: child.roots[array] for n, array in given if array in child.roots}
         self.start(found, configuration, arguments, child.depth)
 
     def start(
@@ -151,22 +151,28 @@ class _Series:
     ) -> _Pending:
         position = relaunch.RECORD_HEADER_WORDS
         number, *shape = record[:position].tolist()
-        site, args, roots = plan.sites[number], list[Any](), {}
-        for place, arg in enumerate(site.args):
+        site, roots = plan.sites[number], {}
+
+        def read(arg: relaunch.Recorded) -> Any:
+            nonlocal position
+            if isinstance(arg, relaunch.Struct):
+                return arg.build(list(map(read, arg.fields)))
             words = record[position : position + arg.words]
             position += arg.words
             if isinstance(arg, relaunch.Fixed):
-                args.append(arg.value)
-            elif isinstance(arg, relaunch.Number):
+                return arg.value
+            if isinstance(arg, relaunch.Number):
                 value = _as(arg.type, words)[0]
-                args.append(value.item() if arg.weak else value)
-            else:
-                source, offset, *axes = _as(arg.index, words).tolist()
-                is_null = source == relaunch.NO_SOURCE
-                args.append(None if is_null else _view(values[source], arg, offset, tuple(axes)))
-                if source in self.roots:
-                    roots[place] = self.roots[source]
-        return _Pending(site.kernel, shape, tuple(args), roots, depth)
+                return value.item() if arg.weak else value
+            source, offset, *axes = _as(arg.index, words).tolist()
+            if source == relaunch.NO_SOURCE:
+                return None
+            view = _view(values[source], arg, offset, tuple(axes))
+            if source in self.roots:
+                roots[id(view)] = self.roots[source]
+            return view
+
+        return _Pending(site.kernel, shape, tuple(map(read, site.args)), roots, depth)
 
 
 def _as(type: ir.Type, words: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
@@ -174,7 +180,14 @@ def _as(type: ir.Type, words: np.ndarray[Any, Any]) -> np.ndarray[Any, Any]:
 
 
 def _view(array: Array, view: relaunch.View, offset: int, axes: tuple[int, ...]) -> Array:
-    wanted = layout.strided(as_dtype(view.element.name), axes[: view.ndim], axes[view.ndim :])
+    dtype = as_dtype(view.element.name) if view.composite is None else view.composite
+    strides = tuple(stride * view.element.size for stride in axes[view.ndim :])
+    wanted = layout.of_numpy(dtype, axes[: view.ndim], strides, True)
+    if wanted is None:
+        raise UnsupportedError(
+            f"A child cannot take a field of {dtype} whose records are no multiple of its size. "
+            "Pass the records."
+        )
     return array._with_layout(
         wanted, offset * view.element.size - array._layout.first * array.itemsize
     )

@@ -13,10 +13,11 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from treadle import core
+from treadle.compiler.structs import constant_key, fields_of, is_struct
 from treadle.core import ArgumentError
 from treadle.runtime.arrays.array import Array
-from treadle.runtime.launch.arguments import constant_key
 from treadle.runtime.launch.kernels import Kernel
+from treadle.runtime.launch.methods import as_method
 from treadle.runtime.tools.tuning_runs import Candidate, Config, TuningRun
 
 if TYPE_CHECKING:
@@ -66,6 +67,9 @@ class TunedKernel:
                     self._choices[key] = self._tune(args, named, sizes)
                 choice = self._choices[key]
         return choice.config
+
+    def __get__(self, owner: object, model: type | None = None) -> Any:
+        return as_method(self, self._free, owner)
 
     def __reduce__(self) -> tuple[Any, ...]:
         import cloudpickle  # type: ignore[import-untyped]
@@ -189,6 +193,8 @@ def _bucket(value: Any) -> Hashable:
         return _exponent(abs(int(value)))
     if hasattr(value, "__dlpack__") and hasattr(value, "shape"):
         return value.dtype, *map(_exponent, value.shape)
+    if is_struct(value):
+        return type(value).__name__, *map(_bucket, fields_of(value)[1])
     return type(value).__name__
 
 

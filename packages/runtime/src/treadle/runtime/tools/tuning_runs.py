@@ -87,7 +87,7 @@ class TuningRun:
 
     def _converted(self, candidate: Candidate, arrays: Mapping[int, Array]) -> tuple[Any, ...]:
         values = self._kernel._converted(tuple(candidate.arguments), {})
-        return tuple(arrays.get(position, value) for position, value in enumerate(values))
+        return Arguments(self._kernel._definition, values).replacing(arrays) if arrays else values
 
     def _compile(self) -> None:
         for number, c in enumerate(self._candidates, 1):
