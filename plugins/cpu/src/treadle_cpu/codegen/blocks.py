@@ -161,7 +161,13 @@ class KernelWriter(LoopChoices):
         for var, value in results.items():
             if var not in shared and var not in recipes:
                 self.keep(var, value)
-        return self.updated(outer, region, {v: x for v, x in results.items() if v in shared})
+        # A loop that ran thread by thread leaves such a value only in the lanes that have one.
+        alike = {
+            var: value if value.is_uniform else uniform(var.type, self.lanes.pick(value, 0))
+            for var, value in results.items()
+            if var in shared
+        }
+        return self.updated(outer, region, alike)
 
     def addresses(self, var: ir.Var) -> list[str]:
         """Of the parts of a variable, for the present warp."""

@@ -209,3 +209,23 @@ def test_a_fence_publishes_to_the_last_block(backend):
     parts, finished, out = (np.zeros(n, np.int32) for n in (200, 1, 1))
     backend.launch(last_block_sums, 200, 1, parts, finished, out)
     assert_same(out, [200 * 201 // 2])
+
+
+@kernel
+def same_in_every_thread(table, rounds, out):
+    t, n, odd = tc.thread_idx.x, 3, False
+    for _ in range(rounds):
+        for k in tuple(range(8)):
+            table[t * 23 + k] += 1
+        n, odd = (n + 2) % 97, not odd
+        if n > 6:
+            break
+    tc.sync_threads()
+    out[t] = n + 100 * odd
+
+
+def test_a_loop_s_result_passes_a_barrier_in_a_block_with_a_short_warp(backend):
+    for rounds, expected in ((0, 3), (1, 105), (9, 7)):
+        out = np.zeros(40, np.int32)
+        backend.launch(same_in_every_thread, 1, 40, np.zeros(40 * 23, np.uint8), rounds, out)
+        assert out.tolist() == [expected] * 40
