@@ -13,6 +13,7 @@ import numpy as np
 from extra_workloads import EXTRA_WORKLOADS
 from harness import Case, Goal, Probe, Row
 from opencl_peer import INDEX_TYPES, PEER, PEER_PLATFORM, opencl_case, peer_device, peer_environment
+from value_workloads import value_rows
 from workloads import WORKLOADS, Workload, make_saxpy, saxpy, treadle_case, uniform, zeros
 
 import treadle as td
@@ -99,6 +100,7 @@ def rows(options):
         yield workload_row(name, partial(make, options.quick), at_least=0.85)
     for name, make in EXTRA_WORKLOADS.items() if options.extra or options.only else ():
         yield workload_row(name, partial(make, options.quick))
+    yield from value_rows(options.quick)
     yield from launch_rows()
     for cache, cold in (("cold", True), ("warm", False)):
         sides = {

@@ -13,7 +13,7 @@ from treadle.core import ArgumentError, CompileError, use_device
 HEADER = """
 import math, numpy as np, treadle.compiler as td
 from treadle.runtime import kernel
-LIST, TUPLE, WRITABLE, TABLE, DICT = [4, 5], (4, 5), np.arange(3), np.arange(3), {"size": 2}
+WRITABLE, TABLE, SET = np.arange(3), np.arange(3), {2}
 TABLE.setflags(write=False)
 def plain(v): return v + 1
 marked = td.func(plain)
@@ -25,8 +25,6 @@ def free(v): return v[1]
 # With x = float32 [1, 2, 3], m = int32 [[1, 2], [3, 4]], w = float64 [2, 4], n = 2, c a Const 4.
 # What is refused, its remedy, the code that follows it, and the value of y.
 CASES = [
-    ("y = [1, n][1]", "Use a tuple", "y = (1, n)[1]", 2),
-    ("y = sum([v for v in m.shape])", "tuple(... for", "y = sum(tuple(v for v in m.shape))", 4),
     ("y = n in {1, 2}", "Use a tuple", "y = n in (1, 2)", 1),
     ("y = (z := n)", "statement of its own", "z = n\ny = z", 2),
     ("y = len(td.local(n, x.dtype))", "td.Const", "y = len(td.local(c, x.dtype))", 4),
@@ -36,17 +34,16 @@ CASES = [
     ("y = len(f'{c:{n}}')", "td.Const", "y = len(f'{c:{c}}')", 4),
     ("y = fixed(x)", "remove the annotation", "y = free(x)", 2),
     ("y = fixed(x)", "Pass a constant", "y = fixed(TABLE)", 1),
-    ("y = LIST[n - 1]", "make it a tuple", "y = TUPLE[n - 1]", 5),
     ("y = WRITABLE[n]", "setflags(write=False)", "y = TABLE[n]", 2),
-    ("y = DICT['size']", "each number or array in it", "y = n", 2),
+    ("y = n in SET", "tuples", "y = n in (2,)", 1),
+    ("y = np.sort(x)", "loop", "y = 0\nfor v in x: y += v", 6),
+    ("y = math.sqrt(td.vec(w))", "NumPy's function", "y = np.sqrt(td.vec(w))[1]", 2),
+    ("y = td.vec(x[:n]).x", "Slice it with constants", "y = td.vec(x[:2]).y", 2),
+    ("y = math.sqrt(4j)", "z.imag", "y = math.sqrt(4j.imag)", 2),
+    ("x += 1\ny = 0", "x[i]", "x[2] += 0\ny = x[2]", 3),
     ("y = plain(n)", "@td.func", "y = marked(n)", 3),
-    ("y = np.sqrt(w[1])", "math.sqrt", "y = math.sqrt(w[1])", 2),
-    ("y = np.mod(7, c)", "Use %", "y = 7 % c", np.mod(7, 4)),
-    ("y = np.maximum(n, 3)", "Use max", "y = max(n, 3)", 3),
-    ("y = np.clip(n, 0, 1)", "min(max(x, low), high)", "y = min(max(n, 0), 1)", 1),
     ("y = math.factorial(n)", "only valid constants", "y = math.factorial(np.int32(c))", 24),
-    ("y = m + 1", "a[i, j]", "y = m[1, 0] + 1", 4),
-    ("m[0] = 1", "m[i, j]", "m[0, 0] = 1\ny = m[0, 0]", 1),
+    ("y = m + 1", "a[i]", "y = m[1, 0] + 1", 4),
     ("y = x.astype(np.int32)", "td.int32(a[i])", "y = np.int32(x[1])", 2),
     ("y = x[n / 2]", "with //", "y = x[n // 2]", 2),
     ("y = x[n > 0]", "int()", "y = x[int(n > 0)]", 2),
@@ -66,7 +63,6 @@ CASES = [
     ("y = x is m", "`is None`", "y = x is None", 0),
     ("y = 1 if x else 0", "a.size", "y = 1 if x.size else 0", 1),
     ("y = (marked, abs)[n - 1](n)", "`if`", "if n == 1: y = marked(n)\nelse: y = abs(n)", 2),
-    ("y = sum(x)", "Write a loop", "y = 0\nfor i in range(len(x)): y += x[i]", 6),
     ("y = sum(range(5000))", "`for` loop", "y = 0\nfor i in range(5000): y += i", 12497500),
     (
         "for y in reversed(range(0, n, 2)): pass",

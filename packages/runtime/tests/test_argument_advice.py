@@ -1,7 +1,7 @@
 """Arguments that once went wrong in silence, and remedies that are followed to the right value."""
 
-import dataclasses
 import fractions
+import types
 
 import numpy as np
 import pytest
@@ -54,12 +54,6 @@ def calls(out, f: Const):
     out[0] = f()
 
 
-@dataclasses.dataclass(frozen=True)
-class Settings:
-    a: float = 3
-    b: float = 2
-
-
 def six():
     return 6
 
@@ -68,11 +62,8 @@ def six():
     ("value", "remedy", "followed"),
     [
         ([6.0], "td.asarray", lambda v: first(takes_array, asarray(v))),
-        ((6, 1), "td.Const", lambda v: first(takes_constant, v)),
-        ((np.full(1, 6),), "one by one", lambda v: first(takes_array, *v)),
-        (Settings(), "one by one", lambda v: first(product, v.a, v.b)),
-        ({"a": 3, "b": 2}, "one by one", lambda v: first(product, *v.values())),
-        (2 + 3j, "one by one", lambda v: first(product, v.real, v.imag)),
+        ({0: 6}, "td.Const", lambda v: first(takes_constant, v)),
+        (types.SimpleNamespace(a=3, b=2), "one by one", lambda v: first(product, v.a, v.b)),
         (six, "@td.func", lambda v: first(calls, func(v))),
         (fractions.Fraction(3), "float()", lambda v: first(product, float(v), 2)),
         (2**70, "as a float", lambda v: first(product, float(v), 6 * 2.0**-70)),
@@ -86,10 +77,11 @@ def test_the_remedy_for_an_argument_works(value, remedy, followed):
     assert followed(value) == 6
 
 
-def test_a_list_is_no_constant_but_its_tuple_is():
-    with pytest.raises(ArgumentError, match="a tuple"):
-        first(takes_constant, [6])
-    assert first(takes_constant, (6,)) == 6
+def test_a_list_that_is_a_constant_may_change():
+    values = [6]
+    assert first(takes_constant, values) == first(takes_constant, values) == 6
+    values[0] = 7
+    assert (first(takes_constant, values), first(takes_constant, [6])) == (7, 6)
 
 
 def test_a_kernel_in_a_class_takes_no_self():
@@ -104,7 +96,7 @@ def test_a_kernel_in_a_class_takes_no_self():
         def step(out, rate):
             out[0] = rate
 
-    with pytest.raises(ArgumentError, match="no method: drop self"):
+    with pytest.raises(ArgumentError, match="Only a dataclass or a NamedTuple"):
         first(Solver().method)
     assert first(Solver().step, Solver.rate) == 6
 

@@ -170,7 +170,7 @@ def test_copies_and_pickles_are_independent(cpu):
         (lambda a: a.broadcast_to((2, 2, 3)).fill(1), "read-only"),
         (lambda a: td.empty(-1), "negative"),
         (lambda a: td.empty(2.0), "integer"),
-        (lambda a: td.empty(2, np.complex64), "not supported"),
+        (lambda a: td.empty(2, "U3"), "not supported"),
         (lambda a: td.asarray([[1], [1, 2]]), "Cannot convert"),
         (lambda a: td.asarray(np.ma.masked_array([1.0], [True])), "mask"),
         (lambda a: td.Array((2, 3)), "td.empty"),

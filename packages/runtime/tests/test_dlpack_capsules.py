@@ -106,7 +106,7 @@ def test_capsules_may_outlive_the_interpreter():
 
 @pytest.mark.parametrize(
     ("source", "reason"),
-    [([1], "no __dlpack__"), (np.ones(2, complex), "complex"), (np.ones(2, ">f4"), "byte order")],
+    [([1], "no __dlpack__"), (np.ones(2, ">f4"), "byte order")],
 )
 def test_what_cannot_be_shared_is_refused(source, reason):
     with pytest.raises(ArgumentError, match=reason):

@@ -179,10 +179,10 @@ def test_a_bad_shape_is_refused_even_if_it_equals_a_good_one(cpu, key):
         ((np.zeros(1),), {"out": 1}, "repeated argument out"),
         (([1.0], 1), {}, "Argument out of put: a list .* td.asarray"),
         ((np.zeros(1), "a"), {}, "Argument value of put: a str .* td.Const"),
-        ((np.zeros(1), 1j), {}, "a complex"),
+        ((np.zeros(1), (1, (2, "a"))), {}, r"Argument value\[1\]\[1\] of put: a str"),
         ((np.zeros(1), 2**64), {}, "does not fit in 64 bits"),
         ((np.zeros(1, ">f8"), 1), {}, "byte order"),
-        ((np.zeros(1, complex), 1), {}, "not supported"),
+        ((np.zeros(1, "i4,S2"), 1), {}, "not supported"),
         ((np.broadcast_to(np.zeros(1), (1,)), 1), {}, "out of put is read-only"),
     ],
 )

@@ -99,7 +99,7 @@ def broken_source():
         (broken_source, OSError),
         (lambda: [*batches(2), np.zeros(5, np.int32), *batches(2)], KernelError),
         (lambda: [*batches(2), np.zeros(5, np.int32), np.zeros(6, np.int32)], KernelError),
-        (lambda: [*batches(2), np.zeros(SIZE, complex)], ArgumentError),
+        (lambda: [*batches(2), np.zeros(SIZE, "S4")], ArgumentError),
     ],
 )
 def test_an_error_comes_in_its_batchs_place(source, error):

@@ -9,7 +9,7 @@ from treadle.compiler.source import ScalarArg
 from treadle.core import ArgumentError, CompileError
 
 GLOBALS = """
-LIST, WRITABLE, OBJECT, COMPLEX = [1], np.ones(3), object(), np.complex64
+WRITABLE, OBJECT = np.ones(3), object()
 TABLE = np.broadcast_to(1, 3)
 from collections import namedtuple
 Point, Swapped = namedtuple("Point", "x y"), namedtuple("Swapped", "y x")
@@ -26,10 +26,7 @@ def sometimes(v):
 
 # The caret is expected where § stands.
 CASES = {
-    "y = §[1, 2]": "td.local",
-    "y = §{1: 2}": "tuple",
     "y = §lambda: 1": "@td.func",
-    "y = §1j": "complex",
     "y = §range(n) == range(n)": "cannot be compared",
     "y = §td.tile(4) != td.tile(4)": "cannot be compared",
     "y = §td.matrix.fill(0, x.dtype) == 0": "cannot be compared",
@@ -66,14 +63,11 @@ CASES = {
     "y = x if n else 1\nx[0] = §y": "array on one path and 1 on another",
     "y = x\nfor i in range(n):\n  y = m\nx[0] = §y[0]": "1-D float32 array on one path and a 2-D",
     "y = §sometimes(a) + 1": "None on another",
-    "x[0] = §LIST[0]": "Pass it as an array",
     "x[0] = §WRITABLE[0]": r"setflags\(write=False\)",
     "x[0] = §OBJECT": "cannot use",
-    "x[0] = §COMPLEX(1)": "not supported",
     "§TABLE[0] = 1": "read-only",
     "§td.atomic.add(TABLE, 0, 1)": "read-only",
     "x[0] = §plain(1)": "Mark it with @td.func",
-    "x[0] = §np.arcsin(a)": "math.asin",
     "x[0] = §sorted((1, 2))": "cannot be called",
     "x[0] = §helper()": r"helper\(v, size\): missing",
     "x[0] = §helper(1, n)": "td.Const",
@@ -81,11 +75,11 @@ CASES = {
     "x[0] = §math.factorial(n)": "constants",
     "x[0] = §math.sqr(a)": "Did you mean 'sqrt'",
     "x[0] = §td.thread_idx.w": "x, y, z",
-    "x[0] = §x.sum()": "no attribute 'sum'",
+    "x[0] = §x.std()": "no attribute 'std'",
     "§x[0] = td.thread_idx": r"Write td.thread_idx\.x",
-    "y = §x + 1": r"a\[i\]",
+    "y = §x + 1": "write a loop",
     "y = §x == 1": "single numbers",
-    "y = §x @ x": "td.blas.matmul",
+    "y = §n @ n": "td.blas.matmul",
     "y = §a & 1": "bitcast",
     "y = §n is 1.5": "Use ==",
     "if §x: pass": "is not None",
@@ -96,9 +90,9 @@ CASES = {
     "y = §n[0]": "cannot be indexed",
     "y = §x.shape[1]": "out of range",
     "y = §(x, m)[n]": "constant index",
-    "§m[0] = 1": r"m\[i, j\]",
+    "§m[0] = m": r"m\[i\]",
     "§x.shape[0] = 1": "tuple cannot be changed",
-    "§x.size = 1": "attributes",
+    "§x.size = 1": "fields of a dataclass",
     "§i, j = x.shape": "1 values cannot be unpacked into 2",
     "y = §n + 2**64": "64 bits",
     "for i in §n: pass": "range",

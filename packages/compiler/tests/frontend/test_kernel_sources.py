@@ -104,8 +104,8 @@ def test_constant_keys_tell_equal_values_apart():
     values = [1, 1.0, True, np.int32(1), np.float32(1), 0.0, -0.0, (1,), (1.0,), None, np.int8]
     assert len(set(map(constant_key, values))) == len(values)
     assert constant_key((float("nan"), 2)) == constant_key((float("nan"), 2))
-    with pytest.raises(ArgumentError, match="tuple for a list"):
-        constant_key((1, [2]))
+    with pytest.raises(ArgumentError, match="a set cannot be a Const"):
+        constant_key((1, {2}))
 
 
 SETTINGS = types.ModuleType("settings")

@@ -50,9 +50,9 @@ def leaf_acceptor(type: t.Leaf, label: str) -> Acceptor:
 
 def _pointer_acceptor(type: t.PointerType, label: str) -> Acceptor:
     def accept(value: Any) -> Any:
-        if value.__class__ is Array or value is None:
+        if value is None:
             return value
-        if not isinstance(value, np.ndarray):
+        if value.__class__ is not Array and not isinstance(value, np.ndarray):
             value = value if isinstance(value, np.generic) else imported(value)
             if not isinstance(value, Array | np.ndarray):
                 raise _mismatch(label, type, "an array or None", value)
@@ -63,7 +63,7 @@ def _pointer_acceptor(type: t.PointerType, label: str) -> Acceptor:
             _require_layout(
                 label, element if element.size == value.itemsize else type.to, value.dtype
             )
-        if not value.flags.c_contiguous:
+        if not (value.is_contiguous if isinstance(value, Array) else value.flags.c_contiguous):
             raise _not_contiguous(label, type)
         return value.reshape(-1).view(as_dtype(t.storage_type(type.to).name))
 

@@ -82,16 +82,21 @@ class Fused(Decorated):
         options = (self._name, self, tuple(kinds), out_dtype)
         if _is_composite(out) or isinstance(out, tuple) or _is_composite_dtype(out_dtype):
             return self._with_structs(args, out, out_dtype)
-        if not (self._needs_structs and (*kinds, *map(type, arrays)) in self._needs_structs):
-            try:
-                return call(_state, options, (*arrays, out), tuple(numbers))
-            except (SeveralResults, CompileError) as error:
-                # A tuple of numbers is an array, unless the function takes it apart.
-                if isinstance(error, CompileError) and not any(
-                    isinstance(a, tuple) for a in arrays
-                ):
-                    raise
-        result = self._with_structs(args, out, out_dtype)
+        if self._needs_structs and (*kinds, *map(type, arrays)) in self._needs_structs:
+            return self._with_structs(args, out, out_dtype)
+        try:
+            return call(_state, options, (*arrays, out), tuple(numbers))
+        except SeveralResults:
+            refusal = None
+        except (ArgumentError, CompileError) as error:
+            # A tuple of numbers is an array, unless the function takes it apart.
+            if not any(isinstance(array, tuple) for array in arrays):
+                raise
+            refusal = error if isinstance(error, ArgumentError) else None
+        try:
+            result = self._with_structs(args, out, out_dtype)
+        except CompileError as error:
+            raise (refusal or error) from None
         self._needs_structs.add((*kinds, *map(type, arrays)))
         return result
 

@@ -49,8 +49,8 @@ def paired(cx: Context, view: Array, value: Value) -> list[tuple[Array, Value]]:
         )
     elif is_sequence(value):
         raise LoweringError(
-            f"{describe(value)} cannot be stored in one element of {view.name}. Give the array "
-            "a last axis for it, or store one number."
+            f"{describe(value)} cannot be stored in one element of {view.name}. Store one "
+            "number: index what it is made of, as in a[i]. Or give the array a last axis for it."
         )
     else:
         return [(view, require_number(value))]

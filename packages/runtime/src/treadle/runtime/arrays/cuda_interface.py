@@ -5,7 +5,8 @@ from __future__ import annotations
 from typing import Any
 
 from treadle import core
-from treadle.core import ArgumentError, TreadleError, as_dtype
+from treadle.core import ArgumentError, TreadleError
+from treadle.core.dtypes import array_dtype
 from treadle.runtime.arrays import exchange, transfers
 from treadle.runtime.arrays.array import Array
 from treadle.runtime.driver import Driver
@@ -24,7 +25,8 @@ def _speaks_it(driver: Driver) -> bool:
 def describe(array: Array) -> dict[str, Any]:
     """It waits for the array, so the consumer has no stream to wait for."""
     # Consumers test for the attribute, and turn to DLPack without it.
-    if not _speaks_it(array.runtime.driver) or array.dtype.isbuiltin == 2:  # bfloat16 or FP8
+    is_foreign = array.dtype.isbuiltin == 2 or array.dtype.names  # bfloat16, FP8 or records
+    if not _speaks_it(array.runtime.driver) or is_foreign:
         raise AttributeError(f"{array!r} has no __cuda_array_interface__. Use DLPack.")
     transfers.settle(array, writes=True)
     first = array._address + array._layout.first * array.itemsize
@@ -42,7 +44,7 @@ def adopt(x: Any, interface: dict[str, Any]) -> Array:
     """An array over the memory of `x`, once the stream that it names is idle."""
     name = type(x).__name__
     try:
-        shape, dtype = tuple(map(int, interface["shape"])), as_dtype(interface["typestr"])
+        shape, dtype = tuple(map(int, interface["shape"])), array_dtype(interface["typestr"])
         first, readonly = interface["data"]
         steps, stream = interface.get("strides"), interface.get("stream")
     except (KeyError, TypeError, ValueError) as error:

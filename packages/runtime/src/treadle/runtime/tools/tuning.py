@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from treadle import core
+from treadle.compiler.limits import ARGUMENTS
 from treadle.compiler.structs import constant_key, fields_of, is_struct
 from treadle.core import ArgumentError
 from treadle.runtime.arrays.array import Array
@@ -180,9 +181,12 @@ def _default(parameter: Any) -> Any:
 
 
 def _place(values: list[Any]) -> Hashable:
-    for value in values:
+    values = list(values)
+    for value in values:  # which grows
         if isinstance(value, Array):
             return value.device
+        if is_struct(value) and len(values) < ARGUMENTS.most:
+            values += fields_of(value)[1]
     foreign = (v for v in values if hasattr(v, "__dlpack__") and not isinstance(v, np.ndarray))
     return core.device(), *(value.__dlpack_device__() for value in foreign)
 

@@ -2,6 +2,7 @@
 
 import pytest
 
+from treadle.testing.generated import values
 from treadle.testing.generated.checking import check
 from treadle.testing.generated.generator import generate
 
@@ -10,3 +11,11 @@ from treadle.testing.generated.generator import generate
 def test_kernel_matches_the_reference(backend, seed):
     """To shrink a failure, run `python -m treadle.testing.generated DEVICE SEED 1`."""
     check(backend, generate(seed, backend.capabilities.int64))
+
+
+@pytest.mark.parametrize(
+    "seed",
+    [1, 2, 101, pytest.param(8, marks=pytest.mark.slow), pytest.param(21, marks=pytest.mark.slow)],
+)
+def test_values_match_python(backend, seed):
+    assert values.check(backend, values.generate(seed)), "it was refused"

@@ -10,6 +10,7 @@ from treadle import compiler as tc
 from treadle.compiler.prelude.random import philox
 from treadle.core import KernelError
 from treadle.runtime import kernel
+from treadle.testing.generated.values import philox_words
 
 # Counter, key and result, from the known-answer tests of Random123 (D. E. Shaw Research).
 KNOWN_ANSWERS = [
@@ -17,20 +18,6 @@ KNOWN_ANSWERS = [
     "ffffffff ffffffff ffffffff ffffffff ffffffff ffffffff 408f276d 41c83b0e a20bc7c6 6d5451fd",
     "243f6a88 85a308d3 13198a2e 03707344 a4093822 299f31d0 d16cfe09 94fdcceb 5001e420 24126ea1",
 ]
-
-
-def reference_bits(seed, stream):
-    """The words of a generator, in Python's integers."""
-    for count in itertools.count():
-        a, b, c, d = count % 2**32, count >> 32, stream % 2**32, stream % 2**64 >> 32
-        for n in range(10):
-            k0, k1 = (seed + n * 0x9E3779B9) % 2**32, ((seed >> 32) + n * 0xBB67AE85) % 2**32
-            (high0, low0), (high1, low1) = (
-                divmod(a * 0xD2511F53, 2**32),
-                divmod(c * 0xCD9E8D57, 2**32),
-            )
-            a, b, c, d = high1 ^ b ^ k0, low1, high0 ^ d ^ k1, low0
-        yield from (a, b, c, d)
 
 
 @kernel
@@ -44,7 +31,7 @@ def test_philox_gives_its_known_answers(backend):
     out = np.zeros((3, 4), np.uint32)
     backend.launch(rounds, 1, 3, rows[:, :6], out)
     assert out.tolist() == rows[:, 6:].tolist()
-    assert list(itertools.islice(reference_bits(0, 0), 4)) == rows[0, 6:].tolist()
+    assert list(itertools.islice(philox_words(0, 0), 4)) == rows[0, 6:].tolist()
 
 
 @tc.func
@@ -71,7 +58,7 @@ def test_bits_depend_on_the_seed_and_the_stream_alone(backend, seed, first, bloc
     out, expected = np.zeros((40, 4), np.uint32), []
     backend.launch(draws, 40 // block, block, seed, first, out)
     for i in range(40):
-        head, *rest = itertools.islice(reference_bits(seed, first + i), 10)
+        head, *rest = itertools.islice(philox_words(seed, first + i), 10)
         expected.append([head, *([] if i % 2 else [0]), *rest[i % 7 :]][:4])
     assert out.tolist() == expected
 
@@ -88,7 +75,7 @@ def test_floats_come_from_the_bits(backend, dtype):
     out, digits = np.zeros((32, 2), dtype), np.finfo(dtype).nmant + 1
     backend.launch(floats, 1, 32, out)
     for i, (uniform, normal) in enumerate(out.tolist()):
-        w = list(itertools.islice(reference_bits(7, i), 6))
+        w = list(itertools.islice(philox_words(7, i), 6))
         if dtype is np.float64:
             first, size, turn = (((w[k] >> 5 << 26) + (w[k + 1] >> 6)) / 2**53 for k in (0, 2, 4))
             size = 1 - size
@@ -126,7 +113,7 @@ def test_integers_drop_the_draws_that_would_bias_them(backend, low, high, dtype)
     backend.require_dtype(dtype)
     out = np.zeros((16, 5), dtype)
     backend.launch(whole_numbers, 1, 16, low, high, out)
-    streams = [reference_bits(3, i) for i in range(16)]
+    streams = [philox_words(3, i) for i in range(16)]
     assert out.tolist() == [[reference_integer(s, low, high) for _ in range(5)] for s in streams]
 
 

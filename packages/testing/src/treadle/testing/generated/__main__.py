@@ -6,25 +6,36 @@ import argparse
 import sys
 import traceback
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
 from treadle import core
 from treadle.testing.backend import Backend
-from treadle.testing.generated import array_programs, row_loops, stencils
+from treadle.testing.generated import array_programs, row_loops, stencils, values
 from treadle.testing.generated.array_programs import ArrayProgram
 from treadle.testing.generated.checking import check, reproducer, shrink
 from treadle.testing.generated.choices import counting_choices
 from treadle.testing.generated.generator import generate
 from treadle.testing.generated.program import Program
+from treadle.testing.generated.values import ValueProgram
 
-_ARRAY_FAMILIES = {"stencils": stencils.generate, "row-loops": row_loops.generate}
+_FAMILIES: dict[str, Callable[[int, bool], Program | ArrayProgram | ValueProgram]] = {
+    "mixed": generate,
+    "stencils": stencils.generate,
+    "row-loops": row_loops.generate,
+    "values": values.generate,
+}
 
 
-def _failure(backend: Backend, program: Program | ArrayProgram) -> Exception | None:
+def _failure(
+    backend: Backend, program: Program | ArrayProgram | ValueProgram, notes: Counter[str]
+) -> Exception | None:
     try:
         if isinstance(program, ArrayProgram):
             array_programs.check(backend, program)
+        elif isinstance(program, ValueProgram):
+            notes["refused"] += not values.check(backend, program)
         else:
             check(backend, program)
     except Exception as error:  # a compiler's crash is a finding too
@@ -33,7 +44,7 @@ def _failure(backend: Backend, program: Program | ArrayProgram) -> Exception | N
 
 
 def _fails_with(backend: Backend, kind: type, program: Program) -> bool:
-    return type(_failure(backend, program)) is kind
+    return type(_failure(backend, program, Counter())) is kind
 
 
 def _save_reproducer(backend: Backend, program: Program, kind: type, folder: Path) -> None:
@@ -52,9 +63,7 @@ def main() -> int:
     parser.add_argument("device", help="a selector, such as cpu or opencl:1")
     parser.add_argument("first", type=int, help="the first seed")
     parser.add_argument("count", type=int, help="how many seeds to try")
-    parser.add_argument(
-        "--family", choices=["mixed", *_ARRAY_FAMILIES], default="mixed", help="of kernels"
-    )
+    parser.add_argument("--family", choices=list(_FAMILIES), default="mixed", help="of kernels")
     parser.add_argument("--folder", type=Path, default=Path(), help="where scripts go")
     parser.add_argument("--max-failures", type=int, default=3, help="stop after this many")
     arguments = parser.parse_args()
@@ -64,17 +73,17 @@ def main() -> int:
         parser.error(str(error))
     passed = failed = 0
     choices: Counter[str] = Counter()
+    notes: Counter[str] = Counter()
     with core.use_device(backend.device):
         for seed in range(arguments.first, arguments.first + arguments.count):
-            draw = _ARRAY_FAMILIES.get(arguments.family, generate)
-            program = draw(seed, backend.capabilities.int64)
+            program = _FAMILIES[arguments.family](seed, backend.capabilities.int64)
             with counting_choices(choices):
-                failure = _failure(backend, program)
+                failure = _failure(backend, program, notes)
             if not failure:
                 passed += 1
                 continue
             print(f"seed {seed}: {traceback.format_exception_only(failure)[0]}", flush=True)
-            if isinstance(program, ArrayProgram):
+            if isinstance(program, ArrayProgram | ValueProgram):
                 print(f"in blocks of {program.block}:\n{program.function}", flush=True)
             else:
                 _save_reproducer(backend, program, type(failure), arguments.folder)
@@ -82,7 +91,8 @@ def main() -> int:
                 break
     for choice, count in sorted(choices.items()):
         print(f"{count:6} ran with {choice}")
-    print(f"{passed} passed, {failed} failed")
+    refused = notes["refused"]
+    print(f"{passed - refused} passed, {failed} failed" + f", {refused} refused" * bool(refused))
     return int(failed > 0)
 
 

@@ -26,7 +26,7 @@ def define(text: str) -> Kernel:
     file = f"<generated kernel {next(_numbers)}>"
     linecache.cache[file] = (len(text), None, text.splitlines(keepends=True), file)
     module: dict[str, Any] = {"__name__": "generated"}
-    exec(compile(text, file, "exec"), module)
+    exec(compile(text, file, "exec", dont_inherit=True), module)
     kernel: Kernel = module["generated"]
     return kernel
 
