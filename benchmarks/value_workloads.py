@@ -152,9 +152,9 @@ def value_rows(quick):
             label: lambda make=make, function=function: treadle_case(make(function, quick))
             for label, function in (("treadle", ours), ("written out by hand", twin))
         }
-        yield Row(name, sides, at_least=1 / 1.05)
+        yield Row(name, sides, at_least=0.953)
     sides = {
         "treadle": lambda: launch_case(six_fields),
         "six arguments": lambda: launch_case(six_arguments),
     }
-    yield Row("launch + wait, struct of six", sides, at_least=1 / 1.5)
+    yield Row("launch + wait, struct of six", sides, at_least=0.667)

@@ -40,7 +40,9 @@ class Own:
         if sets_y: self.y = both + 1
 class Colour(enum.Enum):
     RED, BLUE = "r", "b"
-FREE, HOLDER = Free(1), Fixed(np.zeros(2))
+class Pair(tuple):
+    def __add__(self, other): return range(7)
+FREE, HOLDER, PAIR = Free(1), Fixed(np.zeros(2)), Pair((1, 2))
 @kernel
 def k(out, p, q, wide, z, r, free, n):
 """
@@ -88,12 +90,13 @@ MISUSE = {
     "y = §HOLDER.x[0]": r"HOLDER\.x is a writable array",
     "a, b = Free(1), Free(2)\nc = a if n else b\nc.x = 5\ny = §a.x": "on some paths only",
     "a, b = Free(1), Free(2)\nc = a if n else b\na.x = 5\ny = §c.x": "on some paths only",
-    "a = c = Free(1)\nfor _ in range(n):\n    y = §a.x\n    c.x += 1\n    c = Free(y)": "some paths",
+    "a = c = Free(1)\nfor _ in range(n):\n    y = §a.x\n    c.x += 1\n    c = Free(y)": "paths",
     "a = [1]\n§a += [2]": "a list cannot be changed",
     "y = §{n: 1}": "keys must be constants",
     "§out[0] = z[0]": "not complex",
     "y = §z[0] < z[0]": "complex number",
     "§if z[0]: pass": "Compare it",
+    "y = §z[0] == z": "cannot be compared",
     "y = §len(z[0])": "has no len",
     "§td.atomic.max(z, 0, 1)": "only add and sub",
     "y = §r[0]['w']": "no field 'w'. It has a, b",
@@ -120,6 +123,9 @@ MEANINGS = {
     "y = np.int32(p[1] / 2).sum() + len(f'{td.vec(1.5, 2):.2f}')": 19,
     "r[0] = 7\nr[0].b += 0.5\ny = r[0].a * r[0]['b']": 52.5,
     "y = (z[0] * np.complex64(2)).imag + z.real[0] + (z.dtype == np.complex64)": 6,
+    "y = np.sum(z[0]).imag + np.linalg.norm(z) ** 2": 7,
+    "y = len(PAIR + PAIR)": 7,
+    "y = td.random.generator(1).integers(-2**40, 2**40).dtype.itemsize": 8,
     "y = abs((1, 3 + 4j)[n]) + cmath.phase(-1) / math.pi": 6,
 }
 
@@ -201,6 +207,27 @@ def test_a_repeated_launch_notices_each_change_of_kind(cpu):
 def test_a_bad_field_is_named(cpu, world, message):
     with pytest.raises(ArgumentError, match=message):
         world.clamp[1, 1]()
+
+
+def test_an_attribute_that_hides_the_class_s_is_refused(cpu):
+    @dataclasses.dataclass
+    class Settings:
+        out: np.ndarray
+        rate = 2
+
+        @kernel
+        def put(self):
+            self.out[0] = self.rate
+
+    settings = Settings(zeros(1))
+    settings.note = "no kernel can mistake this for anything"
+    for _ in range(2):
+        settings.put[1, 1]()
+    assert settings.out.item() == 2
+    del settings.note
+    settings.rate = 3
+    with pytest.raises(ArgumentError, match="Annotate rate in Settings"):
+        settings.put[1, 1]()
 
 
 def test_a_struct_that_holds_itself_is_refused(cpu):

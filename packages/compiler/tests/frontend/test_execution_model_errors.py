@@ -39,7 +39,7 @@ CASES = {
     "child[1, 1](x, 1, 2)": "takes 2 arguments",
     "child[1, 1](x, y=x)": "repeated y",
     "child[1, 1](x, n)": "is a td.Const",
-    "child[1, 1]((n, n))": "an array or a number",
+    'child[1, 1]((n, "text"))': "an array, a number or a struct",
     "child[1, 1](td.shared(4, np.int32))": "only its parent's array",
 }
 

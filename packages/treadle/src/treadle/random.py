@@ -26,8 +26,7 @@ _PER_THREAD = 4
 
 @kernel(checked=False)
 def _fill(out: Any, seed: Any, draw: Const, low: Any, high: Any) -> None:
-    rng = generator(0, global_idx.x)
-    rng._key = seed  # as two words, for a device without 64-bit integers
+    rng = generator(seed, global_idx.x)
     for step in tuple(range(_PER_THREAD)):
         at = global_idx.x * _PER_THREAD + step
         if draw == "integers":
@@ -103,9 +102,14 @@ def integers(
     low, high = _integer(low, "low"), _integer(high, "high")
     if as_dtype(dtype).kind in "iu":
         limits = np.iinfo(as_dtype(dtype))
-        if not limits.min <= low < high <= limits.max + 1 or high - low == 2**64:
+        most = limits.max + (limits.bits < 64)
+        if not limits.min <= low < high <= most:
             raise ArgumentError(
-                f"integers needs {limits.min} <= low < high <= {limits.max + 1} for "
-                f"{limits.dtype}, and fewer than 2**64 choices, but got {low} and {high}."
+                f"integers needs {limits.min} <= low < high <= {most} for {limits.dtype}, but got "
+                f"{low} and {high}."
+            )
+        if limits.bits == 32 and high <= limits.max:  # so that it needs no 64-bit integers
+            return _filled(
+                "integers", shape, seed, dtype, device, *np.array([low, high], limits.dtype)
             )
     return _filled("integers", shape, seed, dtype, device, low, high)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import copy
 import dataclasses
 import functools
 import sys
@@ -33,6 +32,15 @@ def field_names(model: type) -> tuple[str, ...] | None:
     return None
 
 
+@by_class
+def has_methods(model: type) -> bool:
+    """Whether it is a class of tuples that some Python code adds to."""
+    members = (member for each in model.__mro__ for member in vars(each).values())
+    return issubclass(model, tuple) and any(
+        isinstance(m, types.FunctionType | property) for m in members
+    )
+
+
 def is_frozen(model: type) -> bool:
     return issubclass(model, tuple) or bool(model.__dataclass_params__.frozen)  # type: ignore[attr-defined]
 
@@ -47,6 +55,13 @@ def is_struct(value: object) -> bool:
 def fields_of(struct: Any) -> tuple[tuple[str, ...] | None, Sequence[Any]]:
     """The names of its fields, which a plain tuple lacks, and their values."""
     names = field_names(type(struct))
+    for name in getattr(struct, "__dict__", {}).keys() - set(names or ()):
+        hidden = getattr(type(struct), name, dataclasses.MISSING)
+        if hidden is not dataclasses.MISSING and not isinstance(hidden, functools.cached_property):
+            raise ArgumentError(
+                f"it sets {name}, which is no field, so a kernel would see only its class's. "
+                f"Annotate {name} in {type(struct).__name__}."
+            )
     if isinstance(struct, tuple):
         return names, tuple.__getitem__(struct, slice(None))
     if isinstance(struct, np.void):
@@ -55,19 +70,14 @@ def fields_of(struct: Any) -> tuple[tuple[str, ...] | None, Sequence[Any]]:
     return names, [getattr(struct, name, dataclasses.MISSING) for name in names]
 
 
-def with_fields(struct: Any, values: Sequence[Any]) -> Any:
-    """A copy of a tuple or a dataclass. None of its own code runs."""
-    if isinstance(struct, tuple):
-        return tuple.__new__(type(struct), values)
-    clone = copy.copy(struct)
-    for name, value in zip(field_names(type(struct)) or (), values, strict=True):
-        object.__setattr__(clone, name, value)
-    return clone
-
-
 def made(model: type, values: Sequence[Any]) -> Any:
-    """The same, from its class."""
-    return with_fields((tuple if issubclass(model, tuple) else object).__new__(model), values)
+    """A tuple or a dataclass with these fields. None of its own code runs."""
+    if issubclass(model, tuple):
+        return tuple.__new__(model, values)
+    struct: Any = object.__new__(model)
+    for name, value in zip(field_names(model) or (), values, strict=True):
+        object.__setattr__(struct, name, value)
+    return struct
 
 
 def field_label(owner: str, names: tuple[str, ...] | None, at: int) -> str:

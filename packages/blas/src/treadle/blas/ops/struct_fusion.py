@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import Const, Func, global_idx, structs
+from treadle.compiler.frontend import PythonSource
 from treadle.compiler.frontend.lowering import lower_pointwise
 from treadle.compiler.frontend.pointwise import Output, Outputs
 from treadle.compiler.language import pointwise
 from treadle.compiler.source import Parameter
 from treadle.core import ArgumentError, ceil_div
 from treadle.core.dtypes import array_dtype
-from treadle.runtime import Array, current_stream, kernel
+from treadle.runtime import Array, Kernel, current_stream
 from treadle.runtime.extend import overlaps, temporary
 from treadle.runtime.internal import imported, note_write, operands, signature_of
 
@@ -43,8 +44,9 @@ class StructFusion:
         self.function, self.name = function, function.fn.__name__
         # As the fields of one struct, the arguments keep their names, and those that are Const.
         self.arguments: Any = _struct_for(parameters)
-        self.kernel = kernel(_apply)
-        self.kernel._definition.name = self.name  # type: ignore[misc]
+        source = PythonSource(_apply)
+        source.name = self.name
+        self.kernel = Kernel(source)
         self.outputs: dict[Hashable, tuple[Output | Outputs, Callable[[], object]]] = {}
 
     def __call__(self, args: Sequence[Any], out: Any, out_dtype: Any) -> Any:
@@ -167,8 +169,8 @@ def _with_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
         return value
     names, fields = structs.fields_of(value)
     fixed = structs.const_fields(type(value))
-    return structs.with_fields(
-        value,
+    return structs.made(
+        type(value),
         [
             f if names and names[at] in fixed else _with_arrays(f, change)
             for at, f in enumerate(fields)

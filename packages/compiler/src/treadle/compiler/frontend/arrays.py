@@ -235,7 +235,7 @@ def view(cx: Context, array: Array, dtype: Value) -> Array:
         array = array.with_parts([cx.b.let(part) for part in array.parts])
         problem = f"cannot view {array.name} as {type}: "
         dense_rows = op("or", op("eq", array.strides[-1], 1), op("le", array.shape[-1], 1))
-        cx.b.check(dense_rows, problem + "its last axis is not contiguous")
+        text.check(cx, dense_rows, problem + "its last axis is not contiguous")
         resize = _split if type.size < array.element.size else _grouped
         offset, length, *strides = resize(cx, array, type, problem)
         axes = [*array.shape[:-1], length, *strides, cx.size(1)]
@@ -257,7 +257,7 @@ def _split(cx: Context, array: Array, type: ir.Type, problem: str) -> list[ir.Ex
         for extent, stride in zip(array.shape, array.strides, strict=True):
             last = op("add", last, op("mul", op("sub", extent, 1), op("max", stride, 0)))
         reason = "it would span 2**31 elements or more. View it before the launch"
-        cx.b.check(op("lt", last, ir.I32.max // ratio), problem + reason)
+        text.check(cx, op("lt", last, ir.I32.max // ratio), problem + reason)
     return [op("mul", count, ratio) for count in _counts(array)]
 
 
@@ -267,5 +267,5 @@ def _grouped(cx: Context, array: Array, type: ir.Type, problem: str) -> list[ir.
     whole = op("eq", op("and", spare, ratio - 1), 0)
     aligned = op("eq", op("and", array.alignment, type.size - 1), 0)
     reason = f"its start, strides and last axis must be multiples of {type.size} bytes"
-    cx.b.check(op("and", whole, aligned), problem + reason)
+    text.check(cx, op("and", whole, aligned), problem + reason)
     return [op("shr", count, ratio.bit_length() - 1) for count in _counts(array)]

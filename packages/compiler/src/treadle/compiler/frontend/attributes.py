@@ -70,8 +70,11 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
 def has_attribute(cx: Context, owner: Value, name: str) -> bool:
     if isinstance(owner, type):
         return hasattr(owner, name)
+    heap = cx.heap
     with cx.b.collect():
-        return _look_up(cx, owner, name)[0] is not MISSING
+        found, _ = _look_up(cx, owner, name)
+    cx.heap = heap
+    return found is not MISSING
 
 
 def _look_up(cx: Context, owner: Value, name: str) -> tuple[Value, Iterable[str]]:

@@ -154,6 +154,7 @@ def contains(cx: Context, container: Value, sought: Value) -> ir.Expr:
 
 def _objects_equal(cx: Context, left: Value, right: Value) -> ir.Expr:
     if isinstance(left, Fields | Instance) or isinstance(right, Fields | Instance):
+        _require_comparable(left, right)
         if model_of(left) is not model_of(right):
             return ir.FALSE
         left, right = _compared_fields(cx, left), _compared_fields(cx, right)
@@ -168,15 +169,19 @@ def _objects_equal(cx: Context, left: Value, right: Value) -> ir.Expr:
             equal = op("and", equal, compare(cx, "eq", a, b))
             equal = equal if count % MAX_TERMS else cx.b.let(equal)
         return equal
-    if left is not None and right is not None:
-        for value in (left, right):
-            if isinstance(value, (*INCOMPARABLE, Tensor)):
-                raise LoweringError(
-                    f"{describe(value)} cannot be compared. Compare single numbers."
-                )
+    _require_comparable(left, right, Tensor)
     if isinstance(left, ir.Type | np.dtype) or isinstance(right, ir.Type | np.dtype):
         left, right = _dtype_name(left), _dtype_name(right)
     return ir.const(ir.BOOL, left == right)
+
+
+def _require_comparable(left: Value, right: Value, *others: type) -> None:
+    if left is not None and right is not None:
+        for value in (left, right):
+            if isinstance(value, (*INCOMPARABLE, *others)):
+                raise LoweringError(
+                    f"{describe(value)} cannot be compared. Compare single numbers."
+                )
 
 
 def _compared_fields(cx: Context, struct: Value) -> tuple[Value, ...]:

@@ -104,7 +104,12 @@ def _compound(cx: Context, found: Any, name: str) -> Value:
     is_dataclass = dataclasses.is_dataclass(found)
     if not structs.is_struct(found) or (is_dataclass and not structs.is_frozen(type(found))):
         raise LoweringError(_why_not(found, name))
-    names, fields = structs.fields_of(found)
+    if isinstance(found, np.void) and found.base is not None and found.base.flags.writeable:
+        raise LoweringError(f"{name} is a record of a writable array. Pass it as an argument.")
+    try:
+        names, fields = structs.fields_of(found)
+    except ArgumentError as error:
+        raise LoweringError(f"{name}: {error}") from None
     labels = (structs.field_label(name, names, at) for at in range(len(fields)))
     items = [admit(cx, *pair) for pair in zip(fields, labels, strict=True)]
     return struct_of(cx, type(found), names, items)
@@ -119,7 +124,7 @@ def struct_of(
     if issubclass(model, Tensor):
         return (rows.vector if issubclass(model, vec) else rows.matrix)(cx, tuple(items))
     if issubclass(model, tuple):
-        return tuple(items) if names is None else tuple.__new__(model, items)
+        return tuple.__new__(model, items) if structs.has_methods(model) else tuple(items)
     return fields_class(model, names or ())(items)
 
 

@@ -101,7 +101,8 @@ def _comparison(name: str) -> Lowering:
 def _all_numbers(cx: Context, value: Value) -> Sequence[Value]:
     if isinstance(value, Array) and value.ndim == 1:
         return items(cx, value)
-    return numbers_in(_tensor(cx, value))
+    value = _tensor(cx, value)
+    return numbers_in(value) if isinstance(value, Tensor) else [value]
 
 
 def _reduction(builtin: object) -> Lowering:
@@ -131,7 +132,9 @@ def _dot(cx: Context, a: Value, b: Value) -> Value:
 
 
 def _norm(cx: Context, x: Value) -> Value:
-    if _is_long(cx, x):
+    if is_complex(x):
+        return overloads.unary(cx, "abs", x)
+    if _is_long(cx, x) or (isinstance(x, Array) and x.ndim == 1 and x.composite is not None):
         return math_functions.on_floats(cx, "sqrt", implied_call(cx, numpy_like.long_square, x))
     return implied_call(cx, vec.norm, rows.vector(cx, *_all_numbers(cx, x)))
 

@@ -48,7 +48,7 @@ def as_func(function: Callable[..., Any]) -> Func:
     return function if isinstance(function, Func) else _func(function)
 
 
-def implied_call(cx: Context, function: Any, *args: Value, **keywords: Value) -> Value:
+def implied_call(cx: Context, function: Any, /, *args: Value, **keywords: Value) -> Value:
     """A call that the source does not spell out, such as that of an operator's method."""
     outer, cx.path = cx.path, (*cx.path, function)
     result = cx.expand(cx, as_func(function), list(args), keywords, is_prelude(function))

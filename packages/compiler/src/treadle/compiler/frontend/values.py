@@ -18,9 +18,9 @@ from treadle.compiler import ir, language
 from treadle.compiler.limits import Limit
 from treadle.compiler.prelude.complexes import Complex
 from treadle.compiler.prelude.mappings import Mapping
-from treadle.compiler.prelude.vectors import Tensor, mat, vec
+from treadle.compiler.prelude.vectors import mat, vec
 from treadle.compiler.source import Launchable, source_of
-from treadle.compiler.structs import by_class
+from treadle.compiler.structs import by_class, has_methods
 
 _MAX_SHOWN_BITS = 256
 Span = tuple[int, int]
@@ -345,7 +345,7 @@ def model_of(value: Value) -> type | None:
     """The class whose methods a struct or a vector has."""
     if isinstance(value, Fields | Instance):
         return value.model
-    is_struct = isinstance(value, Tensor) or fields_of(type(value)) is not None
+    is_struct = isinstance(value, tuple) and (has_methods(type(value)) or fields_of(type(value)))
     return type(value) if is_struct else None
 
 
@@ -363,8 +363,8 @@ def complex_of(real: Value, imag: Value) -> Fields:
 
 def tuple_like(model: Sequence[object], items: Iterable[Value]) -> tuple[Value, ...]:
     """A tuple that keeps the class of a struct, a vector or a list."""
-    if isinstance(model, Listed | Tensor) or fields_of(type(model)) is not None:
-        return tuple.__new__(type(model), items)  # type: ignore[arg-type]
+    if type(model) is not tuple and isinstance(model, tuple):
+        return tuple.__new__(type(model), items)
     return tuple(items)
 
 

@@ -34,7 +34,7 @@ class Complex:
         return math.hypot(self.real, self.imag)
 
     def __eq__(self, other: Any) -> Any:
-        return isinstance(other, Number) and _equal(self, other)
+        return _equal(self, other) if isinstance(other, Number) else NotImplemented
 
     def __add__(self, other: Any) -> Any:
         if isinstance(other, complex):

@@ -33,6 +33,8 @@ def _integer(value: Any, what: Const) -> Any:
 
 def _words(value: Any, what: Const) -> Any:
     """The low and the high word of an integer modulo 2**64, whatever its type."""
+    if isinstance(value, tuple) and len(value) == 2:
+        return [np.uint32(_integer(word, what)) for word in value]
     return np.uint32(_integer(value, what)), np.uint32(value >> 32)
 
 
@@ -85,7 +87,8 @@ class Generator:
         assert _integer(low, "low") < _integer(high, "high"), (
             f"integers({low}, {high}) has nothing to choose from"
         )
-        type = (low + high).dtype
+        type = (low.dtype(0) + high.dtype(0)).dtype
+        assert type.kind != "u" or low >= 0, f"integers from {low} need a signed upper bound"
         if type.itemsize < 8:
             return type(np.uint32(low) + self._below(np.uint32(high) - np.uint32(low)))
         count = np.uint64(high) - np.uint64(low)

@@ -109,7 +109,7 @@ class Arguments:
         def rebuilt(number: int) -> Any:
             kind, value = self.described[number], self.given[number]
             if isinstance(kind, StructArg) and not isinstance(value, complex | np.generic):
-                return structs.with_fields(value, list(map(rebuilt, kind.numbers)))
+                return structs.made(type(value), list(map(rebuilt, kind.numbers)))
             return arrays.get(number, value)
 
         return tuple(map(rebuilt, range(self._count)))
@@ -166,7 +166,8 @@ class Arguments:
             return
         if isinstance(value, Array):
             described = value._layout.kind
-            self._check_dtype(value.dtype)
+            if isinstance(described.arg.composite, np.dtype):
+                self._check_dtype(value.dtype)
         elif self._takes_structs and structs.is_struct(value) and not _is_tensor(value):
             described = self._add_fields(number, value)
         elif (described := scalar_arg(value)) is None:

@@ -156,7 +156,7 @@ class _Writer:
             return True
         self.require(f"type(arg{n}) is {self.name(type(value))}")
         if isinstance(described, StructArg):
-            return self.unpack(n, described)
+            return self.unpack(n, value, described)
         if isinstance(described, ScalarArg):
             self.scalars[n] = described
             if described.weak and described.type.is_integer:
@@ -188,7 +188,7 @@ class _Writer:
             self.require(f"layout{n}.span <= {largest}")
         return True
 
-    def unpack(self, n: int, struct: StructArg) -> bool:
+    def unpack(self, n: int, value: Any, struct: StructArg) -> bool:
         """Gives its fields the names of arguments, which are tested in their turn."""
         if struct.model is np.void:  # its type says nothing of its fields
             return False
@@ -201,6 +201,10 @@ class _Writer:
             values = f"arg{n}"
         else:
             return False
+        if hasattr(value, "__dict__"):  # a new attribute may hide one of the class
+            self.require(
+                f"arg{n}.__dict__.keys() == {self.name(dict.fromkeys(vars(value)).keys())}"
+            )
         targets = "".join(f"arg{number}, " for number in struct.numbers)
         self.lines.append(f"try: ({targets}) = ({values})")
         self.lines.append(f"except (AttributeError, ValueError): {_MISS}")
