@@ -176,8 +176,15 @@ def test_structs(typed):
     move(particles, {"tag": 100, "mass": 2, "at": {"x": 0, "y": 100, "z": 0}})
     assert particles["at"].tolist() == [[1, 113, 1]] * 2
     assert particles[["tag", "mass"]].tolist() == [(114, 80)] * 2
+    move(resident := asarray(particles), ((0, 7, 0), 1, 0.5))
+    assert (resident["at"][1].tolist(), resident["mass"].tolist()) == ([1, 120, 1], [40, 40])
     packed = np.ones(2, [("at", "f4", 3), ("tag", "i1"), ("mass", "f8")])
-    for args in ((packed, particles[0]), (particles, packed[0]), (particles, (1, 2))):
+    for args in (
+        (asarray(packed), particles[0]),
+        (packed, particles[0]),
+        (particles, packed[0]),
+        (particles, (1, 2)),
+    ):
         with pytest.raises(ArgumentError, match="Particle"):
             move(*args)
 

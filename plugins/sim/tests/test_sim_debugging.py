@@ -133,6 +133,39 @@ def test_pdb_shows_real_variables_and_assignments_take_effect(tmp_path):
     assert [answer.strip() for answer in answers] == list(session.values())
 
 
+STRUCTS = """\
+import dataclasses, numpy as np
+from treadle import compiler as td
+from treadle.runtime import kernel
+
+@dataclasses.dataclass
+class Body:
+    mass: float
+    v: td.vec
+    def momentum(self, z):
+        breakpoint()
+        return self.mass * self.v
+
+@kernel
+def work(p, z):
+    body = Body(2.0, p[0] + 1)
+    p[0] = body.momentum(z[0]) + body.mass
+
+work[1, 1](p := np.float32([[1, 2]]), np.complex64([3j]))
+print(p.tolist())
+"""
+
+
+def test_pdb_shows_structs_and_changes_their_fields(tmp_path):
+    (tmp_path / "structs.py").write_text(STRUCTS)
+    answers = python(tmp_path, "structs.py", typed="p self, z\n!self.mass = 10.0\nc\n")
+    assert [answer.strip() for answer in answers.split("(Pdb)")[1:]] == [
+        "(Body(mass=2.0, v=vec(2.0, 3.0)), complex(0.0, 3.0))",
+        "",
+        "[[30.0, 40.0]]",
+    ]
+
+
 def test_pdb_steps_through_the_kernels_own_frames_only(tmp_path):
     (tmp_path / "stepped.py").write_text(STEPPED.replace("SCALE", "1"))
     typed = [
