@@ -40,6 +40,7 @@ class Own:
         if sets_y: self.y = both + 1
 class Colour(enum.Enum):
     RED, BLUE = "r", "b"
+    def __init__(self, letter): self.code = ord(letter)
 class Pair(tuple):
     def __add__(self, other): return range(7)
 FREE, HOLDER, PAIR = Free(1), Fixed(np.zeros(2)), Pair((1, 2))
@@ -114,6 +115,7 @@ MEANINGS = {
     "f = copy.copy(free)\nf.x += 1\ny = f.x * free.x": 12,
     "y = Own(n).y + (Fixed(n) == Fixed(1.0)) + (Fixed(1) != Free(1))": 4,
     "c = Colour.RED if n else Colour.BLUE\ny = (c is Colour.RED) + len(Colour.BLUE.value)": 2,
+    "y = (Colour.RED, Colour.BLUE)[n].code": 98,
     "y = (Free(5), Free(7))[n].half": 3.5,
     "y = isinstance(n, int | float) + isinstance(z[0], complex) + isinstance(p[0], td.vec)": 2,
     "y = sum(wide[0]) + wide[0, :3].sum() + wide[0, -2:].x + p[1, 1:].y": 27,

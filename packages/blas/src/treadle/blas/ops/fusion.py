@@ -114,14 +114,10 @@ def _is_composite(value: Any) -> bool:
     if value is None or type(value) in (int, float):
         return False
     if isinstance(value, tuple):
-        has_operators = (
-            type(value).__add__ is not tuple.__add__ or type(value).__mul__ is not tuple.__mul__
-        )
-        return (
-            has_operators
-            or (bool(field_names(type(value))) and not all(map(geometry.is_number, value)))
-            or any(map(_is_composite, value))
-        )
+        if field_names(type(value)) and not all(map(geometry.is_number, value)):
+            return True
+        operators = type(value).__add__, type(value).__mul__
+        return any(map(inspect.isfunction, operators)) or any(map(_is_composite, value))
     is_member = isinstance(value, Enum) and not geometry.is_number(value)
     return (
         is_member or is_struct(value) or getattr(getattr(value, "dtype", None), "is_complex", False)

@@ -161,12 +161,10 @@ def _sample(array: Array) -> np.ndarray[Any, Any]:
 
 def _with_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
     """A copy, with `change` of each array that is no constant."""
-    if isinstance(value, list) or (
-        hasattr(value, "shape") and not isinstance(value, np.generic | tuple)
-    ):
-        return change(value)
-    if isinstance(value, complex | np.generic) or not structs.is_struct(value):
+    if isinstance(value, complex | np.generic):
         return value
+    if not structs.is_struct(value):
+        return change(value) if isinstance(value, list) or hasattr(value, "shape") else value
     names, fields = structs.fields_of(value)
     fixed = structs.const_fields(type(value))
     return structs.made(

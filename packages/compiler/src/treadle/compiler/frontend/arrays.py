@@ -10,7 +10,9 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import records, text
+from treadle.compiler.frontend.compounds import is_sequence
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe, example_index
 from treadle.compiler.frontend.operators import floor_divide, unary
 from treadle.compiler.frontend.promotion import Promotion, as_type, integer
 from treadle.compiler.frontend.records import content as content
@@ -21,11 +23,8 @@ from treadle.compiler.frontend.values import (
     LoweringError,
     Scalar,
     Value,
-    describe,
-    example_index,
     from_expr,
     is_bool,
-    is_sequence,
     known,
 )
 from treadle.compiler.ir import op

@@ -11,8 +11,10 @@ import numpy as np
 
 from treadle.compiler import ir, language
 from treadle.compiler.frontend import arrays, complex_functions, records, rows, structs
+from treadle.compiler.frontend.compounds import is_complex, is_sequence, model_of
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.guards import MISSING
 from treadle.compiler.frontend.matching import SEQUENCE_LENGTH
 from treadle.compiler.frontend.numpy_functions import FUNCTIONS as NUMPY_FUNCTIONS
@@ -26,13 +28,9 @@ from treadle.compiler.frontend.values import (
     Tile,
     TypeInfo,
     Value,
-    describe,
     from_expr,
-    is_complex,
     is_float,
     is_number,
-    is_sequence,
-    model_of,
 )
 from treadle.compiler.ir import op
 from treadle.compiler.prelude.vectors import mat, vec

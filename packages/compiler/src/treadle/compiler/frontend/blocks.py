@@ -6,19 +6,11 @@ from functools import partial
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import rows
+from treadle.compiler.frontend.compounds import is_complex, numbers_in, with_numbers
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import common, convert, truth, typed
 from treadle.compiler.frontend.structs import implied_call
-from treadle.compiler.frontend.values import (
-    Lowering,
-    LoweringError,
-    Scalar,
-    Value,
-    is_complex,
-    known,
-    numbers_in,
-    with_numbers,
-)
+from treadle.compiler.frontend.values import Lowering, LoweringError, Scalar, Value, known
 from treadle.compiler.frontend.warps import check_scan
 from treadle.compiler.prelude import blocks
 

@@ -19,19 +19,11 @@ from treadle.compiler.frontend import (
     structs,
 )
 from treadle.compiler.frontend.attributes import has_attribute
+from treadle.compiler.frontend.compounds import tuple_like
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe, name_of
 from treadle.compiler.frontend.promotion import convert
-from treadle.compiler.frontend.values import (
-    Callee,
-    Lowering,
-    LoweringError,
-    Method,
-    Scalar,
-    Value,
-    describe,
-    name_of,
-    tuple_like,
-)
+from treadle.compiler.frontend.values import Callee, Lowering, LoweringError, Method, Scalar, Value
 from treadle.compiler.language import Intrinsic
 from treadle.compiler.prelude.vectors import Tensor, mat, vec
 from treadle.compiler.source import Launchable, source_of

@@ -13,7 +13,9 @@ import numpy as np
 from treadle.compiler import ir, structs
 from treadle.compiler.abi import child_launches, relaunch
 from treadle.compiler.frontend import records
+from treadle.compiler.frontend.compounds import fields_of, model_of
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.promotion import integer
 from treadle.compiler.frontend.structs import fields_in
 from treadle.compiler.frontend.values import (
@@ -24,10 +26,7 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Symbolic,
     Value,
-    describe,
-    fields_of,
     is_constant,
-    model_of,
 )
 from treadle.compiler.ir import op
 from treadle.compiler.prelude.complexes import Complex

@@ -11,7 +11,9 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import structs
+from treadle.compiler.frontend.compounds import Fields, model_of
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.merging import owned
 from treadle.compiler.frontend.operators import MAX_TERMS
 from treadle.compiler.frontend.promotion import RANKS, common, convert, lossless, truth, widened
@@ -20,18 +22,15 @@ from treadle.compiler.frontend.values import (
     INCOMPARABLE,
     NO_METHOD,
     SMALL,
-    Fields,
     Instance,
     LoweringError,
     Range,
     Scalar,
     Value,
-    describe,
     from_expr,
     is_integer,
     is_number,
     known,
-    model_of,
 )
 from treadle.compiler.ir import op
 from treadle.compiler.prelude.vectors import Tensor

@@ -9,17 +9,11 @@ import numpy as np
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import overloads
+from treadle.compiler.frontend.compounds import Fields, complex_of, is_complex
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import convert, floating, require_number, typed
 from treadle.compiler.frontend.structs import implied_call
-from treadle.compiler.frontend.values import (
-    Fields,
-    Lowering,
-    Scalar,
-    Value,
-    complex_of,
-    is_complex,
-)
+from treadle.compiler.frontend.values import Lowering, Scalar, Value
 from treadle.compiler.prelude import complexes
 
 

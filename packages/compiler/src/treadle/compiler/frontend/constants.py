@@ -13,19 +13,16 @@ import numpy as np
 from treadle.compiler import ir, limits, structs
 from treadle.compiler.frontend import rows
 from treadle.compiler.frontend.arrays import dense
+from treadle.compiler.frontend.compounds import Fields, Listed, complex_of, fields_class
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.promotion import numpy_scalar
 from treadle.compiler.frontend.records import unit_of
 from treadle.compiler.frontend.values import (
     Array,
-    Fields,
-    Listed,
     LoweringError,
     Object,
     Scalar,
     Value,
-    complex_of,
-    fields_class,
     require_within,
 )
 from treadle.compiler.prelude.mappings import Mapping

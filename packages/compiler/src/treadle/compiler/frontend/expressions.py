@@ -13,8 +13,17 @@ from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, calls, operators, overloads, sequences, structs, text
 from treadle.compiler.frontend.attributes import attribute, hint
 from treadle.compiler.frontend.comparisons import compare, compared, contains
+from treadle.compiler.frontend.compounds import (
+    BoundMethod,
+    Listed,
+    complex_of,
+    fields_of,
+    is_sequence,
+    model_of,
+)
 from treadle.compiler.frontend.constants import admit, mapping_of
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.guards import MISSING
 from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.merging import owned
@@ -25,26 +34,19 @@ from treadle.compiler.frontend.values import (
     INCOMPARABLE,
     UNBOUND,
     Array,
-    BoundMethod,
     Conflict,
     FromEnd,
     Instance,
-    Listed,
     LoweringError,
     Maybe,
     Method,
     Scalar,
     Value,
-    complex_of,
-    describe,
-    fields_of,
     from_expr,
     is_bool,
     is_constant,
     is_number,
-    is_sequence,
     known,
-    model_of,
     require_within,
 )
 from treadle.compiler.language import Func

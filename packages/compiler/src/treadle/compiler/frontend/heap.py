@@ -11,16 +11,10 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 
 from treadle.compiler import ir
+from treadle.compiler.frontend.compounds import tuple_like
 from treadle.compiler.frontend.context import Context, Heap
 from treadle.compiler.frontend.merging import all_owned, join, moves, owned, same
-from treadle.compiler.frontend.values import (
-    UNBOUND,
-    Conflict,
-    Instance,
-    Maybe,
-    Value,
-    tuple_like,
-)
+from treadle.compiler.frontend.values import UNBOUND, Conflict, Instance, Maybe, Value
 
 STALE = Conflict(
     "unknown here, since it was assigned through a name that refers to this object on some paths "

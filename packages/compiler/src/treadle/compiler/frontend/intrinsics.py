@@ -10,7 +10,9 @@ import numpy as np
 
 from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, records, rows, stores
+from treadle.compiler.frontend.compounds import complex_of, is_sequence
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import constant_integer, describe
 from treadle.compiler.frontend.hazards import narrowed
 from treadle.compiler.frontend.math_functions import on_floats
 from treadle.compiler.frontend.operators import apply
@@ -32,12 +34,8 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Tile,
     Value,
-    complex_of,
-    constant_integer,
-    describe,
     from_expr,
     is_float,
-    is_sequence,
     require_within,
 )
 from treadle.compiler.ir import op

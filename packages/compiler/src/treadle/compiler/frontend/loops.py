@@ -8,8 +8,10 @@ from typing import Any, Literal
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import arrays
+from treadle.compiler.frontend.compounds import is_sequence
 from treadle.compiler.frontend.context import Context, Key
 from treadle.compiler.frontend.counters import Counter, count_over
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.heap import LoopHeap, instances_in
 from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.merging import (
@@ -31,10 +33,8 @@ from treadle.compiler.frontend.values import (
     Range,
     Scalar,
     Value,
-    describe,
     from_expr,
     is_number,
-    is_sequence,
 )
 from treadle.compiler.ir import op
 from treadle.compiler.language import Func

@@ -10,6 +10,7 @@ from treadle.compiler import ir, limits
 from treadle.compiler.frontend.arguments import argument, is_float64
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.loops import Function
 from treadle.compiler.frontend.numbers import NumberRules
 from treadle.compiler.frontend.parameters import defaults
@@ -22,7 +23,6 @@ from treadle.compiler.frontend.values import (
     LoweringError,
     Scalar,
     Value,
-    describe,
     is_constant,
     require_within,
 )

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from treadle.compiler import ir
 from treadle.compiler.frontend import arrays, text
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import constant_integer, describe
 from treadle.compiler.frontend.promotion import as_type, convert
 from treadle.compiler.frontend.values import (
     Array,
@@ -18,8 +19,6 @@ from treadle.compiler.frontend.values import (
     LoweringError,
     Scalar,
     Value,
-    constant_integer,
-    describe,
     from_expr,
 )
 from treadle.compiler.ir import fragments, op

@@ -10,7 +10,15 @@ from collections.abc import Hashable, Iterable, Sequence
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import rows
+from treadle.compiler.frontend.compounds import (
+    are_alike_tuples,
+    complex_of,
+    is_complex,
+    tuple_like,
+    tuple_like_all,
+)
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.promotion import convert, shared_kind, typed
 from treadle.compiler.frontend.values import (
     UNBOUND,
@@ -24,14 +32,8 @@ from treadle.compiler.frontend.values import (
     Tile,
     TypeInfo,
     Value,
-    are_alike_tuples,
-    complex_of,
-    describe,
-    is_complex,
     is_literal,
     is_number,
-    tuple_like,
-    tuple_like_all,
 )
 from treadle.compiler.prelude.vectors import Tensor
 

@@ -18,8 +18,10 @@ from treadle.compiler.frontend import (
     rows,
 )
 from treadle.compiler.frontend.comparisons import compared
+from treadle.compiler.frontend.compounds import is_complex, is_sequence, numbers_in
 from treadle.compiler.frontend.constants import dtype_value
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.promotion import as_type, convert
 from treadle.compiler.frontend.sequences import items
 from treadle.compiler.frontend.structs import implied_call
@@ -29,11 +31,7 @@ from treadle.compiler.frontend.values import (
     LoweringError,
     Scalar,
     Value,
-    describe,
-    is_complex,
     is_number,
-    is_sequence,
-    numbers_in,
 )
 from treadle.compiler.prelude import numpy_like
 from treadle.compiler.prelude.vectors import Tensor, mat, vec

@@ -4,20 +4,17 @@ from __future__ import annotations
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import operators, rows, stores, structs
+from treadle.compiler.frontend.compounds import Listed, is_sequence, model_of
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe, example_index
 from treadle.compiler.frontend.values import (
     NO_METHOD,
     Array,
     Instance,
-    Listed,
     LoweringError,
     Value,
-    describe,
-    example_index,
     is_number,
-    is_sequence,
     known,
-    model_of,
 )
 from treadle.compiler.prelude.vectors import Tensor
 

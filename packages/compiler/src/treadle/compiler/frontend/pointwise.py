@@ -8,7 +8,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.compiler.frontend import arrays, complex_functions, heap, records, rows
+from treadle.compiler.frontend.compounds import is_complex, is_sequence, model_of, tuple_like
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.promotion import typed
 from treadle.compiler.frontend.structs import fields_in
 from treadle.compiler.frontend.values import (
@@ -17,12 +19,7 @@ from treadle.compiler.frontend.values import (
     Lowering,
     LoweringError,
     Value,
-    describe,
-    is_complex,
     is_number,
-    is_sequence,
-    model_of,
-    tuple_like,
 )
 from treadle.compiler.prelude.vectors import Tensor
 from treadle.compiler.structs import field_names

@@ -8,24 +8,21 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.compiler import ir
+from treadle.compiler.frontend.compounds import BoundMethod, is_complex, model_of
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe, example_index
 from treadle.compiler.frontend.values import (
     SMALL,
     Array,
-    BoundMethod,
     LoweringError,
     Method,
     Number,
     Scalar,
     Span,
     Value,
-    describe,
-    example_index,
     is_bool,
-    is_complex,
     is_float,
     is_number,
-    model_of,
 )
 from treadle.compiler.ir.folding import fits_float32, round_to
 from treadle.compiler.language import Coordinates

@@ -13,7 +13,9 @@ import numpy as np
 from treadle.compiler import ir
 from treadle.compiler.frontend import rows, structs, text
 from treadle.compiler.frontend.comparisons import compare, extreme
+from treadle.compiler.frontend.compounds import Fields, Listed, is_complex, is_sequence, model_of
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import constant_integer, describe
 from treadle.compiler.frontend.literals import fold
 from treadle.compiler.frontend.math_functions import to_integer
 from treadle.compiler.frontend.merging import all_owned, owned
@@ -33,23 +35,16 @@ from treadle.compiler.frontend.values import (
     NO_METHOD,
     Array,
     Conflict,
-    Fields,
-    Listed,
     Lowering,
     LoweringError,
     Range,
     Scalar,
     TypeInfo,
     Value,
-    constant_integer,
-    describe,
     from_expr,
     is_bool,
-    is_complex,
     is_float,
-    is_sequence,
     known,
-    model_of,
 )
 from treadle.compiler.prelude import numpy_like
 from treadle.core.dim3 import ceil_div

@@ -11,8 +11,9 @@ from typing import Any
 import numpy as np
 
 from treadle.compiler import ir
+from treadle.compiler.frontend.compounds import complex_of
 from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.values import Array, LoweringError, Scalar, Value, complex_of
+from treadle.compiler.frontend.values import Array, LoweringError, Scalar, Value
 from treadle.compiler.ir import op
 from treadle.core.dtypes import dtype_name, is_composite, unit_name
 

@@ -6,7 +6,9 @@ from collections.abc import Sequence
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import arrays, text
+from treadle.compiler.frontend.compounds import is_sequence
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe, example_index
 from treadle.compiler.frontend.promotion import convert, shared_kind
 from treadle.compiler.frontend.values import (
     Array,
@@ -14,10 +16,7 @@ from treadle.compiler.frontend.values import (
     LoweringError,
     Scalar,
     Value,
-    describe,
-    example_index,
     is_number,
-    is_sequence,
     known,
 )
 from treadle.compiler.prelude.vectors import MAX_LENGTH, MAX_SIDE, mat, vec

@@ -6,8 +6,17 @@ import numpy as np
 
 from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, heap, rows, text
+from treadle.compiler.frontend.compounds import (
+    are_alike_tuples,
+    complex_of,
+    is_complex,
+    is_sequence,
+    model_of,
+    tuple_like_all,
+)
 from treadle.compiler.frontend.constants import constant_array
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import constant_integer, describe
 from treadle.compiler.frontend.merging import like, same
 from treadle.compiler.frontend.promotion import convert, integer, shared_kind
 from treadle.compiler.frontend.values import (
@@ -17,17 +26,9 @@ from treadle.compiler.frontend.values import (
     LoweringError,
     Scalar,
     Value,
-    are_alike_tuples,
-    complex_of,
-    constant_integer,
-    describe,
-    is_complex,
     is_number,
-    is_sequence,
     known,
-    model_of,
     require_within,
-    tuple_like_all,
 )
 from treadle.compiler.prelude.mappings import Mapping
 from treadle.compiler.prelude.vectors import mat

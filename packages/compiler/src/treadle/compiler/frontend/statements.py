@@ -13,25 +13,21 @@ import numpy as np
 
 from treadle.compiler import ir, limits
 from treadle.compiler.frontend import arrays, overloads, records, sequences, stores, structs, text
+from treadle.compiler.frontend.compounds import BoundMethod, Listed, is_complex, is_sequence
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe, example_index
 from treadle.compiler.frontend.expressions import OPERATORS, Expressions
 from treadle.compiler.frontend.merging import all_owned, owned
 from treadle.compiler.frontend.paths import Path, meet
 from treadle.compiler.frontend.promotion import typed
 from treadle.compiler.frontend.values import (
     Array,
-    BoundMethod,
-    Listed,
     LoweringError,
     Method,
     NumPyFunction,
     Scalar,
     Value,
-    describe,
-    example_index,
-    is_complex,
     is_number,
-    is_sequence,
     known,
     require_within,
 )

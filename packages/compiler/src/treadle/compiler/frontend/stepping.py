@@ -4,10 +4,12 @@ Such a backend is given a `DebugInfo`, and lowers one expression at a time with 
 `Function`, so that types and checks are those of a compiled kernel. The simulator does so.
 """
 
+from treadle.compiler.frontend.compounds import tuple_like
 from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.counters import count_over
 from treadle.compiler.frontend.debug_info import DebugInfo
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.liveness import assigned_names
 from treadle.compiler.frontend.loops import Function
 from treadle.compiler.frontend.lowering import bound, inline
@@ -24,11 +26,9 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Symbolic,
     Value,
-    describe,
     is_bool,
     is_literal,
     is_number,
-    tuple_like,
 )
 
 __all__ = [

@@ -6,23 +6,14 @@ from collections.abc import Sequence
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import arrays, records, rows
+from treadle.compiler.frontend.compounds import fields_of, is_complex, is_sequence
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe, example_index
 from treadle.compiler.frontend.hazards import narrowed
 from treadle.compiler.frontend.merging import owned
 from treadle.compiler.frontend.promotion import convert, require_number
 from treadle.compiler.frontend.structs import fields_in
-from treadle.compiler.frontend.values import (
-    Array,
-    Instance,
-    LoweringError,
-    Value,
-    describe,
-    example_index,
-    fields_of,
-    is_complex,
-    is_number,
-    is_sequence,
-)
+from treadle.compiler.frontend.values import Array, Instance, LoweringError, Value, is_number
 
 
 def write(cx: Context, view: Array, value: Value, is_update: bool = False) -> None:

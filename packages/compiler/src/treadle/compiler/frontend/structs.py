@@ -11,24 +11,26 @@ from enum import Enum
 from typing import Any
 
 from treadle.compiler.frontend import heap, sequences
-from treadle.compiler.frontend.constants import admit
-from treadle.compiler.frontend.context import Context
-from treadle.compiler.frontend.guards import MISSING
-from treadle.compiler.frontend.values import (
-    NO_METHOD,
+from treadle.compiler.frontend.compounds import (
     BoundMethod,
-    Conflict,
     Fields,
-    Instance,
-    LoweringError,
-    Method,
-    Value,
-    describe,
     fields_class,
     fields_of,
     is_complex,
     model_of,
     tuple_like,
+)
+from treadle.compiler.frontend.constants import admit
+from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
+from treadle.compiler.frontend.guards import MISSING
+from treadle.compiler.frontend.values import (
+    NO_METHOD,
+    Conflict,
+    Instance,
+    LoweringError,
+    Method,
+    Value,
 )
 from treadle.compiler.language import Func
 from treadle.compiler.prelude.vectors import Tensor
@@ -69,7 +71,7 @@ def class_member(cx: Context, model: type, name: str) -> Any:
 
 
 def _is_generated(function: types.FunctionType) -> bool:
-    code: types.CodeType = inspect.unwrap(function).__code__
+    code: types.CodeType = getattr(inspect.unwrap(function), "__code__", function.__code__)
     return code.co_qualname.startswith(("__create_fn__", "namedtuple."))
 
 
@@ -108,16 +110,20 @@ def attribute(cx: Context, owner: tuple[Value, ...] | Instance, name: str) -> Va
         if isinstance(value, Conflict):
             raise LoweringError(f"the field {model.__name__}.{name} is {value.reason}.")
         return value
+    if issubclass(model, Enum) and all(_is_own(member, name) for member in model):
+        each = tuple(admit(cx, getattr(member, name), f"{member}.{name}") for member in model)
+        return sequences.item(cx, each, fields[0])
     found = class_member(cx, model, name)
     if found is not MISSING and name != "_fields":
         return bound(cx, found, owner, model, f"{model.__name__}.{name}")
-    if issubclass(model, Enum) and name in ("name", "value"):
-        each = tuple(admit(cx, getattr(member, name), f"{member}.{name}") for member in model)
-        return sequences.item(cx, each, fields[0])
     if name == "_replace" and names and not isinstance(fields, Fields):
         return Method("_replace", replace, owner)
     others: dict[str, Value] = {"__class__": model, "_fields": names}
     return others.get(name, MISSING)
+
+
+def _is_own(member: Enum, name: str) -> bool:
+    return name in ("name", "value") or name in vars(member)
 
 
 def bound(cx: Context, found: object, owner: Value, model: type, label: str) -> Value:

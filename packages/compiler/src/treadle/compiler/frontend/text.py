@@ -7,17 +7,16 @@ from collections.abc import Iterable
 from enum import Enum
 
 from treadle.compiler import ir, limits
+from treadle.compiler.frontend.compounds import Fields, is_complex
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.promotion import computable
 from treadle.compiler.frontend.values import (
-    Fields,
     Instance,
     LoweringError,
     Scalar,
     Text,
     Value,
-    describe,
-    is_complex,
     require_within,
 )
 from treadle.compiler.prelude.vectors import Tensor

@@ -1,28 +1,21 @@
 """What an expression of the kernel language stands for while it is lowered.
 
-A `Value` is one of the classes here, a tuple of values, or a Python constant. Vectors, complex
-numbers and frozen structs are tuples of classes of their own, so they too split into scalars.
+A `Value` is one of the classes here, a tuple of values, or a Python constant. `compounds` has the
+kinds of tuple.
 """
 
 from __future__ import annotations
 
-import functools
 import types
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from enum import Enum
-from typing import TYPE_CHECKING, Any, ClassVar, TypeAlias, TypeGuard
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeGuard
 
 import numpy as np
 
 from treadle.compiler import ir, language
 from treadle.compiler.limits import Limit
-from treadle.compiler.prelude.complexes import Complex
-from treadle.compiler.prelude.mappings import Mapping
-from treadle.compiler.prelude.vectors import mat, vec
-from treadle.compiler.source import Launchable, source_of
-from treadle.compiler.structs import by_class, has_methods
+from treadle.compiler.source import Launchable
 
-_MAX_SHOWN_BITS = 256
 Span = tuple[int, int]
 # What an axis is expected to measure: a number, an argument's extent, or a slice of either.
 Length: TypeAlias = "int | ir.Param | tuple[Length, int | None, int | None, int | None] | None"
@@ -129,39 +122,6 @@ def _length_of(extent: ir.Expr) -> Length:
     return extent if isinstance(extent, ir.Param) and extent.field == "shape" else None
 
 
-class Fields(tuple["Value", ...]):
-    """A struct that is no sequence. Each `model` has a subclass, from `fields_class`."""
-
-    __slots__ = ()
-    model: ClassVar[type]
-    _fields: ClassVar[tuple[str, ...]]
-
-    def __bool__(self) -> bool:
-        return True
-
-    def __getattr__(self, name: str) -> Value:
-        """For a debugger, as is `__repr__`."""
-        if name not in self._fields:
-            raise AttributeError(name)
-        return self[self._fields.index(name)]
-
-    def __repr__(self) -> str:
-        if self.model is Complex:
-            return f"complex({self[0]!r}, {self[1]!r})"
-        shown = ", ".join(f"{n}={v!r}" for n, v in zip(self._fields, self, strict=True))
-        return f"{self.model.__name__}({shown})"
-
-
-_FIELDS_CLASSES: dict[tuple[type, tuple[str, ...]], type[Fields]] = {}
-
-
-def fields_class(model: type, names: tuple[str, ...]) -> type[Fields]:
-    if (model, names) not in _FIELDS_CLASSES:
-        members = {"__slots__": (), "model": model, "_fields": names}
-        _FIELDS_CLASSES.setdefault((model, names), type(model.__name__, (Fields,), members))
-    return _FIELDS_CLASSES[model, names]
-
-
 class Instance:
     """A dataclass that is not frozen. Its fields are in `Context.heap`."""
 
@@ -171,17 +131,6 @@ class Instance:
         self.model = model
         self.aliases: dict[Instance, None] = {}  # those that it is on some paths only
         self.is_argument = False
-
-
-class Listed(tuple["Value", ...]):
-    """A list, which cannot be changed either."""
-
-    __slots__ = ()
-
-
-# A method of a struct. As a tuple, it keeps its owner's variables safe and merges them.
-BoundMethod = fields_class(types.MethodType, ("function", "owner"))
-_COMPLEX = fields_class(Complex, ("real", "imag"))
 
 
 class Fragment:
@@ -336,82 +285,6 @@ def is_literal(expr: ir.Expr) -> bool:
     return all(isinstance(part, ir.Const | ir.Op) for part in ir.subexpressions(expr))
 
 
-def fields_of(model: type) -> tuple[str, ...] | None:
-    """None unless it is a named tuple's class."""
-    return getattr(model, "_fields", None) if issubclass(model, tuple) else None
-
-
-def model_of(value: Value) -> type | None:
-    """The class whose methods a struct or a vector has."""
-    if isinstance(value, Fields | Instance):
-        return value.model
-    is_struct = isinstance(value, tuple) and (has_methods(type(value)) or fields_of(type(value)))
-    return type(value) if is_struct else None
-
-
-def is_sequence(value: Value) -> TypeGuard[tuple[Value, ...]]:
-    return isinstance(value, tuple) and not isinstance(value, Fields)
-
-
-def is_complex(value: Value) -> TypeGuard[Fields]:
-    return type(value) is _COMPLEX
-
-
-def complex_of(real: Value, imag: Value) -> Fields:
-    return _COMPLEX((real, imag))
-
-
-def tuple_like(model: Sequence[object], items: Iterable[Value]) -> tuple[Value, ...]:
-    """A tuple that keeps the class of a struct, a vector or a list."""
-    if type(model) is not tuple and isinstance(model, tuple):
-        return tuple.__new__(type(model), items)
-    return tuple(items)
-
-
-@by_class
-def _has_operators(model: type) -> bool:
-    own = (name for each in model.__mro__ if each not in tuple.__mro__ for name in vars(each))
-    return not {"__add__", "__radd__", "__mul__", "__rmul__", "__eq__", "__getitem__"}.isdisjoint(
-        own
-    )
-
-
-def are_alike_tuples(a: tuple[Value, ...], b: tuple[Value, ...]) -> bool:
-    """Whether one tuple can stand for both, with no operator changing its meaning."""
-    if len(a) != len(b) or type(a) is type(b):
-        return len(a) == len(b)
-    return not any(isinstance(each, Fields) or _has_operators(type(each)) for each in (a, b))
-
-
-@functools.cache
-def _bare(names: tuple[str, ...]) -> type[tuple[Value, ...]]:
-    return type("tuple", (tuple,), {"__slots__": (), "_fields": names})
-
-
-def tuple_like_all(
-    models: Sequence[tuple[Value, ...]], items: Iterable[Value]
-) -> tuple[Value, ...]:
-    """A tuple that stands for any of `models`. It has only the fields or methods that all have."""
-    if len(set(map(type, models))) == 1:
-        return tuple_like(models[0], items)
-    names = {fields_of(type(model)) for model in models}
-    return _bare(only)(items) if len(names) == 1 and (only := names.pop()) else tuple(items)
-
-
-def numbers_in(value: Value) -> list[Value]:
-    """What nested tuples hold, in order."""
-    if not isinstance(value, tuple):
-        return [value]
-    return [number for item in value for number in numbers_in(item)]
-
-
-def with_numbers(model: Value, numbers: Iterator[Value]) -> Value:
-    """The reverse of `numbers_in`."""
-    if not isinstance(model, tuple):
-        return next(numbers)
-    return tuple_like(model, [with_numbers(item, numbers) for item in model])
-
-
 def is_constant(value: Value) -> bool:
     if isinstance(value, tuple):
         return all(map(is_constant, value))
@@ -426,85 +299,3 @@ def is_constant(value: Value) -> bool:
 def from_expr(expr: ir.Expr) -> Value:
     """A truth value or a size, which is a plain Python constant if it is known."""
     return expr.value if isinstance(expr, ir.Const) else Scalar(expr, untyped=True)
-
-
-def describe(value: Value) -> str:
-    """A noun phrase for an error message."""
-    match value:
-        case Scalar():
-            return f"a{'n' * (value.type.kind == 'int')} {value.type} value"
-        case Array():
-            if value.composite is None:
-                return f"a {value.ndim}-D {value.element} array"
-            kind = "record" if value.composite.names else value.composite.name
-            return f"a {value.ndim}-D {kind} array" if value.ndim else f"a {kind} of {value.name}"
-        case vec():
-            return f"a vector of {len(value)}"
-        case mat():
-            return f"a {len(value)} by {len(value[0])} matrix"
-        case Fields() | Instance():
-            return _describe_struct(value)
-        case tuple() if _has_operators(type(value)):
-            return f"a {type(value).__name__}"
-        case tuple():
-            return f"a tuple of {len(value)}"
-        case ir.Type() | np.dtype():
-            return f"the dtype {value}"
-        case Text():
-            return "a formatted string"
-        case Fragment():
-            return f"a fragment of {value.type}"
-        case Range():
-            return "a range whose length is known only at run time"
-        case Tile():
-            return f"a tile of {value.size} lanes"
-        case Method():
-            return f"the method {value.name}"
-        case Conflict():
-            return value.reason
-        case types.ModuleType():
-            return f"the module {value.__name__}"
-        case TypeInfo():
-            return f"the limits of {value.type}"
-        case Launchable():
-            return f"the kernel {source_of(value).name}"
-        case int() if value.bit_length() > _MAX_SHOWN_BITS:
-            return f"an integer of {value.bit_length()} bits"
-    return f"the function {name_of(value)}" if isinstance(value, Callee) else repr(value)
-
-
-def _describe_struct(struct: Fields | Instance) -> str:
-    if isinstance(struct, BoundMethod) and isinstance(struct[0], Callee):
-        return f"the method {name_of(struct[0])}"
-    if issubclass(struct.model, Enum):
-        return f"a member of {struct.model.__name__}"
-    name = {Complex: "complex number", Mapping: "dict"}.get(struct.model, struct.model.__name__)
-    return f"a{'n' * (name[0] in 'AEIO')} {name}"
-
-
-def name_of(function: Callee) -> str:
-    return function.fn.__name__ if isinstance(function, language.Func) else function.__name__
-
-
-def example_index(array: Array) -> str:
-    """Of one element, for a message."""
-    letters = "ijklmn"
-    names = (
-        letters[: array.ndim]
-        if array.ndim <= len(letters)
-        else map("i{}".format, range(array.ndim))
-    )
-    return ", ".join(names) or "()"
-
-
-def constant_integer(value: Value, what: str) -> int:
-    number = known(value)
-    if isinstance(number, int):
-        return int(number)
-    remedies = ["Divide with //, or convert it with int()."] if is_float(value) else []
-    if isinstance(number, Scalar):
-        remedies.append("Use a literal, a global or a td.Const parameter.")
-    elif isinstance(value, language.Coordinates):
-        remedies.append("Of the coordinates, only td.block_dim.x, .y and .z are constants.")
-    problem = f"{what} must be an integer known at compile time, not {describe(value)}."
-    raise LoweringError(" ".join([problem, *remedies]))

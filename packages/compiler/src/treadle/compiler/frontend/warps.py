@@ -6,7 +6,9 @@ import math
 
 from treadle.compiler import ir
 from treadle.compiler.frontend import rows
+from treadle.compiler.frontend.compounds import is_complex, tuple_like
 from treadle.compiler.frontend.context import Context
+from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.merging import owned
 from treadle.compiler.frontend.promotion import common, convert, integer, truth, typed
 from treadle.compiler.frontend.values import (
@@ -16,10 +18,7 @@ from treadle.compiler.frontend.values import (
     Scalar,
     Tile,
     Value,
-    describe,
-    is_complex,
     known,
-    tuple_like,
 )
 from treadle.compiler.ir import op
 
