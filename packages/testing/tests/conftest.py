@@ -11,6 +11,7 @@ UNSANITIZED = {
     "test_generated_kernel_matches_the_reference[17]": ABSENT,
     "test_a_store_by_the_first_lane_alone_compiles": ABSENT,
     "test_more_generated_kernels": "some use values that were shuffled from absent lanes",
+    "test_more_generated_values": "so many are slow to sanitize; the suite has a few",
     "test_tiles_collectives_cover_the_lanes_present": ABSENT,
     "test_warps_operations_cover_the_lanes_present": ABSENT,
 }

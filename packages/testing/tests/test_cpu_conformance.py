@@ -5,7 +5,7 @@ import pytest
 from treadle import core
 from treadle.testing import conformance_suite
 from treadle.testing.backend import Backend
-from treadle.testing.generated import array_programs, row_loops, stencils
+from treadle.testing.generated import array_programs, row_loops, stencils, values
 from treadle.testing.generated.checking import check
 from treadle.testing.generated.choices import counting_choices
 from treadle.testing.generated.generator import generate
@@ -72,3 +72,11 @@ def test_a_store_by_the_first_lane_alone_compiles():
     """As a shuffle to one element, this program's made LLVM abort the process."""
     with core.use_device("cpu"):
         check(Backend(core.device("cpu")), generate(10337))
+
+
+@pytest.mark.slow
+def test_more_generated_values():
+    backend = Backend(core.device("cpu"))
+    with core.use_device(backend.device):
+        accepted = [values.check(backend, values.generate(seed)) for seed in range(200, 230)]
+    assert sum(accepted) > 20

@@ -58,16 +58,8 @@ def tabulate(function: tc.Const, zs, ws, x, out):
         out[i, k] = result
 
 
-@pytest.mark.parametrize(
-    ("function", "dtype"),
-    [
-        *((operators, dtype) for dtype in TOLERANCES),
-        (functions, "complex64"),
-        (inverses, "complex64"),
-        pytest.param(functions, "complex128", marks=pytest.mark.slow),
-        pytest.param(inverses, "complex128", marks=pytest.mark.slow),
-    ],
-)
+@pytest.mark.parametrize("dtype", TOLERANCES)
+@pytest.mark.parametrize("function", [operators, functions, inverses])
 def test_results_are_pythons(backend, function, dtype):
     backend.require_dtype(dtype)
     zs, ws = samples(dtype), samples(dtype, 1)

@@ -13,9 +13,6 @@ def test_kernel_matches_the_reference(backend, seed):
     check(backend, generate(seed, backend.capabilities.int64))
 
 
-@pytest.mark.parametrize(
-    "seed",
-    [1, 2, 101, pytest.param(8, marks=pytest.mark.slow), pytest.param(21, marks=pytest.mark.slow)],
-)
+@pytest.mark.parametrize("seed", [1, 8, 101])
 def test_values_match_python(backend, seed):
     assert values.check(backend, values.generate(seed)), "it was refused"
