@@ -54,7 +54,9 @@ class StructFusion:
         _with_arrays(given, found.append)
         if not found:
             raise ArgumentError(f"{self.name} needs arrays, but was given none.")
-        arrays = operands(*found)
+        given_outs = [] if out is None else _leaves(out)
+        # An out that is on a device says where host operands go.
+        arrays = operands(*found, *(o for o in given_outs if isinstance(o, Array)))[: len(found)]
         try:
             shape = np.broadcast_shapes(*(array.shape for array in arrays))
         except ValueError:
@@ -62,7 +64,7 @@ class StructFusion:
             raise ArgumentError(f"{self.name}: the shapes {shapes} do not broadcast.") from None
         tree = self.outputs_for(given, arrays)
         outputs = list(_outputs_in(tree))
-        targets = [None] * len(outputs) if out is None else self.targets(out, outputs, shape)
+        targets = [None] * len(outputs) if out is None else self.targets(given_outs, outputs, shape)
         results = [
             self.result(output, target, shape, arrays, out_dtype)
             for output, target in zip(outputs, targets, strict=True)
@@ -74,9 +76,7 @@ class StructFusion:
                 results[at] = target
             elif isinstance(target, np.ndarray):
                 target[...] = results[at].numpy()
-        if any(
-            type(each) is not Array for each in (*found, *([] if out is None else _leaves(out)))
-        ):
+        if any(type(each) is not Array for each in (*found, *given_outs)):
             current_stream(arrays[0].runtime).record().wait()  # it may be using the caller's memory
         return _shaped_as(tree, iter(results))
 
@@ -89,8 +89,7 @@ class StructFusion:
             self.outputs[key] = lower_pointwise(self.function, signature)
         return self.outputs[key][0]
 
-    def targets(self, out: Any, outputs: list[Output], shape: tuple[int, ...]) -> list[Any]:
-        given = _leaves(out)
+    def targets(self, given: list[Any], outputs: list[Output], shape: tuple[int, ...]) -> list[Any]:
         if len(given) != len(outputs):
             raise ArgumentError(
                 f"{self.name} has {len(outputs)} results, but out has {len(given)} arrays."
@@ -127,9 +126,8 @@ class StructFusion:
                 f"{self.name}: out is {target.dtype}, but out_dtype is {dtype}. "
                 "Pass only one of them."
             )
-        is_own = isinstance(target, Array) and target.runtime is runtime
-        if is_own and not any(overlaps(target, array) for array in arrays):
-            return target  # type: ignore[no-any-return]
+        if isinstance(target, Array) and not any(overlaps(target, array) for array in arrays):
+            return target
         return temporary(runtime, shape + output.shape, dtype if target is None else target.dtype)
 
     def launch(

@@ -24,18 +24,11 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
     if not (is_number(left) and is_number(right)):
         if (result := _by_method(cx, name.rstrip("_"), left, right)) is not NO_METHOD:
             return result
-        if name == "or_" and all(
-            isinstance(each, type | ir.Type | tuple) for each in (left, right)
-        ):
+        if name == "or_" and _names_classes((left, right)):
             return left, right  # for isinstance
         if isinstance(left, str) and name == "mod":
             raise LoweringError('kernels do not format with %. Use an f-string: f"{x}".')
-        if (
-            is_sequence(left)
-            or is_sequence(right)
-            or isinstance(left, str)
-            or isinstance(right, str)
-        ):
+        if any(is_sequence(each) or isinstance(each, str) for each in (left, right)):
             left, right = (tuple(x) if is_sequence(x) else known(x) for x in (left, right))
     if name == "matmul":
         raise LoweringError(
@@ -43,6 +36,12 @@ def binary(cx: Context, name: str, left: Value, right: Value) -> Value:
             "Use td.vec and td.mat, or call td.blas.matmul outside."
         )
     return operators.binary(cx, name, left, right)
+
+
+def _names_classes(value: Value) -> bool:
+    if type(value) is tuple:
+        return bool(value) and all(map(_names_classes, value))
+    return isinstance(value, type | ir.Type)
 
 
 def _by_method(cx: Context, name: str, left: Value, right: Value) -> Value:
