@@ -118,7 +118,7 @@ MEANINGS = {
     "c = Colour.RED if n else Colour.BLUE\ny = (c is Colour.RED) + len(Colour.BLUE.value)": 2,
     "y = (Colour.RED, Colour.BLUE)[n].code": 98,
     "y = (Free(5), Free(7))[n].half": 3.5,
-    "y = isinstance(n, str | int | float) + isinstance(z[0], complex) + isinstance(p[0], td.vec)": 2,
+    "y = isinstance(n, str | int | float) + isinstance(z[0], complex) + isinstance(p, tuple)": 2,
     "y = sum(wide[0]) + wide[0, :3].sum() + wide[0, -2:].x + p[1, 1:].y": 27,
     "p[0].x = 9\ny = sum(td.vec(row) for row in p).x": 13,
     "a = p\nfor _ in range(n): a = p[::-1]\ny = (a[0] + a[1]).z": 9,
