@@ -41,7 +41,7 @@ def test_the_cuda_array_interface_shares_memory():
     assert not hasattr(x.to("cpu"), "__cuda_array_interface__")
     with pytest.raises(td.ArgumentError, match="read-only"):
         increment[1, 2](foreign(x.broadcast_to((2, 8))[:, 0]))
-    for fault in ({"stream": 0}, {"mask": x}, {"strides": (3,)}, {"typestr": "<c8"}, {"data": 1}):
+    for fault in ({"stream": 0}, {"mask": x}, {"strides": (3,)}, {"typestr": "|S4"}, {"data": 1}):
         with pytest.raises(td.ArgumentError):
             td.asarray(foreign(x, **fault))
     with pytest.raises(td.UnsupportedError, match="No installed plugin"):
