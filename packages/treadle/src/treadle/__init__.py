@@ -12,6 +12,7 @@ if typing.TYPE_CHECKING:
     from treadle import blas as blas
     from treadle import mesh as mesh
     from treadle import random as random
+    from treadle import xp as xp
     from treadle.compiler import Const as Const
     from treadle.compiler import atomic as atomic
     from treadle.compiler import bit_reverse as bit_reverse

@@ -25,7 +25,7 @@ _NAMES = {
     """,
     "cudacpp": "CudaModule",
 }
-_PACKAGES = ("blas", "mesh", "random")  # these are public names themselves
+_PACKAGES = ("blas", "mesh", "random", "xp")  # these are public names themselves
 _HOMES = {name: part for part, names in _NAMES.items() for name in names.split()}
 _HOMES |= {part: part for part in _PACKAGES}
 

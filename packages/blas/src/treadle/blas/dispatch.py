@@ -5,12 +5,14 @@ from __future__ import annotations
 import itertools
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from treadle.blas.geometry import Axis
 from treadle.blas.problems import Operand, Run
+from treadle.blas.provider import plugins
 from treadle.blas.scalars import has_extreme, solve_extreme
 from treadle.blas.selection import Library, last, library_of, policy
 from treadle.core import ArgumentError, as_dtype, dtype_name
@@ -19,10 +21,12 @@ from treadle.runtime import Array, current_stream
 from treadle.runtime.extend import address_of, overlaps, temporary
 from treadle.runtime.internal import (
     Layout,
+    current_dry_run,
     imported,
     layout_of,
     note_write,
     operands,
+    refuse_replay,
     share,
     strided,
     unchecked_view,
@@ -48,7 +52,7 @@ class Statement(NamedTuple):
 
 
 class _Plan:
-    __slots__ = ("changed", "fresh", "provider", "run", "statement", "views")
+    __slots__ = ("changed", "fresh", "is_repeatable", "provider", "run", "statement", "views")
 
     def __init__(
         self, statement: Statement, library: Library, arrays: Sequence[Any], is_extreme: bool
@@ -56,7 +60,7 @@ class _Plan:
         self.statement, self.changed = statement, statement.changed
         shape, _, dtype = statement.result
         self.fresh = (shape, as_dtype(dtype))
-        self.provider = "portable"
+        self.provider, self.is_repeatable = "portable", True
         self.run: Run = _nothing
         self.views: list[tuple[int, Layout | None]] = []
         if not math.prod(shape):
@@ -68,6 +72,7 @@ class _Plan:
             self.provider, self.run = solve_extreme(library, statement.work)
         else:
             self.provider, self.run = library.solve(statement.work)
+        self.is_repeatable = all(p.repeatable for p in library.providers if p.name == self.provider)
         if statement.loops:
             self.run = _looped(self.run, statement.loops)
         layouts = [None if array is None else layout_of(array) for array in arrays[:-1]]
@@ -131,11 +136,13 @@ def call(
         arguments[i] = layout and unchecked_view(arguments[i], layout)
     plan.run(*arguments, *(plan.statement.numbers if numbers is None else numbers))
     last.set(plan.provider)
+    if dry_run := current_dry_run():
+        if not plan.is_repeatable:
+            refuse_replay()
+        dry_run.depend_on(policy.get, partial(getattr, plugins, "generation"))
+        dry_run.depend_on(*filter(None, [plan.changed]))
+        dry_run.effects.append(partial(last.set, plan.provider))
     return out
-
-
-def strided_view(array: Array, operand: Operand) -> Array:
-    return unchecked_view(array, _layout(operand))
 
 
 def _call_with_foreign(

@@ -167,6 +167,26 @@ def axis_index(operation: str, axis: Any, shape: tuple[int, ...]) -> int:
     return int(axis) % len(shape)
 
 
+def axis_indices(operation: str, axis: Any, shape: tuple[int, ...]) -> list[int]:
+    """Of one axis, a tuple of them, or None for all."""
+    given = range(len(shape)) if axis is None else axis if isinstance(axis, tuple) else (axis,)
+    axes = [axis_index(operation, one, shape) for one in given]
+    if len(set(axes)) < len(axes):
+        raise ArgumentError(f"{operation}: axis {axis} names an axis twice.")
+    return axes
+
+
+def reduced_shape(shape: tuple[int, ...], axes: Sequence[int], keepdims: bool) -> tuple[int, ...]:
+    return tuple(1 if a in axes else n for a, n in enumerate(shape) if keepdims or a not in axes)
+
+
+def require_values(operation: str, shape: tuple[int, ...], axis: Any) -> None:
+    if not all(shape[a] for a in axis_indices(operation, axis, shape)):
+        raise ArgumentError(
+            f"{operation}: x has shape {shape}, so there are no values along axis {axis}."
+        )
+
+
 def is_number(value: object) -> bool:
     return isinstance(value, float | int | np.generic)
 

@@ -123,6 +123,7 @@ class Provider:
     name: str
     priority: int = 0
     vendor: bool = False  # whether `inhibit_vendor_providers` turns it off
+    repeatable: bool = False  # its functions only launch kernels, the same for the same arguments
 
     def matmul(self, problem: Matmul) -> Run | None:
         return None

@@ -17,8 +17,8 @@ _LARGEST = 2.0**119  # which leaves room for a decoder's factor
 
 
 def has_extreme(numbers: Iterable[float]) -> bool:
-    for number in numbers:  # noqa: SIM110, since a generator would slow every call
-        if number and not _SMALLEST <= abs(number) <= _LARGEST:
+    for number in numbers:
+        if type(number) is float and number and not _SMALLEST <= abs(number) <= _LARGEST:
             return True
     return False
 

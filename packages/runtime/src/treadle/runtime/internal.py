@@ -12,19 +12,34 @@ from operator import attrgetter
 from treadle.compiler.source import source_of
 from treadle.runtime import cache
 from treadle.runtime.arrays.array import Array, choose_stream
+from treadle.runtime.arrays.dry_runs import (
+    Variable,
+    as_scalar,
+    compile_ahead,
+    current_dry_run,
+    refuse_replay,
+)
 from treadle.runtime.arrays.exchange import imported, operands, share
+from treadle.runtime.arrays.replays import replayed
 from treadle.runtime.arrays.transfers import settle
 from treadle.runtime.execution.context import recording, refuse_in_capture
 from treadle.runtime.execution.failures import CTRL_C, Interrupted
 from treadle.runtime.execution.memory import BufferView
 from treadle.runtime.execution.packets import SHAPE, Packet, packet_format
 from treadle.runtime.execution.programs import Binary, compiling
-from treadle.runtime.execution.runtime import driver_for, stop_threads
+from treadle.runtime.execution.runtime import driver_for, runtime_for, stop_threads
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, Scheduler, StreamQueue
 from treadle.runtime.execution.signals import ctrl_c_interrupts, signal_may_need_python
 from treadle.runtime.formats import dlpack, host
 from treadle.runtime.formats.host import HostArray
-from treadle.runtime.formats.layout import Layout, strided
+from treadle.runtime.formats.layout import (
+    BadIndexError,
+    Layout,
+    as_integers,
+    as_shape,
+    reshaped,
+    strided,
+)
 from treadle.runtime.formats.torch_interop import note_write
 from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launch.kernels import Kernel, signature_of
@@ -32,6 +47,7 @@ from treadle.runtime.launch.kernels import Kernel, signature_of
 __all__ = [
     "CTRL_C",
     "SHAPE",
+    "BadIndexError",
     "Binary",
     "BoundLaunch",
     "BufferView",
@@ -42,13 +58,19 @@ __all__ = [
     "Packet",
     "Scheduler",
     "StreamQueue",
+    "Variable",
+    "as_integers",
+    "as_scalar",
+    "as_shape",
     "backend_named",
     "cache",
     "choose_stream",
+    "compile_ahead",
     "compile_kernel",
     "compiling",
     "converted_arguments",
     "ctrl_c_interrupts",
+    "current_dry_run",
     "dlpack",
     "driver_for",
     "host",
@@ -59,6 +81,10 @@ __all__ = [
     "packet_format",
     "recording",
     "refuse_in_capture",
+    "refuse_replay",
+    "replayed",
+    "reshaped",
+    "runtime_for",
     "settle",
     "share",
     "signal_may_need_python",

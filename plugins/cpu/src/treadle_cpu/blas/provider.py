@@ -14,6 +14,7 @@ from treadle_cpu.target import host_target
 class CpuProvider(Provider):
     name = "cpu"
     priority = 10
+    repeatable = True
 
     def __init__(self, cores: int) -> None:
         self._cores = max(cores, 1)

@@ -213,6 +213,10 @@ class NativeScheduler(Scheduler):
     def packet(self, binary: Binary) -> Packet:
         return Packet(self.pool.submit, binary.loaded.format, binary.loaded.header)
 
+    def brief_packet(self, binary: Binary) -> Packet:
+        kind, size, _, *rest = _HEADER.unpack(binary.loaded.header)
+        return self.packet(binary)._replace(header=_HEADER.pack(kind, size, 1, *rest))
+
     def after_fork(self) -> None:
         self.pool.forget_threads()
 

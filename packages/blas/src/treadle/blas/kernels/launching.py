@@ -10,10 +10,12 @@ from typing import Any
 from treadle.blas.problems import Run
 from treadle.compiler import Func, ir
 from treadle.compiler.frontend import PythonSource
+from treadle.compiler.frontend.numbers import NumberRules
 from treadle.compiler.source import ArrayArg, Lowered, Signature
 from treadle.runtime import Kernel
 
 _OWN_CODE = str(Path(__file__).parents[1]) + os.sep
+_OWN_MODULES = ("treadle.blas.", "treadle.xp.")
 
 
 class _LibrarySource(PythonSource):
@@ -22,14 +24,15 @@ class _LibrarySource(PythonSource):
     def lower(self, signature: Signature) -> Lowered:
         # No extent is compiled in, so that small shapes cost no recompile.
         args = (
-            ArrayArg(arg.type, arg.ndim, arg.layout) if isinstance(arg, ArrayArg) else arg
-            for arg in signature.args
+            arg._replace(fields=0) if isinstance(arg, ArrayArg) else arg for arg in signature.args
         )
         signature = signature._replace(args=tuple(args), debug=False)  # no one steps through these
         if not _holds_users_function(signature.args):
             return super().lower(signature)._replace(changed=None)
         # The user's function keeps its checks, and its globals may change.
-        lowered = PythonSource(self.fn, checked=True).lower(signature)
+        checked = PythonSource(self.fn, checked=True, numbers=self.rules)
+        checked.name = self.name
+        lowered = checked.lower(signature)
         folders = (_OWN_CODE, os.path.dirname(self.fn.__code__.co_filename) + os.sep)
 
         def without_own_checks(statement: ir.Stmt) -> ir.Body:
@@ -45,10 +48,17 @@ class _WideSource(_LibrarySource):
         return super().lower(signature._replace(wide=True))
 
 
+class _FixedRules(NumberRules):
+    """The weak floats are as they were chosen, whatever the arrays of a launch hold."""
+
+    def for_launch(self, is_wide: bool, has_float64: bool) -> NumberRules:
+        return super().for_launch(is_wide, False)
+
+
 def _holds_users_function(value: Any) -> bool:
     if isinstance(value, tuple):
         return any(map(_holds_users_function, value))
-    return isinstance(value, Func) and value.fn.__module__ != "treadle.blas.kernels.activations"
+    return isinstance(value, Func) and not str(value.fn.__module__).startswith(_OWN_MODULES)
 
 
 def library_kernel(function: Callable[..., None]) -> Kernel:
@@ -62,6 +72,16 @@ def library_kernel(function: Callable[..., None]) -> Kernel:
 def wide_kernel(function: Callable[..., None]) -> Kernel:
     """A `library_kernel` with 64-bit indices, which a CPU turns into plain pointer steps."""
     return Kernel(_WideSource(function, checked=False))
+
+
+def struct_kernel(
+    function: Callable[..., None], name: str, wide: bool = False, weak_float: ir.Type | None = None
+) -> Kernel:
+    """A `library_kernel` that takes tuples and complex numbers too."""
+    rules = NumberRules() if weak_float is None else _FixedRules(real=weak_float)
+    source = (_WideSource if wide else _LibrarySource)(function, checked=False, numbers=rules)
+    source.name, source.takes_structs = name, True
+    return Kernel(source)
 
 
 interned: Callable[[Any], Any] = functools.lru_cache(1024, typed=True)(lambda constant: constant)

@@ -9,6 +9,7 @@ from treadle.blas.dispatch import Statement, call
 from treadle.blas.geometry import broadcast
 from treadle.blas.problems import Attention, Operand
 from treadle.core import ArgumentError
+from treadle.runtime.internal import replayed
 
 if TYPE_CHECKING:
     from treadle.runtime import Array
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _MAX_WIDTH = 1024  # a block keeps its queries and results in registers or scratch memory
 
 
+@replayed
 def attention(
     q: Any,
     k: Any,

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import math
 from collections.abc import Callable
 from enum import Enum
 from typing import TYPE_CHECKING, Any
@@ -13,20 +12,25 @@ import numpy as np
 
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
-from treadle.blas.portable.pointwise import Argument, Pointwise, SeveralResults, launcher
-from treadle.blas.problems import Operand
+from treadle.blas.kernels.walks import Constant
+from treadle.blas.portable.pointwise import pointwise
 from treadle.compiler import Func, func, ir
 from treadle.compiler.decorated import Decorated
-from treadle.compiler.frontend import constant_key
+from treadle.compiler.frontend import constant_key, guard_function, inline_function
 from treadle.compiler.frontend.parameters import declared_parameters
 from treadle.compiler.ir.folding import fits_float32
 from treadle.compiler.structs import can_change, field_names, is_struct
 from treadle.core import ArgumentError, CompileError, dtype_name
 from treadle.core.dtypes import array_dtype, is_composite, scalar_type
 from treadle.runtime import Array
+from treadle.runtime.internal import Variable, as_scalar, refuse_replay, replayed
 
 if TYPE_CHECKING:
     from treadle.blas.ops.struct_fusion import StructFusion
+
+
+class _SeveralResults(Exception):
+    """The function gives more than one real number, which `struct_fusion` handles."""
 
 
 class Fused(Decorated):
@@ -46,6 +50,9 @@ class Fused(Decorated):
         functools.update_wrapper(self, self._func.fn)
         self._structs: StructFusion | None = None
         self._needs_structs: set[tuple[Any, ...]] = set()  # the kinds of call that were found to
+        has_constants = any(parameter.is_const for parameter in self._parameters)
+        # The user's function may loop for any time, however small the arrays.
+        self._call = replayed(self._apply, numbers=not has_constants, bounded=False)
 
     def __getstate__(self) -> Func:
         return self._func
@@ -57,6 +64,11 @@ class Fused(Decorated):
         self.__setstate__(new._func)
 
     def __call__(self, *args: Any, out: Any = None, out_dtype: Any = None, **kwargs: Any) -> Any:
+        if out is not None or out_dtype is not None:
+            kwargs["out"], kwargs["out_dtype"] = out, out_dtype
+        return self._call(*args, **kwargs) if kwargs else self._call(*args)
+
+    def _apply(self, /, *args: Any, out: Any = None, out_dtype: Any = None, **kwargs: Any) -> Any:
         if kwargs or len(args) != len(self._parameters):
             try:
                 bound = inspect.signature(self._func.fn).bind(*args, **kwargs)
@@ -73,9 +85,9 @@ class Fused(Decorated):
                 kinds.append((value, constant_key(value)))
             elif _is_composite(value):
                 return self._with_structs(args, out, out_dtype)
-            elif geometry.is_number(value):
+            elif geometry.is_number(value) or type(value) is Variable:
                 kinds.append(_number_type(self._name, value))
-                numbers.append(value.item() if isinstance(value, np.generic) else value)
+                numbers.append(value)
             else:
                 kinds.append(None)
                 arrays.append(value)
@@ -86,7 +98,7 @@ class Fused(Decorated):
             return self._with_structs(args, out, out_dtype)
         try:
             return call(_state, options, (*arrays, out), tuple(numbers))
-        except SeveralResults:
+        except _SeveralResults:
             refusal = None
         except (ArgumentError, CompileError) as error:
             # A tuple of numbers is an array, unless the function takes it apart.
@@ -103,6 +115,7 @@ class Fused(Decorated):
     def _with_structs(self, args: tuple[Any, ...], out: Any, out_dtype: Any) -> Any:
         from treadle.blas.ops.struct_fusion import StructFusion
 
+        refuse_replay()
         self._structs = self._structs or StructFusion(self._func, self._parameters)
         return self._structs(args, out, out_dtype)
 
@@ -111,7 +124,7 @@ def _is_composite(value: Any) -> bool:
     """Whether it is, or holds, anything but real numbers."""
     if type(value) is Array or isinstance(value, np.ndarray | np.generic):
         return is_composite(value.dtype)
-    if value is None or type(value) in (int, float):
+    if value is None or type(value) in (int, float, Variable):
         return False
     if isinstance(value, tuple):
         if field_names(type(value)) and not all(map(geometry.is_number, value)):
@@ -139,6 +152,8 @@ def fuse(function: Callable[..., Any]) -> Fused:
 
 
 def _number_type(operation: str, value: Any) -> str:
+    if isinstance(value, Variable):  # `_converter` declines a number of another kind
+        return {int: "int32", float: "float"}.get(value.type) or value.type.__name__
     if isinstance(value, np.generic):
         return dtype_name(value.dtype)
     if isinstance(value, bool):
@@ -165,28 +180,51 @@ def _state(
     weak_float = ir.F64 if ir.F64 in array_types or "float64" in kinds else ir.F32
     number_types = ir.TYPES | {"float": weak_float, "beyond float32": ir.F64}
     remaining = iter(array_types)
-    arguments = tuple(
-        Argument("array", next(remaining))
-        if kind is None
-        else Argument("constant", None, *kind)
+    values = [
+        kind[0]
         if isinstance(kind, tuple)
-        else Argument("number", number_types[kind])
+        else ir.Var("x", number_types.get(kind) or next(remaining))
         for kind in kinds
-    )
-    pointwise = Pointwise(fused._func, arguments, weak_float)
-    returned, changed = pointwise.result_type()
+    ]
+    function = fused._func
+    returned = _result_type(function, values, weak_float)
     floats = {type for type in array_types if type.is_float}
     if returned is ir.F32 and floats in ({ir.F16}, {ir.BF16}):
         returned = floats.pop()
     result = geometry.result_for(operation, out, shape, scalar_type(returned.name), out_dtype)
 
-    # Walking in the result's own order keeps its stores contiguous.
-    order = sorted(range(len(shape)), key=lambda i: -abs(result.strides[i]))
-    whole = [
-        geometry.permuted(geometry.broadcast(operation, "", x, shape), order)
-        for x in (*arrays, result)
-    ]
-    axes = geometry.padded(geometry.merged_axes(whole[-1].shape, whole), 1, len(whole))
-    views: list[Operand] = geometry.rebuilt(axes, whole, 0)
-    run = launcher(pointwise, axes) if math.prod(shape) else None
-    return Statement(result, views, run, in_place=range(len(arrays)), changed=changed)
+    def run(*given: Any) -> None:
+        views, numbers = iter(given[: len(arrays)]), iter(given[len(arrays) + 1 :])
+        each = [
+            next(views)
+            if kind is None
+            else Constant(kind[0])
+            if isinstance(kind, tuple)
+            else as_scalar(next(numbers), _converter(kind, number_types[kind]))
+            for kind in kinds
+        ]
+        pointwise(function, given[len(arrays)], each, weak_float)
+
+    changed = guard_function(function, values)
+    return Statement(result, (*arrays, result), run, in_place=range(len(arrays)), changed=changed)
+
+
+def _result_type(function: Func, values: list[Any], weak_float: ir.Type) -> ir.Type:
+    result = inline_function(ir.Builder(), function, values, weak_float=weak_float)
+    if result is None:
+        raise ArgumentError(f"fuse: {function.fn.__name__} must return its result.")
+    if isinstance(result, tuple):
+        raise _SeveralResults
+    type: ir.Type = result.type
+    return type
+
+
+def _converter(kind: str, type: ir.Type) -> Callable[[Any], Any]:
+    convert = scalar_type(type.name)
+
+    def usual_float(number: float) -> Any:
+        if not fits_float32(number):
+            raise OverflowError
+        return convert(number)
+
+    return usual_float if kind == "float" else convert

@@ -10,6 +10,7 @@ from treadle.blas.geometry import finite, is_number
 from treadle.blas.ops.matmul_problem import state_matmul
 from treadle.blas.weights import Weight
 from treadle.core import ArgumentError
+from treadle.runtime.internal import refuse_replay, replayed
 
 if TYPE_CHECKING:
     from treadle.compiler import Func
@@ -23,6 +24,7 @@ class _Default(float):
 _NO_BETA = _Default(0.0)
 
 
+@replayed
 def matmul(
     a: Any,
     b: Any,
@@ -50,6 +52,7 @@ def matmul(
     return _product(options, a, b, bias, c, alpha, beta, scale_a, scale_b, scale_out, out)
 
 
+@replayed
 def linear(
     x: Any,
     weight: Any,
@@ -71,6 +74,7 @@ def linear(
     return _product(options, x, weight, bias, c, alpha, beta, scale_a, scale_b, scale_out, out)
 
 
+@replayed
 def batch_matmul(a: Any, b: Any, **options: Any) -> Array:
     """The (B, N, M) product of `a` (B, M, K) and `b` (B, N, K), as cuBLASLt wrappers lay it out.
 
@@ -79,6 +83,7 @@ def batch_matmul(a: Any, b: Any, **options: Any) -> Array:
     return _batched("batch_matmul", a, b, **options)
 
 
+@replayed
 def batch_matmul_f8(a: Any, b: Any, scale_a: Any, scale_b: Any, **options: Any) -> Array:
     """`batch_matmul` for FP8 operands. The result is bfloat16 unless another type is asked for."""
     return _batched("batch_matmul_f8", a, b, scale_a=scale_a, scale_b=scale_b, **options)
@@ -127,10 +132,11 @@ def _product(
     if beta is _NO_BETA:
         beta = 0.0
         if c is not None:
+            refuse_replay()
             warnings.warn(
                 f"{operation}: c is not added, since beta is 0 by default. Pass beta=1 to add it.",
                 RuntimeWarning,
-                stacklevel=4 if operation.startswith("batch") else 3,
+                stacklevel=5 if operation.startswith("batch") else 4,
             )
     alpha, beta, gain = finite(operation, "alpha", alpha), finite(operation, "beta", beta), 1.0
     stored = group_scales = zero_points = None
@@ -155,9 +161,13 @@ def _product(
             scale_b = row_scales
     elif operation.startswith("batch"):
         a, b, scale_a, scale_b = b, a, scale_b, scale_a
-    return call(
-        state_matmul,
-        (*options, stored, beta != 0),
-        (a, b, group_scales, zero_points, bias, c, scale_a, scale_b, scale_out, out),
-        (alpha, beta, gain),
-    )
+    operands = (a, b, group_scales, zero_points, bias, c, scale_a, scale_b, scale_out, out)
+    multiply = _multiply if stored is None else _multiply_by_parts
+    return multiply((*options, stored, beta != 0), (alpha, beta, gain), *operands)
+
+
+def _multiply(options: tuple[Any, ...], numbers: tuple[float, ...], *operands: Any) -> Array:
+    return call(state_matmul, options, operands, numbers)
+
+
+_multiply_by_parts = replayed(_multiply)  # `linear` cannot see the arrays within a weight

@@ -8,16 +8,19 @@ from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
 from treadle.blas.problems import Operand, Transpose
 from treadle.core import ArgumentError
+from treadle.runtime.internal import replayed
 
 if TYPE_CHECKING:
     from treadle.runtime import Array
 
 
+@replayed
 def transpose(x: Any, *, out: Any = None) -> Array:
     """A contiguous copy of `x` with its last two axes swapped."""
     return call(_state_transpose, ("transpose",), (x, out), ())
 
 
+@replayed
 def gather(table: Any, indices: Any, *, out: Any = None) -> Array:
     """The rows `table[indices]`. An index outside 0..len(table) - 1 is a KernelError."""
     return call(_state_gather, ("gather",), (table, indices, out), ())

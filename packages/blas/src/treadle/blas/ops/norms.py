@@ -8,16 +8,19 @@ from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
 from treadle.blas.problems import Normalize, Operand
 from treadle.core import ArgumentError
+from treadle.runtime.internal import replayed
 
 if TYPE_CHECKING:
     from treadle.runtime import Array
 
 
+@replayed
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
     """exp(x) over its sum along `axis`, without overflow."""
     return call(_state, ("softmax", axis), (x, None, None, out), (0.0,))
 
 
+@replayed
 def layer_norm(
     x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
 ) -> Array:
@@ -25,6 +28,7 @@ def layer_norm(
     return call(_state, ("layer_norm", -1), (x, weight, bias, out), _eps("layer_norm", eps))
 
 
+@replayed
 def rms_norm(x: Any, weight: Any = None, eps: float = 1e-5, *, out: Any = None) -> Array:
     """x / sqrt(mean(x * x) + eps) * weight, along the last axis."""
     return call(_state, ("rms_norm", -1), (x, weight, None, out), _eps("rms_norm", eps))

@@ -15,6 +15,7 @@ _LONG_ROW = 2048
 
 class PortableProvider(Provider):
     name = "portable"
+    repeatable = True
 
     def __init__(self, driver: Driver) -> None:
         self._max_threads = driver.limits.threads_per_block or 256

@@ -1,163 +1,161 @@
-"""Builds the kernel of a fused function. It has any number of arguments, so it is written in IR."""
+"""Applies a function to each element of broadcast operands.
+
+There are two kernels for a function and its dtypes: one for contiguous arrays of one shape, and one
+for all else.
+"""
 
 from __future__ import annotations
 
 import functools
 import math
-from collections.abc import Callable, Hashable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Sequence
+from typing import Any
 
-from treadle.blas.geometry import Axis
-from treadle.blas.problems import Run
-from treadle.compiler import Func, ir
-from treadle.compiler.frontend import guard_function, inline_function
-from treadle.compiler.ir import cast, op
-from treadle.compiler.source import ArrayArg, Lowered, Parameter, Signature
-from treadle.core import ArgumentError, ceil_div
-from treadle.runtime import Kernel
+from treadle.blas.geometry import Axis, contiguous
+from treadle.blas.kernels.blocks import WARP
+from treadle.blas.kernels.launching import struct_kernel
+from treadle.blas.kernels.walks import (
+    Cast,
+    Position,
+    Reading,
+    axes_of,
+    block_offsets,
+    grid_over,
+    in_steps,
+    is_wide,
+    lane_cost,
+    read,
+    read_across,
+    walk_of,
+    write_across,
+)
+from treadle.compiler import Const, Func, func, global_idx, ir, thread_idx
+from treadle.core import ceil_div
+from treadle.runtime import Array, Kernel
 
-_THREADS = 256
-_MIN_ROW = 24  # with a shorter last axis, a block spans rows and each thread finds its own
+_WARPS = 8
+_THREADS = WARP * _WARPS
+_FAR = 64  # elements between lanes, from which a tile is better than a row
 
 
-class SeveralResults(Exception):
-    """The function gives more than one real number, which `ops.struct_fusion` handles."""
+def pointwise(
+    function: Func,
+    out: Array | tuple[int, ...],
+    operands: Sequence[Any],
+    weak_float: ir.Type | None = None,
+) -> None:
+    """`out[i] = function(*operands at i)`. See `kernels.walks` for the kinds of operand.
 
-
-class Argument(NamedTuple):
-    kind: Literal["array", "number", "constant"]
-    type: ir.Type | None
-    value: Any = None
-    key: Hashable = None  # tells apart constants that Python calls equal
-
-
-class Pointwise(NamedTuple):
-    function: Func
-    arguments: tuple[Argument, ...]
-    weak_float: ir.Type
-
-    def result_type(self) -> tuple[ir.Type, Callable[[], str | None]]:
-        """Also gives a test of whether a global that the function reads has changed since."""
-        values = [ir.Var("x", a.type) if a.type else a.value for a in self.arguments]
-        return self.apply(ir.Builder(), values, False).type, guard_function(self.function, values)
-
-    def apply(self, builder: ir.Builder, values: Sequence[Any], wide: bool) -> ir.Expr:
-        result: ir.Expr | tuple[Any, ...] | None = inline_function(
-            builder, self.function, values, wide=wide, weak_float=self.weak_float
+    A function that writes to a `Table` itself has a shape for `out`. An operand may be `out`, but
+    may not overlap it otherwise.
+    """
+    shape = out if isinstance(out, tuple) else out.shape
+    target = walk_of(Position(contiguous(shape, object).strides) if out is shape else out, shape)
+    walks = [walk_of(operand, shape) for operand in operands]
+    values = tuple(walk.value for walk in walks)
+    readings = tuple(walk.reading for walk in walks)
+    name, wide = function.__name__, is_wide(shape)
+    if all(_is_flat(each, shape) for each in (out, *operands)):
+        # Reading `out` by that name tells the compiler that its lines are in the cache.
+        readings = tuple(
+            Reading("out") if operand is out else reading
+            for operand, reading in zip(operands, readings, strict=True)
         )
-        if result is None:
-            raise ArgumentError(f"fuse: {self.function.fn.__name__} must return its result.")
-        if isinstance(result, tuple):
-            raise SeveralResults
-        return result
+        size = math.prod(shape)
+        launch = _kernel(_flat, name, wide, weak_float)[ceil_div(size, _THREADS), _THREADS]
+        launch(target.value, values, size, function, readings)
+        return
+
+    # Two more operands count along the lanes' axis and the one that the warps share.
+    axes = axes_of(shape, [walk.strides for walk in (target, *walks)])
+    still = Axis(1, (0,) * (len(walks) + 1))
+    across = axes.pop(min(range(len(axes)), key=lambda a: lane_cost(axes[a]))) if axes else still
+    far = [n for n, stride in enumerate(across.strides) if abs(stride) >= _FAR]
+    nearest = min(range(len(axes)), key=lambda a: _distance(axes[a], far), default=None)
+    down = still if nearest is None else axes.pop(nearest)
+    shift = _warps_across(across, down, bool(far))
+    across = Axis(across.extent, (*across.strides, 1, 0))
+    down = Axis(down.extent, (*down.strides, 0, 1))
+    tiles = [in_steps(down, _WARPS >> shift), in_steps(across, WARP << shift)]
+    outer = [Axis(axis.extent, (*axis.strides, 0, 0)) for axis in axes]
+    blocks, grid = grid_over(outer + tiles, [target.start, *(w.start for w in walks), 0, 0])
+    launch = _kernel(_strided, name, wide, weak_float)[blocks, (WARP, _WARPS)]
+    launch(target.value, values, grid, tuple(across), tuple(down), shift, function, readings)
 
 
-def launcher(pointwise: Pointwise, axes: Sequence[Axis]) -> Run:
-    """It takes the arrays, the result and the numbers. All arrays have the shape of `axes`."""
-    *outer, last = axes
-    rows = math.prod(axis.extent for axis in outer)
-    if outer and last.extent < _MIN_ROW:
-        return _kernel(pointwise, None)[ceil_div(rows * last.extent, _THREADS), _THREADS]
-    threads = (
-        _THREADS if not outer or last.extent >= 4 * _THREADS else 128 if last.extent > 96 else 32
-    )
-    steps = tuple(stride if stride in (0, 1) else None for stride in last.strides)
-    return _kernel(pointwise, steps)[rows * ceil_div(last.extent, threads), threads]
+@func
+def identity(value: Any) -> Any:
+    return value
 
 
-@functools.lru_cache(1024)
-def _kernel(pointwise: Pointwise, steps: tuple[int | None, ...] | None) -> Kernel:
-    return Kernel(_Source(pointwise, steps))
+def copy(out: Array, source: Any) -> None:
+    """Unlike `Array.copy_from`, it compiles nothing for a new shape."""
+    pointwise(identity, out, [source])
 
 
-class _Source:
-    """`steps` has each array's last stride where that is 0 or 1. Without it, blocks span rows."""
-
-    convert = None
-
-    def __init__(self, pointwise: Pointwise, steps: tuple[int | None, ...] | None) -> None:
-        self.pointwise, self.steps = pointwise, steps
-        self.name = pointwise.function.fn.__name__
-        self.out = sum(argument.kind == "array" for argument in pointwise.arguments)
-        count = 1 + sum(argument.kind != "constant" for argument in pointwise.arguments)
-        names = ("out" if i == self.out else f"argument{i}" for i in range(count))
-        self.parameters = tuple(map(Parameter, names))
-
-    def lower(self, signature: Signature) -> Lowered:
-        return _Lowering(self, signature).lower()
+def _is_flat(operand: Any, shape: tuple[int, ...]) -> bool:
+    array = operand.array if type(operand) is Cast else operand
+    if type(array) is Array:
+        return array.is_contiguous and array.shape == shape
+    return type(operand) is not Position or operand == (contiguous(shape, object).strides, 0)
 
 
-class _Lowering:
-    def __init__(self, source: _Source, signature: Signature) -> None:
-        self.source, self.signature = source, signature
-        self.builder = ir.Builder()
-        self.index_type = ir.I64 if signature.wide else ir.I32
-        self.params: list[ir.Param] = []
-        self.arrays = [arg for arg in signature.args if isinstance(arg, ArrayArg)]
-        self.buffers = tuple(
-            ir.Buffer(source.parameters[i].name, "global", array.type, arg=i)
-            for i, array in enumerate(self.arrays)
+def _distance(axis: Axis, far: list[int]) -> int:
+    """Between neighbours on this axis, in the operands that lanes gather from or in the result."""
+    return sum(abs(axis.strides[n]) for n in far or [0])
+
+
+def _warps_across(across: Axis, down: Axis, is_transposed: bool) -> int:
+    """The logarithm of how many of a block's warps lie side by side."""
+
+    def cost(shift: int) -> tuple[int, int]:
+        blocks = ceil_div(across.extent, WARP << shift) * ceil_div(down.extent, _WARPS >> shift)
+        return blocks, shift if is_transposed else -shift
+
+    return min(range(_WARPS.bit_length()), key=cost)
+
+
+@functools.lru_cache(2048)
+def _kernel(body: Any, name: str, wide: bool, weak_float: ir.Type | None) -> Kernel:
+    return struct_kernel(body, name, wide, weak_float)
+
+
+def _flat(out: Any, values: Any, size: Any, function: Const, readings: Const) -> None:
+    i = global_idx.x
+    if i < size:
+        result = function(
+            *[
+                out[i] if reading.kind == "out" else read(reading, value, i)
+                for reading, value in zip(readings, values, strict=True)
+            ]
         )
+        if out is not None:
+            out[i] = result
 
-    def lower(self) -> Lowered:
-        source, builder, signature = self.source, self.builder, self.signature
-        position, inside = self.position()
-        arrays, numbers = iter(range(source.out)), iter(range(source.out + 1, len(signature.args)))
-        with builder.if_(inside):
-            values = []
-            for kind, type, value, _ in source.pointwise.arguments:
-                if type and kind == "array":
-                    value = builder.load(type, self.address(next(arrays), position))
-                elif type:
-                    passed = type if type.bits >= 32 else ir.F32 if type.is_float else ir.I32
-                    value = cast(self.param(next(numbers), "value", type=passed), type)
-                values.append(value)
-            result = source.pointwise.apply(builder, values, signature.wide)
-            builder.store(self.address(source.out, position), cast(result, self.arrays[-1].type))
-        kernel = ir.Kernel(
-            source.name,
-            signature.block,
-            self.buffers,
-            tuple(self.params),
-            builder.body(),
-            tuple(builder.messages),
-            wide=signature.wide,
+
+def _strided(
+    out: Any,
+    values: Any,
+    grid: Any,
+    across: Any,
+    down: Any,
+    shift: Any,
+    function: Const,
+    readings: Const,
+) -> None:
+    (columns, steps), (rows, row_steps) = across, down
+    row = thread_idx.y >> shift
+    column = (thread_idx.y - (row << shift)) * WARP
+    target, *firsts, left, top = [
+        offset + row * row_step + column * step
+        for offset, row_step, step in zip(block_offsets(grid), row_steps, steps, strict=True)
+    ]
+    if top < rows and left + thread_idx.x < columns:
+        result = function(
+            *[
+                read_across(*each)
+                for each in zip(readings, values, firsts, steps[1:-2], strict=True)
+            ]
         )
-        return Lowered(kernel, guard_function(source.pointwise.function, values))
-
-    def param(self, arg: int, field: Any, axis: int = 0, type: ir.Type | None = None) -> ir.Param:
-        name = f"{self.source.parameters[arg].name}_{field}{axis}"
-        self.params.append(ir.Param(name, type or self.index_type, arg, field, axis))
-        return self.params[-1]
-
-    def position(self) -> tuple[list[ir.Expr], ir.Expr]:
-        """The thread's index on each axis, and whether that is inside the arrays."""
-        let, threads, out = self.builder.let, self.signature.block[0], self.source.out
-        block = cast(ir.Special("block_idx"), self.index_type)
-        thread = cast(ir.Special("thread_idx"), self.index_type)
-        shape = [self.param(out, "shape", axis) for axis in range(self.arrays[-1].ndim)]
-        position: list[ir.Expr] = []
-        if self.source.steps is None or len(shape) == 1:
-            rest = let(op("add", op("mul", block, threads), thread))
-            inside = op("in_range", rest, self.param(out, "size"))
-        else:
-            across = let(op("div", op("add", shape[-1], threads - 1), threads))
-            position.append(let(op("add", op("mul", op("rem", block, across), threads), thread)))
-            inside = op("in_range", position[0], shape.pop())
-            rest = let(op("div", block, across))
-        for extent in reversed(shape[1:]):
-            position.append(let(op("rem", rest, extent)))
-            rest = let(op("div", rest, extent))
-        return [rest, *reversed(position)], inside
-
-    def address(self, arg: int, position: list[ir.Expr]) -> ir.Address:
-        array, steps = self.arrays[arg], self.source.steps
-        index: ir.Expr = ir.const(self.index_type, 0)
-        if array.layout == "strided":
-            index = self.param(arg, "offset")
-        for axis, coordinate in enumerate(position):
-            known = steps[arg] if steps and axis == len(position) - 1 else None
-            stride = self.param(arg, "stride", axis) if known is None else known
-            if stride != 0:
-                index = op("add", index, op("mul", coordinate, stride))
-        return ir.Address(self.buffers[arg], self.builder.let(index), array.type.size)
+        if out is not None:
+            write_across(out, target, steps[0], result)

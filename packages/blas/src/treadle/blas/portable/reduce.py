@@ -1,129 +1,189 @@
-"""Sums and maxima. Long runs are cut into chunks, whose results a second launch combines."""
+"""Reductions over any axes. Long lines are cut into chunks, whose results are reduced in turn.
 
+No run of additions is long, so a sum's error grows as that of NumPy's pairwise sum does.
+"""
+
+from __future__ import annotations
+
+import functools
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from treadle.blas.dispatch import strided_view
-from treadle.blas.geometry import contiguous, permuted
+from treadle.blas.geometry import Axis
 from treadle.blas.kernels.blocks import WARP
-from treadle.blas.kernels.launching import interned, library_kernel
-from treadle.blas.kernels.summation import (
-    PAIRWISE_TERMS,
-    carry_every,
-    period_for,
-    whole_sum,
+from treadle.blas.kernels.launching import struct_kernel
+from treadle.blas.kernels.summation import PAIRWISE_TERMS
+from treadle.blas.kernels.sweeps import Sweep, begin
+from treadle.blas.kernels.walks import (
+    Walk,
+    axes_of,
+    is_wide,
+    lane_cost,
+    read_across,
+    span_of,
+    walk_of,
 )
-from treadle.blas.problems import Operand, Run
-from treadle.compiler import Const, block_idx, func, thread_idx, warp
+from treadle.blas.portable.pointwise import copy
+from treadle.compiler import Const, Func, func, thread_idx, warp
 from treadle.compiler.language import ops
-from treadle.core import ceil_div
-from treadle.runtime import Array
+from treadle.runtime import Array, Kernel
 from treadle.runtime.extend import temporary
+from treadle.runtime.internal import compile_ahead
 
-_COLUMN_THREADS = 64
-_STEPS = 256  # values that one thread takes
-
-
-class _Reduction(NamedTuple):
-    dtype: type[Any]
-    is_max: bool
-    is_float: bool
-    identity: float
-    period: int
+_DISTANCES = (16, 8, 4, 2, 1)
 
 
-def plan_reduce(values: Operand, is_max: bool, dtype: type[Any]) -> tuple[Operand, Run]:
-    """Reduces all but the first two axes. Returns the view of `values` that the function takes."""
-    is_float = issubclass(dtype, np.floating)
-    lowest = -math.inf if is_float else int(np.iinfo(dtype).min)
-    outer, inner, *reduced = values.shape
-    count = math.prod(reduced)
-    by_column = inner > 1 and (count < 8 or (values.strides[1] == 1 and inner >= WARP // 2))
-    step = 1 if by_column else WARP
-    period = period_for(count, PAIRWISE_TERMS * step) if is_float and not is_max else 0
-    config = interned(_Reduction(dtype, is_max, is_float, lowest if is_max else 0, period))
-    chunks = max(ceil_div(count, _STEPS * step), 1)
-    if by_column:
-        view = permuted(values, (0, *range(2, len(values.shape)), 1))
-        launch = _by_column[outer * chunks * ceil_div(inner, _COLUMN_THREADS), _COLUMN_THREADS]
-    else:
-        view, launch = values, _by_row[outer * inner * chunks, WARP]
-    if chunks == 1:
-        return view, lambda x, out: launch(x, out, count, 1, config)
+class Monoid(NamedTuple):
+    """`combine` takes two tuples like `identity`, in any order, and gives another."""
 
-    shape = (outer, chunks, inner)
-    rest, finish = plan_reduce(permuted(contiguous(shape, dtype), (0, 2, 1)), is_max, dtype)
-
-    def run(x: Array, out: Array) -> None:
-        partials = temporary(x.runtime, shape, np.dtype(dtype))
-        launch(x, partials, count, chunks, config)
-        finish(strided_view(partials, rest), out)
-
-    return view, run
+    combine: Func
+    identity: tuple[np.generic, ...]
 
 
 @func
-def _combine(total: Any, value: Any, config: Any) -> Any:
-    value = config.dtype(value)
-    if not config.is_max:
-        return total + value
-    elif config.is_float:
-        return ops.select(math.isnan(value) | (value > total), value, total)
-    else:
-        return max(total, value)
+def add(a: Any, b: Any) -> Any:
+    return (a[0] + b[0],)
 
 
 @func
-def _position(index: Any, shape: Any) -> Any:
-    """A flat index as one for each axis of `shape`."""
-    position: Any = ()
-    for extent in reversed(shape[1:]):
-        position = (index % extent, *position)
-        index //= extent
-    return (index, *position)
+def larger(a: Any, b: Any) -> Any:
+    """As in NumPy, a NaN wins."""
+    if isinstance(a[0], float):
+        return (ops.select(math.isnan(b[0]) | (b[0] > a[0]), b[0], a[0]),)
+    return (max(a[0], b[0]),)
 
 
 @func
-def _store(out: Any, outer: Any, chunk: Any, inner: Any, total: Any) -> None:
-    if out.ndim == 2:
-        out[outer, inner] = total
+def as_they_are(*values: Any) -> Any:
+    return values
+
+
+def sum_of(dtype: type[Any]) -> Monoid:
+    return Monoid(add, (dtype(0),))
+
+
+def maximum_of(dtype: type[Any]) -> Monoid:
+    return Monoid(
+        larger, (dtype(-math.inf if issubclass(dtype, np.floating) else np.iinfo(dtype).min),)
+    )
+
+
+def reduce(
+    monoid: Monoid,
+    term: Func,
+    operands: Sequence[Any],
+    shape: tuple[int, ...],
+    axes: Sequence[int],
+    outs: Sequence[Array],
+    divisor: float = 1.0,
+) -> None:
+    """Combines `term(*operands at i)` over these axes, and divides floats by `divisor`.
+
+    `outs` has an array for each number of the monoid, with an element for each of the other axes'.
+    """
+    runtime = outs[0].runtime
+    direct = [
+        out
+        if out.is_contiguous and out.dtype == each.dtype
+        else temporary(runtime, out.shape, each.dtype)
+        for out, each in zip(outs, monoid.identity, strict=True)
+    ]
+    _reduce(monoid, term, [walk_of(each, shape) for each in operands], shape, axes, direct, divisor)
+    for out, result in zip(outs, direct, strict=True):
+        if out is not result:
+            copy(out, result)
+    # A longer line must not cost a compile.
+    key = monoid.combine, *map(type, monoid.identity)
+    compile_ahead(runtime, key, lambda: _of_partials(monoid, direct, 1, direct, divisor))
+
+
+def _reduce(
+    monoid: Monoid,
+    term: Func,
+    walks: list[Walk],
+    shape: tuple[int, ...],
+    axes: Sequence[int],
+    outs: Sequence[Array],
+    divisor: float,
+) -> None:
+    """One of the reduced axes is swept. The others stay, as axes of the partial results."""
+    reduced = axes_of([shape[a] for a in axes], [[w.strides[a] for a in axes] for w in walks])
+    if not all(axis.extent for axis in reduced) or not reduced:
+        reduced = [Axis(int(not reduced), (0,) * len(walks))]
+    reduced.sort(key=lambda axis: -lane_cost(Axis(axis.extent, axis.strides[:1]), WARP))
+    kept = [a for a in range(len(shape)) if a not in axes]
+    every = [*reduced, *(Axis(shape[a], tuple(w.strides[a] for w in walks)) for a in kept)]
+    walks = [w._replace(strides=tuple(a.strides[n] for a in every)) for n, w in enumerate(walks)]
+    sweep = Sweep.of(tuple(axis.extent for axis in every), len(reduced) - 1, walks)
+    count = sweep.chunks * math.prod(axis.extent for axis in reduced[:-1])
+    if count == 1:
+        reduce_chunks(monoid, term, walks, sweep, outs, divisor)
     else:
-        out[outer, chunk, inner] = total
+        partials = [temporary(out.runtime, (count * out.size,), out.dtype) for out in outs]
+        reduce_chunks(monoid, term, walks, sweep, partials)
+        _of_partials(monoid, partials, count, outs, divisor)
 
 
-@library_kernel
-def _by_row(x: Any, out: Any, count: Any, chunks: Any, config: Const) -> None:
-    outer, inner, chunk = _position(block_idx.x, (x.shape[0], x.shape[1], chunks))
-    values = x[outer, inner]
-    total = part = config.dtype(config.identity)
-    first = chunk * _STEPS * WARP
-    for start in range(first, min(first + _STEPS * WARP, count), WARP):
-        total, part = carry_every(config.period, start, total, part)
-        i = start + thread_idx.x
-        if i < count:
-            part = _combine(part, values[_position(i, values.shape)], config)
-    total = whole_sum(config.period, total, part)
-    if not config.is_max:
-        total = warp.sum(total)
-    else:
-        any_nan = warp.any(math.isnan(total)) if config.is_float else False
-        total = warp.max(total)
-        if any_nan:
-            total = config.dtype(math.nan)
-    if thread_idx.x == 0:
-        _store(out, outer, chunk, inner, total)
+def _of_partials(
+    monoid: Monoid, partials: Sequence[Array], count: int, outs: Sequence[Array], divisor: float
+) -> None:
+    shape = count, outs[0].size
+    walks = [walk_of(each.reshape(shape), shape) for each in partials]
+    _reduce(monoid, as_they_are, walks, shape, (0,), outs, divisor)
 
 
-@library_kernel
-def _by_column(x: Any, out: Any, count: Any, chunks: Any, config: Const) -> None:
-    across = ceil_div(x.shape[-1], _COLUMN_THREADS)
-    outer, chunk, block = _position(block_idx.x, (x.shape[0], chunks, across))
-    inner = block * _COLUMN_THREADS + thread_idx.x
-    if inner < x.shape[-1]:
-        total = part = config.dtype(config.identity)
-        for i in range(chunk * _STEPS, min((chunk + 1) * _STEPS, count)):
-            total, part = carry_every(config.period, i, total, part)
-            part = _combine(part, x[(outer, *_position(i, x.shape[1:-1]), inner)], config)
-        _store(out, outer, chunk, inner, whole_sum(config.period, total, part))
+def reduce_chunks(
+    monoid: Monoid,
+    term: Func,
+    walks: Sequence[Walk],
+    sweep: Sweep,
+    outs: Sequence[Array],
+    divisor: float = 1.0,
+) -> None:
+    """Stores the result of each chunk, in the C order of `sweep.chunked`."""
+    blocks, arguments = sweep.arguments(walks)
+    _kernel(is_wide(sweep.shape))[blocks, WARP](
+        tuple(map(span_of, outs)),
+        tuple(walk.value for walk in walks),
+        arguments,
+        float(divisor),
+        monoid,
+        term,
+        tuple(walk.reading for walk in walks),
+    )
+    return outs
+
+
+@functools.cache
+def _kernel(wide: bool) -> Kernel:
+    return struct_kernel(_sweep, "reduce", wide)
+
+
+def _sweep(
+    outs: Any, values: Any, sweep: Any, divisor: Any, monoid: Const, term: Const, readings: Const
+) -> None:
+    at, combine = begin(sweep), monoid.combine
+    total = monoid.identity
+    for start in range(0, at.count, PAIRWISE_TERMS * at.pace):
+        part = monoid.identity
+        for done in range(start, min(start + PAIRWISE_TERMS * at.pace, at.count), at.pace):
+            if thread_idx.x < at.limit - done * at.slope:
+                operands = [
+                    read_across(reading, value, first + done * step, across)
+                    for reading, value, first, step, across in zip(
+                        readings, values, at.firsts, at.steps, at.across, strict=True
+                    )
+                ]
+                part = combine(part, term(*operands))
+        total = combine(total, part)
+    if at.is_along:
+        for distance in _DISTANCES:
+            total = combine(total, warp.shuffle_xor(total, distance))
+    if thread_idx.x < (1 if at.is_along else at.limit):
+        for out, result in zip(outs, total, strict=True):
+            if isinstance(result, float | complex) and divisor != 1:
+                result = result / divisor
+            out[at.chunk_first + thread_idx.x * at.chunk_across] = result

@@ -11,6 +11,7 @@ import numpy as np
 from treadle import core
 from treadle.core import ArgumentError, Device, DomainError
 from treadle.core.dtypes import array_dtype
+from treadle.runtime.arrays.operators import Operators, functions
 from treadle.runtime.execution import context
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import Allocation, BufferView, Lease
@@ -19,14 +20,11 @@ from treadle.runtime.execution.streams import Stream
 from treadle.runtime.formats import layout as layouts
 from treadle.runtime.formats.layout import Layout, Shape
 
-_NO_ARITHMETIC = (
-    "Arrays have no arithmetic. Use a kernel, @td.blas.fuse or td.blas.matmul, or compute on the "
-    "host with a.numpy() or a.item()."
-)
+_new = object.__new__
 
 
-class Array(BufferView):
-    """An n-dimensional array in a runtime's memory. Indexing and reshaping give views."""
+class Array(BufferView, Operators):
+    """An n-dimensional array in a runtime's memory. Slicing and reshaping give views."""
 
     __slots__ = ("__weakref__",)
 
@@ -35,7 +33,7 @@ class Array(BufferView):
 
     @staticmethod
     def _over(layout: Layout, allocation: Allocation, lease: object, offset: int) -> Array:
-        array = object.__new__(Array)
+        array = _new(Array)
         array._layout = layout
         array._allocation = allocation
         array._lease = lease
@@ -97,6 +95,13 @@ class Array(BufferView):
     def T(self) -> Array:
         return self.transpose()
 
+    @property
+    def mT(self) -> Array:
+        """A view with the last two axes exchanged."""
+        if self.ndim < 2:
+            raise ArgumentError(f"mT needs two axes or more, but the shape is {self.shape}.")
+        return self.swapaxes(-1, -2)
+
     def transpose(self, *axes: Any) -> Array:
         """A view with the axes in this order, or reversed."""
         given = axes[0] if len(axes) == 1 else axes or None
@@ -115,6 +120,10 @@ class Array(BufferView):
         wanted = layouts.as_integers(shape[0] if len(shape) == 1 else shape, "shape")
         layout = layouts.reshaped(self._layout, wanted)
         return self.copy().reshape(wanted) if layout is None else self._view(layout)
+
+    def ravel(self) -> Array:
+        """The elements in C order, along one axis: a view if the strides allow one."""
+        return self.reshape(self.size)
 
     def broadcast_to(self, shape: Any) -> Array:
         """A read-only view that repeats axes of one element."""
@@ -179,28 +188,47 @@ class Array(BufferView):
         """This array if it is already there, and else a copy on that device or in that runtime."""
         return exchange.move(self, device)
 
+    def to_device(self, device: Runtime | Device | str, /, *, stream: Any = None) -> Array:
+        """The Array API's name for `to`."""
+        if stream is not None:
+            raise ArgumentError("to_device takes no stream. Call it inside `with stream:`.")
+        return self.to(device)
+
     def numpy(self, *, copy: bool = True) -> np.ndarray[Any, Any]:
         """The values, once the work on them has ended. `copy=False` shares memory, or raises."""
         return transfers.download(self) if copy else exchange.share_with_numpy(self)
 
     def item(self) -> Any:
         """The only element, as a Python number. It waits, as `numpy` does."""
-        if self.size != 1:
+        if self._layout.size != 1:
             raise ArgumentError(
                 f"Only an array of one element is a number, but this has shape {self.shape}."
             )
-        return self.numpy().item()
+        return transfers.read_item(self)
 
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
-    def __getitem__(self, index: Any) -> Array:
+    def __getitem__(self, index: Any, /) -> Array:
         if isinstance(index, str) and self.dtype.names:
             return self._with_layout(*layouts.field_of(self._layout, index))
+        if _has_arrays(index):
+            selected: Array = functions["getitem"](self, index)
+            return selected
         return self._view(*layouts.indexed(self._layout, index))
 
-    def __setitem__(self, index: Any, value: Any) -> None:
-        self[index].copy_from(value)
+    def __setitem__(self, index: Any, value: Any, /) -> None:
+        if _has_arrays(index):
+            functions["setitem"](self, index, value)
+            return
+        target = self[index]
+        if not (  # as after `a[1:] += b`
+            type(value) is Array
+            and (value._allocation, value._offset) == (target._allocation, target._offset)
+            and value._layout is target._layout
+            and target.writable
+        ):
+            target.copy_from(value)
 
     def __len__(self) -> int:
         if not self.shape:
@@ -227,11 +255,11 @@ class Array(BufferView):
     def __complex__(self) -> complex:
         return complex(self.item())
 
-    def __eq__(self, other: Any) -> Any:
+    def __eq__(self, other: Any, /) -> Any:
         """Compares on the host, since Python's answer by identity would pass for a real one."""
         return self.numpy() == other
 
-    def __ne__(self, other: Any) -> Any:
+    def __ne__(self, other: Any, /) -> Any:
         return self.numpy() != other
 
     __hash__ = object.__hash__
@@ -277,26 +305,17 @@ class Array(BufferView):
 
     def __str__(self) -> str:
         """The values. `repr` leaves them out, so that a debugger or a message waits for nothing."""
-        return repr(self) if context.recording.get() is not None else str(self.numpy())
+        from treadle.runtime.arrays.display import shortened
+
+        return repr(self) if context.recording.get() is not None else shortened(self)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)
 
-    def _refuse_arithmetic(self, other: Any = None) -> Any:
-        if isinstance(other, np.ndarray):
-            return NotImplemented  # NumPy computes it on the host
-        raise ArgumentError(_NO_ARITHMETIC)
-
-    def _refuse_update(self, other: Any) -> Any:
-        """NumPy would answer with an array of its own, and leave this one as it was."""
-        raise ArgumentError(_NO_ARITHMETIC)
-
-    __add__ = __radd__ = __sub__ = __rsub__ = __mul__ = __rmul__ = _refuse_arithmetic
-    __truediv__ = __rtruediv__ = __pow__ = __matmul__ = __neg__ = _refuse_arithmetic
-    __lt__ = __le__ = __gt__ = __ge__ = __floordiv__ = __mod__ = __abs__ = _refuse_arithmetic
-    __iadd__ = __isub__ = __imul__ = __itruediv__ = __ifloordiv__ = __imod__ = _refuse_update
-    __ipow__ = __imatmul__ = __iand__ = __ior__ = __ixor__ = _refuse_update
-    __ilshift__ = __irshift__ = _refuse_update
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        """What IPython and notebooks show."""
+        values = "" if context.recording.get() is not None else f"\n{self}"
+        printer.text(repr(self) + values)
 
     def _view(self, layout: Layout, shift: int = 0) -> Array:
         """Unchecked. The first element of the view lies `shift` elements after this array's."""
@@ -305,14 +324,35 @@ class Array(BufferView):
         return Array._over(layout, self._allocation, self._lease, offset)
 
 
+_NO_VIEWS = (Array, np.ndarray, list, tuple, range, bool, np.bool_)
+
+
+def _has_arrays(index: Any) -> bool:
+    """Whether it selects by masks or by lists of integers."""
+    for part in index if isinstance(index, tuple) else (index,):
+        if type(part) is not slice and (
+            isinstance(part, _NO_VIEWS) or hasattr(type(part), "__dlpack__")
+        ):
+            return True
+    return False
+
+
 def allocate(runtime: Runtime, layout: Layout, idle: bool = False) -> Array:
     """An array that the current stream may use next, or with `idle`, that the host writes now."""
-    lease = Lease()
+    return allocate_on(runtime._stream(), layout, idle)
+
+
+def allocate_on(stream: Stream, layout: Layout, idle: bool = False) -> Array:
+    runtime, array = stream.runtime, _new(Array)  # `_over`, without its frame
+    array._layout = layout
+    array._lease = lease = Lease()
     with runtime._lock:
         if not runtime._open:
             runtime._check_open()
-        allocation = runtime._pool.allocate(layout.span, lease, runtime._stream(), idle)
-    return Array._over(layout, allocation, lease, allocation.offset)
+        array._allocation = allocation = runtime._pool.allocate(layout.span, lease, stream, idle)
+    array._offset = offset = allocation.offset
+    array._address = allocation.page.address + offset
+    return array
 
 
 def temporary(runtime: Runtime, shape: Shape, dtype: Any) -> Array:

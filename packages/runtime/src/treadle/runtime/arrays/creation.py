@@ -8,7 +8,8 @@ import numpy as np
 
 from treadle.core import Device
 from treadle.core.dtypes import array_dtype
-from treadle.runtime.arrays.array import Array, allocate
+from treadle.runtime.arrays.array import Array, allocate, temporary
+from treadle.runtime.arrays.replays import replayed
 from treadle.runtime.execution.runtime import Runtime, runtime_for
 from treadle.runtime.formats.layout import as_shape, dense
 
@@ -26,7 +27,7 @@ def zeros(
     shape: Any, dtype: Any = np.float32, device: Runtime | Device | str | None = None
 ) -> Array:
     """An array of zeros, in C order."""
-    return full(shape, 0, array_dtype(dtype), device)
+    return _full(runtime_for(device), shape, 0, dtype)
 
 
 def full(
@@ -35,6 +36,11 @@ def full(
     """An array of `value`. Without a dtype, a Python float gives float32, and an int int64."""
     if dtype is None:
         dtype = _DTYPES_OF_NUMBERS.get(type(value)) or getattr(value, "dtype", np.float32)
-    array = empty(shape, dtype, device)
+    return _full(runtime_for(device), shape, value, dtype)
+
+
+@replayed
+def _full(runtime: Runtime, shape: Any, value: Any, dtype: Any) -> Array:
+    array = temporary(runtime, as_shape(shape), array_dtype(dtype))
     array.copy_from(value)
     return array

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from contextlib import suppress
+from ctypes import c_bool, c_double, c_float, c_int32, c_int64, c_uint32, c_uint64
 from typing import Any
 
 import numpy as np
@@ -21,6 +22,11 @@ from treadle.runtime.formats.layout import broadcast, dense
 
 _STAGED_BYTES = 4 << 20  # up to here, a second copy is better than waiting for the device
 _SPARSE = 4  # a view with this many bytes of span for each of its own is packed on the device
+_READERS: dict[Any, Any] = {
+    np.dtype(number): number.from_address
+    for number in (c_bool, c_int32, c_int64, c_uint32, c_uint64, c_float, c_double)
+}
+_recording = context.recording.get
 
 
 def assign(target: Array, source: Any) -> Event:
@@ -148,6 +154,17 @@ def download(array: Array) -> HostArray:
         span = np.empty(layout.span, np.uint8)
         runtime._scheduler.read(array._region(), span.data)
         return host.view(span, layout).copy()
+
+
+def read_item(array: Array) -> Any:
+    """The only element. Loops test such numbers, so the usual case goes without NumPy."""
+    allocation = array._allocation
+    reader = _READERS.get(array._layout.dtype)
+    if not (reader and allocation.runtime.driver.capabilities.host_memory) or tracing.observers:
+        return download(array).item()
+    if allocation.use or allocation.failures or allocation.runtime._lost or _recording():
+        settle(array, writes=False)
+    return reader(array._address).value
 
 
 def settle(array: Array, writes: bool) -> None:

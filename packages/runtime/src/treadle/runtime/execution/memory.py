@@ -29,6 +29,7 @@ LARGEST_SLICE = PAGE_BYTES // 4
 _CACHE_FLOOR = 64 << 20  # the cache may always hold this much, however little is in use
 _BUSY_BYTES = 16 << 20  # of one size, dropped but still in use, before the host waits for it
 _SEARCH_DEPTH = 8
+_KEPT_SIZES = 1024
 
 _persistent: ContextVar[bool] = ContextVar("treadle_persistent", default=False)
 
@@ -143,6 +144,7 @@ class Pool:
         self._runtime = runtime
         self._driver = runtime.driver
         self._free: defaultdict[int, list[Allocation]] = defaultdict(list)
+        self._sizes: dict[int, int] = {}
         self._retiring: list[Allocation] = []  # persistent ones, until their last use ends
         self._open_page: Page | None = None
         self._in_use = self._reserved = self._peak = 0
@@ -155,13 +157,16 @@ class Pool:
         """Memory that `stream` may use next, or with `idle`, that the host wants to write now."""
         if self._dropped or self._retiring:
             self._collect()
+        size = self._sizes.get(nbytes) or self._size_for(nbytes)
+        olds = self._free[size]
         try:
             if _persistent.get():
                 allocation = self._own_page(nbytes, stream)
+            elif olds and olds[-1].use is None and olds[-1].stream is stream:
+                allocation = olds.pop()  # no queued work has touched it, so it is as good as new
+                allocation.id = next(self.ids)
             else:
-                # Eight sizes between one power of two and the next.
-                step = max(1 << nbytes.bit_length() >> 4, self._driver.alignment)
-                allocation = self._take((-(-nbytes // step) or 1) * step, stream, idle)
+                allocation = self._take(size, stream, idle)
         except MemoryError:
             allocation = self._take_after_reclaiming(nbytes, stream)
         allocation.nbytes = nbytes
@@ -185,6 +190,14 @@ class Pool:
             self._release_page(page)
         self._report()
 
+    def _size_for(self, nbytes: int) -> int:
+        """There are eight sizes between one power of two and the next."""
+        if len(self._sizes) >= _KEPT_SIZES:
+            self._sizes.clear()
+        step = max(1 << nbytes.bit_length() >> 4, self._driver.alignment)
+        size = self._sizes[nbytes] = (-(-nbytes // step) or 1) * step
+        return size
+
     def _take(self, size: int, stream: Stream, idle: bool) -> Allocation:
         olds = self._free[size]
         if olds and olds[-1].stream is stream and not idle:
@@ -194,7 +207,8 @@ class Pool:
         if old is None:
             return self._carve(size, stream)
         allocation = Allocation(self._runtime, old.page, old.offset, size, stream)
-        allocation.use = old.use if old.stream is stream else None
+        if old.stream is stream and old.unfinished_uses():
+            allocation.use = old.use
         return allocation
 
     def _reusable(self, olds: list[Allocation], stream: Stream, idle: bool) -> Allocation | None:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 import threading
 import weakref
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Hashable, Sequence
 from dataclasses import replace
 from operator import attrgetter
 from typing import Any, NoReturn
@@ -56,6 +56,8 @@ class Runtime:
         self._depth = 0
         self._scheduler: Scheduler = self.driver.create_scheduler() or _queue_scheduler(self.driver)
         self._pool = Pool(self)
+        self._replays: dict[Hashable, Any] = {}  # see `arrays.replays`
+        self._compiled_ahead: set[object] = set()
         self.memory_limit = memory_limit
         self.default_stream = Stream(self)
         with opening:

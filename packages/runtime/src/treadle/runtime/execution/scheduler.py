@@ -153,5 +153,9 @@ class Scheduler(ABC):
         """How to launch this binary given bytes, which a launcher can pack in one call."""
         return None
 
+    def brief_packet(self, binary: Binary) -> Packet | None:
+        """As `packet`, for launches that are known to take only microseconds."""
+        return self.packet(binary)
+
     def after_fork(self) -> None:  # noqa: B027
         """Called in the child, before `cancel`."""

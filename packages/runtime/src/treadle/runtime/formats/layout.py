@@ -167,8 +167,8 @@ def _select(extent: int, part: Any, shape: Shape) -> range | int:
     except (TypeError, ValueError) as error:
         raise BadIndexError(f"{part!r} is not a valid slice: {error}.") from None
     raise BadIndexError(
-        f"An index is {type(part).__name__}, but must be an integer, a slice, None or '...'. "
-        "Gather with a kernel, or index a.numpy()."
+        f"An index is {type(part).__name__}, but must be an integer, a slice, None, '...', or an "
+        "array of integers or bools."
     )
 
 

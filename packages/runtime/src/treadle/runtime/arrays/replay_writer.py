@@ -1,0 +1,168 @@
+"""Writes the function that repeats a dry run's launches on real arrays."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Callable, Sequence
+from types import CodeType
+from typing import Any
+
+from treadle.runtime.arrays.array import Array, allocate_on
+from treadle.runtime.arrays.dry_runs import DryRun, NotReplayable
+from treadle.runtime.execution import context
+from treadle.runtime.execution.memory import Allocation, BufferView
+from treadle.runtime.execution.packets import PARAM_FORMATS, SHAPE, Route
+from treadle.runtime.execution.programs import Program
+from treadle.runtime.execution.scheduler import BoundLaunch
+from treadle.runtime.execution.streams import Stream
+
+_BRIEF_BYTES = 64 << 10  # work on no more than this is over before another thread could start it
+_WORD = 8
+
+
+def write_replay(
+    recorder: DryRun, given: Sequence[Any], result: Any, bounded: bool
+) -> Callable[..., Any]:
+    """It gives None if this call needs the long way, and NotImplemented if all later ones do."""
+    layouts = [a._layout for a in given if type(a) is Array] + [*recorder.temporaries.values()]
+    nbytes = sum(max(layout.span, layout.size * layout.dtype.itemsize) for layout in layouts)
+    writer = _Writer(recorder, given, bounded and nbytes <= _BRIEF_BYTES)
+    writer.guard()
+    results = result if isinstance(result, tuple) else (result,)
+    if not all(type(each) is Array for each in results):
+        raise NotReplayable
+    last_use = {b._allocation: run for run in recorder.runs for b in run.buffers}
+    for allocation in (each._allocation for each in results):
+        last_use.pop(allocation, None)
+    for run in recorder.runs:
+        writer.submit(run)
+        for allocation in recorder.temporaries:
+            if last_use.get(allocation) is run:
+                writer.lines.append(f"del {writer.arrays[allocation]}")
+    if writer.unused:
+        raise NotReplayable  # the function has worked on the number itself
+    writer.lines += [f"{writer.name(effect)}()" for effect in recorder.effects]
+    returned = ", ".join(map(writer.view, results))
+    if isinstance(result, tuple):
+        make = getattr(type(result), "_make", tuple)
+        returned = f"{writer.name(make)}([{returned}])"
+    arguments = ", ".join(f"arg{n}" for n in range(len(given)))
+    lines = [f"def replay({arguments}):", *writer.lines, f"return {returned}"]
+    exec(_compiled("\n    ".join(lines)), writer.names)
+    replay: Callable[..., Any] = writer.names.pop("replay")
+    return replay
+
+
+@functools.lru_cache(256)
+def _compiled(text: str) -> CodeType:
+    return compile(text, "<replay>", "exec")
+
+
+class _Writer:
+    def __init__(self, recorder: DryRun, given: Sequence[Any], is_brief: bool) -> None:
+        self.recorder, self.is_brief = recorder, is_brief
+        self.arrays = {a._allocation: f"arg{n}" for n, a in enumerate(given) if type(a) is Array}
+        self.given = {self.arrays[a._allocation]: a for a in given if type(a) is Array}
+        self.numbers = {id(c.result): f"number{n}" for n, c in enumerate(recorder.conversions)}
+        self.unused = set(self.numbers.values())
+        self.lines: list[str] = []
+        self.names: dict[str, Any] = {
+            "BoundLaunch": BoundLaunch,
+            "allocate": allocate_on,
+            "ambient": context.stream.get,
+            "over": Array._over,
+            "recording": context.recording.get,
+            "runtime": recorder.runtime,
+            "submit_packet": Stream._submit_packet,
+        }
+
+    def name(self, value: object) -> str:
+        self.names[name := f"known{len(self.names)}"] = value
+        return name
+
+    def guard(self) -> None:
+        for reader, value in self.recorder.conditions:
+            self.lines.append(
+                f"if {self.name(reader)}() != {self.name(value)}: return NotImplemented"
+            )
+        self.lines.append("stream = ambient() or runtime.default_stream")
+        unusual = ["stream.runtime is not runtime", "recording()"]
+        unusual += [f"{name}._allocation.runtime is not runtime" for name in self.given]
+        written = {allocation for run in self.recorder.runs for allocation in run.step()[2]}
+        for name, array in self.given.items():
+            if array._allocation in written:
+                unusual += [f"{name}._overlaps({other})" for other in self.given if other != name]
+        self.lines.append(f"if {' or '.join(unusual)}: return None")
+        for n, (position, convert, _) in enumerate(self.recorder.conversions):
+            self.lines.append(f"try: number{n} = {self.name(convert)}(arg{position})")
+            self.lines.append("except OverflowError: return None")
+
+    def array(self, allocation: Allocation) -> str:
+        """The name of the array that has this memory. A temporary is allocated at its first use."""
+        if allocation not in self.arrays:
+            if allocation not in self.recorder.temporaries:
+                raise NotReplayable
+            name = self.arrays[allocation] = f"new{len(self.arrays)}"
+            layout = self.name(self.recorder.temporaries[allocation])
+            self.lines.append(f"{name} = allocate(stream, {layout})")
+        return self.arrays[allocation]
+
+    def view(self, view: BufferView) -> str:
+        name, offset = self.array(view._allocation), view._offset
+        whole = self.recorder.temporaries.get(view._allocation)
+        if view is self.given.get(name) or (view._layout is whole and not offset):
+            return name
+        layout = self.name(view._layout)
+        return f"over({layout}, {name}._allocation, {name}._lease, {name}._offset + {offset})"
+
+    def variables(self, run: BoundLaunch) -> dict[int, tuple[str, str]]:
+        """The name and the format of each param that differs from call to call."""
+        found = {}
+        for at, param in enumerate(run.binary.params if isinstance(run.binary, Program) else ()):
+            if param.field == "alignment":
+                raise NotReplayable
+            if name := self.numbers.get(id(run.arguments[param.arg])):
+                found[at] = name, PARAM_FORMATS[param.type]
+        self.unused -= {self.numbers.get(id(value)) for value in run.arguments.values()}
+        return found
+
+    def submit(self, run: BoundLaunch) -> None:
+        if run.binary.prints:
+            raise NotReplayable
+        variables = self.variables(run)
+        views = "".join(f"{self.view(buffer)}, " for buffer in run.buffers)
+        params = self.name(tuple(run.params))
+        if variables:
+            each = (
+                f"{variables[at][0]}.item()" if at in variables else f"{params}[{at}]"
+                for at in range(len(run.params))
+            )
+            params = f"[{', '.join(each)}]"
+        launch = f"*{self.name(run[:3])}, ({views}), {params}"
+        self.lines.append(f"{self.short_way(run, variables)}stream._run(BoundLaunch({launch}))")
+
+    def short_way(self, run: BoundLaunch, variables: dict[int, tuple[str, str]]) -> str:
+        """Submits a packet, of which all that never changes is packed now."""
+        binary, scheduler = run.binary, self.recorder.runtime._scheduler
+        packet = scheduler.brief_packet(binary) if self.is_brief else scheduler.packet(binary)
+        if packet is None:
+            return ""
+        head = packet.header + SHAPE.pack(*run.grid, run.shared_bytes, 0)
+        blank = packet.format.pack(0, b"", b"", *(0 for _ in run.buffers), *run.params)
+        params = blank[len(blank) - _WORD * len(run.params) :]
+        fields = [("stream._queue.handle", "Q"), (self.name(head), f"{len(head)}s")]
+        for buffer in run.buffers:
+            shift = f" + {buffer._offset}" if buffer._offset else ""
+            fields.append((f"{self.array(buffer._allocation)}._address{shift}", "Q"))
+        start = 0
+        for at in (*variables, len(run.params)):
+            if fixed := params[_WORD * start : _WORD * at]:
+                fields.append((self.name(fixed), f"{len(fixed)}s"))
+            fields += [variables[at]] if at in variables else []
+            start = at + 1
+        pack = self.name(struct.Struct("=" + "".join(format for _, format in fields)).pack)
+        route = self.name(Route(packet.submit, binary, binary.reads, binary.writes))
+        used = "".join(f"{self.array(b._allocation)}._allocation, " for b in run.buffers)
+        packed = f"{pack}({', '.join(value for value, _ in fields)})"
+        return f"submit_packet(stream, {packed}, {route}, ({used})) or "

@@ -1,0 +1,1 @@
+"""The kernels behind `treadle.xp`. They take operands that have been checked."""

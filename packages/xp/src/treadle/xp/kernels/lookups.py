@@ -1,0 +1,89 @@
+"""Functions that read and write a `Table` at places that depend on the data."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+from treadle.compiler import atomic, func
+
+
+@func
+def _place(base: Any, terms: Any) -> Any:
+    """`terms` has an index, its axis's extent and its stride, for each indexed axis in turn."""
+    for index, extent, stride in zip(terms[::3], terms[1::3], terms[2::3], strict=True):
+        assert -extent <= index < extent, f"index {index} is out of range for an axis of {extent}"
+        own = extent.dtype(index)
+        base += (own + extent if own < 0 else own) * stride
+    return base
+
+
+@func
+def gather(table: Any, base: Any, *terms: Any) -> Any:
+    return table[_place(base, terms)]
+
+
+@func
+def scatter(table: Any, value: Any, base: Any, *terms: Any) -> None:
+    table[_place(base, terms)] = value
+
+
+@func
+def locate(*terms: Any) -> Any:
+    return _place(0, terms)
+
+
+@func
+def forget(winners: Any, cell: Any) -> None:
+    winners[cell] = 0
+
+
+@func
+def compete(winners: Any, cell: Any, turn: Any) -> None:
+    atomic.max(winners, cell, turn)
+
+
+@func
+def scatter_if_last(winners: Any, cell: Any, turn: Any, *rest: Any) -> None:
+    if winners[cell] == turn:
+        scatter(*rest)
+
+
+@func
+def _precedes(a: Any, b: Any) -> Any:
+    """In the order of a sort, which puts NaN last."""
+    return (a < b) | (math.isnan(b) & ~math.isnan(a)) if isinstance(a, float) else a < b
+
+
+@func
+def search(table: Any, value: Any, dtype: Any, is_right: Any) -> Any:
+    """Every thread takes as many steps, so none waits for another."""
+
+    low, left = 0, table.size + 1
+    while left > 1:
+        half = left >> 1
+        entry = table[low + half - 1] if dtype is None else dtype(table[low + half - 1])
+        is_before = ~_precedes(value, entry) if is_right else _precedes(entry, value)
+        low += half if is_before else 0
+        left -= half
+    return low
+
+
+@func
+def starts_run(table: Any, i: Any) -> Any:
+    return i == 0 or table[i] != table[i - 1]
+
+
+@func
+def run_length(starts: Any, i: Any, count: Any) -> Any:
+    return (starts[i + 1] if i + 1 < starts.size else count) - starts[i]
+
+
+@func
+def coordinate(position: Any, stride: Any, extent: Any) -> Any:
+    return position // stride % extent
+
+
+@func
+def number_run(out: Any, origin: Any, runs_so_far: Any) -> None:
+    out[origin] = runs_so_far - 1
