@@ -47,7 +47,7 @@ def empty(shape: Any, *, dtype: Any = None, device: Any = None) -> Array:
 
 def zeros(shape: Any, *, dtype: Any = None, device: Any = None) -> Array:
     """An array of zeros."""
-    return rt.full(shape, 0, FLOAT32 if dtype is None else dtype, device)
+    return rt.zeros(shape, FLOAT32 if dtype is None else dtype, device)
 
 
 def ones(shape: Any, *, dtype: Any = None, device: Any = None) -> Array:

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle import runtime as rt
 from treadle.blas.geometry import axis_index, contiguous
-from treadle.blas.kernels.walks import Position, Table
+from treadle.blas.kernels.walks import Position, Table, span_of
 from treadle.blas.portable.pointwise import pointwise
 from treadle.core import ArgumentError
 from treadle.runtime import Array
@@ -18,6 +18,7 @@ from treadle.runtime.internal import BadIndexError, choose_stream, imported, lay
 from treadle.xp import dtypes
 from treadle.xp.dtypes import BOOL, index_dtype
 from treadle.xp.kernels import formulas, lookups
+from treadle.xp.kernels.chunks import workers_of
 from treadle.xp.kernels.compaction import compact
 from treadle.xp.operands import (
     Shape,
@@ -211,6 +212,11 @@ def _assign(x: Array, key: Any, value: Array) -> Array:
     operands = [Table(selection.view), _fitted(value, selection.shape), *selection.operands()]
     if selection.is_distinct or value.size == 1:
         pointwise(lookups.scatter, selection.shape, operands)
+    elif workers_of(x.runtime).lanes == 1 and selection.shape == selection.common:
+        # One thread that stores in order beats a contest for each element.
+        span, shape = span_of(selection.view), selection.shape
+        places = computed(lookups.place, x, shape, index_dtype(span.size), *selection.operands())
+        lookups.scatter_in_order[1, 1](span, places.ravel(), in_c_order(_fitted(value, shape)))
     else:
         pointwise(lookups.scatter_if_last, selection.shape, [*_last_turns(selection), *operands])
     return x
@@ -233,7 +239,7 @@ def _last_turns(selection: _Selection) -> list[Any]:
         selection.indices.values(), extents, contiguous(extents, object).strides, strict=True
     )
     operands = (part for term in terms for part in term)
-    cells = computed(lookups.locate, view, common, index_dtype(math.prod(extents)), *operands)
+    cells = computed(lookups.place, view, common, index_dtype(math.prod(extents)), 0, *operands)
     winners = Table(temporary(view.runtime, (math.prod(extents),), index_dtype(cells.size)))
     turns = contiguous(common, object).strides
     pointwise(lookups.forget, common, [winners, cells])

@@ -168,4 +168,5 @@ def copied(x: Array, dtype: DType | None = None) -> Array:
 
 def in_c_order(x: Array, shape: Sequence[int] | None = None) -> Array:
     """Contiguous, and with this shape, or else with one axis."""
-    return (x if x.is_contiguous else copied(x)).reshape((x.size,) if shape is None else shape)
+    x, shape = x if x.is_contiguous else copied(x), (x.size,) if shape is None else shape
+    return x if x.shape == shape else x.reshape(shape)

@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from functools import cached_property
 from typing import Any, NamedTuple
 
 from treadle.blas.kernels.walks import Position, Table
 from treadle.blas.portable.pointwise import pointwise
+from treadle.compiler import Func
 from treadle.runtime import Array
 from treadle.runtime.extend import temporary
+from treadle.runtime.internal import replayed
 from treadle.xp import dtypes
+from treadle.xp.dtypes import DType
 from treadle.xp.elementwise import imag, real
 from treadle.xp.indexing import take
 from treadle.xp.kernels import lookups
-from treadle.xp.kernels.compaction import compact
+from treadle.xp.kernels.compaction import compact_with_room, first
 from treadle.xp.kernels.radix import sort_rows
 from treadle.xp.operands import array_of, computed, in_c_order
 from treadle.xp.sorting import argsort
@@ -37,64 +39,69 @@ class UniqueInverse(NamedTuple):
     inverse_indices: Array
 
 
-class _Runs:
-    """The runs of equal values in a sorted copy."""
+def _sorted(flat: Array, with_order: bool) -> tuple[Array, Array | None]:
+    if flat.dtype.kind != "c":
+        values, order = sort_rows(flat[None], False, with_order)
+        return values[0], None if order is None else order[0]
+    order = argsort(imag(flat))
+    order = take(order, argsort(real(take(flat, order))))
+    return take(flat, order), order
 
-    def __init__(self, operation: str, given: Any, with_order: bool) -> None:
-        x = array_of(given)
-        dtypes.require_kind(operation, x.dtype, "biufc")
-        self.shape, flat = x.shape, in_c_order(x)
-        order: Array | None
-        if x.dtype.kind == "c":
-            order = argsort(imag(flat))
-            order = take(order, argsort(real(take(flat, order))))
-            self.sorted = take(flat, order)
-        else:
-            values, order = sort_rows(flat[None], False, with_order)
-            self.sorted = values[0]
-        self.order = None if order is None else order.ravel()
-        operands = Table(self.sorted), Position((1,))
-        self.is_start = computed(lookups.starts_run, x, flat.shape, dtypes.BOOL, *operands)
 
-    @cached_property
-    def starts(self) -> Array:
-        return compact(self.is_start)
+@replayed
+def _runs(operation: str, given: Any, fields: tuple[str, ...]) -> tuple[Array, ...]:
+    """The number of runs of equal values in a sorted copy, and these fields with room to spare."""
+    x = array_of(given)
+    dtypes.require_kind(operation, x.dtype, "biufc")
+    values, order = _sorted(in_c_order(x), "inverse_indices" in fields)
+    each = Position((1,))
+    is_start = computed(lookups.starts_run, x, values.shape, dtypes.BOOL, Table(values), each)
+    starts, count = compact_with_room(is_start, None)
 
-    def values(self) -> Array:
-        return take(self.sorted, self.starts)
+    def by_run(function: Func, dtype: DType, operand: Any) -> Array:
+        return computed(
+            function, x, starts.shape, dtype, operand, Table(starts), Table(count), each
+        )
 
-    def counts(self) -> Array:
-        starts, count = self.starts, self.sorted.size
-        operands = Table(starts), Position((1,)), count
-        return computed(lookups.run_length, starts, starts.shape, starts.dtype, *operands)
+    def field(name: str) -> Array:
+        if name == "counts":
+            return by_run(lookups.run_length, starts.dtype, x.size)
+        table = values if name == "values" else order
+        assert table is not None
+        if name != "inverse_indices":
+            return by_run(lookups.of_run, table.dtype, Table(table))
+        out = temporary(x.runtime, x.shape, starts.dtype)
+        numbers = cumulative_sum(is_start, dtype=out.dtype)
+        pointwise(lookups.number_run, table.shape, [Table(out), table, numbers])
+        return out
 
-    def inverse(self) -> Array:
-        size = self.sorted.size
-        out = temporary(self.sorted.runtime, (size,), dtypes.index_dtype(size))
-        numbers = cumulative_sum(self.is_start, dtype=out.dtype)
-        pointwise(lookups.number_run, (size,), [Table(out), self.order, numbers])
-        return out.reshape(self.shape)
+    return count, *map(field, fields)
+
+
+def _unique(operation: str, x: Any, fields: tuple[str, ...]) -> list[Array]:
+    runs, *results = _runs(operation, x, fields)
+    count = runs.item()
+    return [
+        result if name == "inverse_indices" else first(result, count)
+        for name, result in zip(fields, results, strict=True)
+    ]
 
 
 def unique_values(x: Any, /) -> Array:
     """The distinct values."""
-    runs = _Runs("unique_values", x, False)
-    return compact(runs.is_start, runs.sorted)
+    return _unique("unique_values", x, ("values",))[0]
 
 
 def unique_counts(x: Any, /) -> UniqueCounts:
     """The distinct values, and how often each occurs."""
-    runs = _Runs("unique_counts", x, False)
-    return UniqueCounts(runs.values(), runs.counts())
+    return UniqueCounts(*_unique("unique_counts", x, UniqueCounts._fields))
 
 
 def unique_inverse(x: Any, /) -> UniqueInverse:
     """The distinct values, and each element's index among them."""
-    runs = _Runs("unique_inverse", x, True)
-    return UniqueInverse(runs.values(), runs.inverse())
+    return UniqueInverse(*_unique("unique_inverse", x, UniqueInverse._fields))
 
 
 def unique_all(x: Any, /) -> UniqueAll:
     """The distinct values, where each first occurs, each element's index among them, and counts."""
-    runs = _Runs("unique_all", x, True)
-    return UniqueAll(runs.values(), take(runs.order, runs.starts), runs.inverse(), runs.counts())
+    return UniqueAll(*_unique("unique_all", x, UniqueAll._fields))

@@ -15,7 +15,7 @@ from treadle.xp import dtypes
 from treadle.xp.elementwise import comparable
 from treadle.xp.indexing import take, take_along_axis
 from treadle.xp.kernels import lookups
-from treadle.xp.kernels.radix import SHORT_ROW, largest_of_rows, sort_rows
+from treadle.xp.kernels.radix import LONG_ROW, SHORT_ROW, largest_of_rows, sort_rows
 from treadle.xp.manipulation import moveaxis
 from treadle.xp.operands import array_of, arrays_and_numbers, computed, in_c_order, integer
 
@@ -68,7 +68,7 @@ def top_k(x: Any, k: int, /, *, axis: int = -1) -> TopK:
         raise ArgumentError(f"top_k: k is {k}, but axis {axis} has {rows.shape[1]} elements.")
 
     def both_ways() -> None:
-        for width in (SHORT_ROW, SHORT_ROW + 1):
+        for width in (SHORT_ROW, LONG_ROW):
             _largest(temporary(rows.runtime, (2, width), rows.dtype), 2)
 
     compile_ahead(rows.runtime, (top_k, rows.dtype), both_ways)

@@ -1,7 +1,7 @@
 """Complex numbers, and the functions of `cmath`, which take them as `Complex`.
 
 The inverse functions follow Kahan's "Branch cuts for complex elementary functions", so the sign of
-a zero picks the side of a cut.
+a zero picks the side of a cut. Infinite and NaN parts give what C's Annex G lays down.
 """
 
 from __future__ import annotations
@@ -132,7 +132,10 @@ def rect(r: Any, phi: Any) -> Any:
 
 
 def exp(z: Any) -> Any:
-    return rect(math.exp(z.real), z.imag)
+    size = math.exp(z.real)
+    if math.isinf(z.real) and not math.isfinite(z.imag):
+        return complex(size, size * 0)
+    return rect(size, z.imag)
 
 
 def log(z: Any, base: Any = None) -> Any:
@@ -153,26 +156,32 @@ def sqrt(z: Any) -> Any:
     scale = 4.0 if max(x, y) > 1 else 0.25  # so that the sum neither overflows nor vanishes
     large = math.sqrt(0.5 * (x / scale + math.hypot(x / scale, y / scale))) * math.sqrt(scale)
     small = 0.0 if large == 0 else y if math.isinf(y) else 0.5 * y / large
-    if z.real >= 0:
-        return complex(large, math.copysign(small, z.imag))
+    if z.real >= 0 or math.isinf(y):
+        return complex(y if math.isinf(y) else large, math.copysign(small, z.imag))
     return complex(small, math.copysign(large, z.imag))
 
 
 def sinh(z: Any) -> Any:
     x, y = z.real, z.imag
+    if not math.isfinite(y) and (x == 0 or math.isinf(x)):
+        return complex(x, math.nan)
     return complex(math.sinh(x) * math.cos(y), y if y == 0 else math.cosh(x) * math.sin(y))
 
 
 def cosh(z: Any) -> Any:
     x, y = z.real, z.imag
+    if not math.isfinite(y) and (x == 0 or math.isinf(x)):
+        return complex(math.nan, 0.0) if x == 0 else complex(abs(x), math.nan)
     zero = y * math.copysign(1.0, x)
     return complex(math.cosh(x) * math.cos(y), zero if y == 0 else math.sinh(x) * math.sin(y))
 
 
 def tanh(z: Any) -> Any:
     a, b, secant = math.tanh(z.real), math.tan(z.imag), 1 / math.cosh(z.real)
+    if not math.isfinite(z.imag) and (z.real == 0 or math.isinf(z.real)):
+        return complex(a, math.nan if z.real == 0 else math.copysign(0.0, z.imag))
     below = 1 + (a * b) ** 2
-    return complex(a * (1 + b * b) / below, b / below * secant * secant)
+    return complex(a * (1 + b * b) / below, b if b == 0 else b / below * secant * secant)
 
 
 def sin(z: Any) -> Any:
@@ -188,17 +197,29 @@ def tan(z: Any) -> Any:
 
 
 def asin(z: Any) -> Any:
+    if isinf(z):
+        return complex(math.atan2(z.real, abs(z.imag)), math.copysign(math.inf, z.imag))
+    if z.real == 0 and math.isnan(z.imag):
+        return z
     a, b = sqrt(complex(1 - z.real, -z.imag)), sqrt(1 + z)
     real = math.atan2(z.real, a.real * b.real - a.imag * b.imag)
     return complex(real, math.asinh(a.real * b.imag - a.imag * b.real))
 
 
 def acos(z: Any) -> Any:
+    if isinf(z):
+        return complex(abs(phase(z)), math.copysign(math.inf, -z.imag))
+    if z.real == 0 and math.isnan(z.imag):
+        return complex(math.pi / 2, z.imag)
     a, b = sqrt(complex(1 - z.real, -z.imag)), sqrt(1 + z)
     return complex(2 * math.atan2(a.real, b.real), math.asinh(b.real * a.imag - b.imag * a.real))
 
 
 def acosh(z: Any) -> Any:
+    if isinf(z):
+        return complex(math.inf, phase(z))
+    if z.real == 0 and math.isnan(z.imag):
+        return complex(z.imag, math.pi / 2)
     a, b = sqrt(z - 1), sqrt(z + 1)
     return complex(math.asinh(a.real * b.real + a.imag * b.imag), 2 * math.atan2(a.imag, b.real))
 
@@ -209,6 +230,9 @@ def asinh(z: Any) -> Any:
 
 def atanh(z: Any) -> Any:
     x, y = abs(z.real), z.imag
+    if isinf(z) or (x == 0 and math.isnan(y)):
+        turn = y if math.isnan(y) else math.copysign(math.pi / 2, y)
+        return complex(math.copysign(0.0, z.real), turn)
     distance = math.hypot(1 - x, y)
     real = 0.25 * math.log1p(4 * (x / distance) / distance)
     return complex(math.copysign(real, z.real), 0.5 * math.atan2(2 * y, (1 - x) * (1 + x) - y * y))

@@ -32,7 +32,7 @@ def where(condition: Any, x: Any, y: Any) -> Any:
 
 def sign(x: Any) -> Any:
     if isinstance(x, complex):
-        return x if x == 0 else x / abs(x)
+        return 0j if x == 0 else x / abs(x)
     return 1 if x > 0 else -1 if x < 0 else 0 if x == 0 else x
 
 

@@ -27,7 +27,7 @@ F = TypeVar("F", bound=Callable[..., Any])
 _CALLS_BEFORE_REPLAY = 2  # a dry run costs about as much as a few calls
 _KEPT = 4096
 _VARIABLE = frozenset({int, float, np.float32, np.float64})
-_PLAIN = frozenset({int, bool, str, type(None), type})
+_PLAIN = frozenset({int, bool, str, type(None), type, *(type(np.dtype(c)) for c in "?ilqfd")})
 _tools = context.tools_in_use
 
 

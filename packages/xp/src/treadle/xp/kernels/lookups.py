@@ -5,11 +5,12 @@ from __future__ import annotations
 import math
 from typing import Any
 
+from treadle.blas.kernels.launching import struct_kernel
 from treadle.compiler import atomic, func
 
 
 @func
-def _place(base: Any, terms: Any) -> Any:
+def place(base: Any, *terms: Any) -> Any:
     """`terms` has an index, its axis's extent and its stride, for each indexed axis in turn."""
     for index, extent, stride in zip(terms[::3], terms[1::3], terms[2::3], strict=True):
         assert -extent <= index < extent, f"index {index} is out of range for an axis of {extent}"
@@ -20,17 +21,12 @@ def _place(base: Any, terms: Any) -> Any:
 
 @func
 def gather(table: Any, base: Any, *terms: Any) -> Any:
-    return table[_place(base, terms)]
+    return table[place(base, *terms)]
 
 
 @func
 def scatter(table: Any, value: Any, base: Any, *terms: Any) -> None:
-    table[_place(base, terms)] = value
-
-
-@func
-def locate(*terms: Any) -> Any:
-    return _place(0, terms)
+    table[place(base, *terms)] = value
 
 
 @func
@@ -75,8 +71,14 @@ def starts_run(table: Any, i: Any) -> Any:
 
 
 @func
-def run_length(starts: Any, i: Any, count: Any) -> Any:
-    return (starts[i + 1] if i + 1 < starts.size else count) - starts[i]
+def of_run(table: Any, starts: Any, runs: Any, i: Any) -> Any:
+    """`starts` may have room for more than `runs[0]`."""
+    return table[starts[min(i, runs[0] - 1)]]
+
+
+@func
+def run_length(size: Any, starts: Any, runs: Any, i: Any) -> Any:
+    return (starts[i + 1] if i + 1 < runs[0] else size) - starts[min(i, runs[0] - 1)]
 
 
 @func
@@ -87,3 +89,11 @@ def coordinate(position: Any, stride: Any, extent: Any) -> Any:
 @func
 def number_run(out: Any, origin: Any, runs_so_far: Any) -> None:
     out[origin] = runs_so_far - 1
+
+
+def _store_in_turn(table: Any, places: Any, values: Any) -> None:
+    for i in range(places.size):
+        table[places[i]] = values[i]
+
+
+scatter_in_order = struct_kernel(_store_in_turn, "scatter_in_order")

@@ -40,7 +40,9 @@ from treadle.xp.kernels.formulas import bits_of
 from treadle.xp.kernels.scan import scan
 
 SHORT_ROW = 256
+LONG_ROW = 1 << 17  # has several chunks
 _BITS = 8
+_BATCH = 8
 _DIGITS = 1 << _BITS  # which, as a digit, leaves an element out
 
 
@@ -69,7 +71,7 @@ def sort_rows(x: Array, descending: bool, with_indices: bool) -> tuple[Array, Ar
     """The values of a contiguous matrix in order, and where in their rows they were."""
 
     def both_ways() -> None:
-        for width in (SHORT_ROW, SHORT_ROW + 1):
+        for width in (SHORT_ROW, LONG_ROW):
             sort_rows(temporary(x.runtime, (1, width), x.dtype), False, with_indices)
 
     compile_ahead(x.runtime, (sort_rows, x.dtype, with_indices), both_ways)
@@ -80,7 +82,7 @@ def sort_rows(x: Array, descending: bool, with_indices: bool) -> tuple[Array, Ar
         return temporary(x.runtime, (x.size,), x.dtype), indices
 
     step, target = _Pass.over(x, descending), buffers()
-    if width <= SHORT_ROW:
+    if width <= SHORT_ROW or not rows:
         _rank[rows * ceil_div(width, WARP), WARP](step.x, width, step.flip, *target)
     else:
         spare = buffers() if x.itemsize > 1 else target
@@ -110,9 +112,9 @@ def largest_of_rows(x: Array, k: int) -> tuple[Array, Array]:
 
 def _counted(step: _Pass, digit: Func) -> Array:
     """By row, digit and chunk."""
-    runtime, blocks = step.x.runtime, step.rows * step.chunks
-    counts = temporary(runtime, (blocks * _DIGITS,), index_dtype(step.width))
-    _count[blocks, workers_of(runtime).lanes](step, counts, digit)
+    blocks = step.rows * step.chunks
+    counts = temporary(step.x.runtime, (blocks * _DIGITS,), index_dtype(step.width))
+    _count[blocks, WARP](step, counts, digit)
     return counts
 
 
@@ -120,10 +122,15 @@ def _partition(
     step: _Pass, digit: Func, indices: Array | None, out: Array, out_indices: Array | None
 ) -> None:
     """Orders each row by digit, and keeps as much of it as `out` has room for."""
-    ends = _counted(step, digit)
-    by_row = ends.reshape(step.rows, -1)
-    scan(sum_of(ends.dtype.type), by_row, by_row, 1)
-    launch = _scatter[step.rows * step.chunks, workers_of(out.runtime).lanes]
+    if step.chunks > 1:
+        ends = _counted(step, digit)
+        by_row = ends.reshape(step.rows, _DIGITS * step.chunks)
+        scan(sum_of(ends.dtype.type), by_row, by_row, 1)
+    else:  # a block counts for itself, and never reads this
+        ends = temporary(out.runtime, (1,), index_dtype(step.width))
+    # Where few elements are kept, a CPU too is quicker to find them with a vector.
+    lanes = workers_of(out.runtime).lanes if step.bounds is None else WARP
+    launch = _scatter[step.rows * step.chunks, lanes]
     launch(step, ends, indices, out, out_indices, out.size // step.rows, digit)
 
 
@@ -169,44 +176,66 @@ def _chunk(step: Any) -> Any:
     return row, first, last, bound, row * _DIGITS * step.chunks + chunk
 
 
-def _count_digits(step: Any, counts: Any, digit: Const) -> None:
-    row, first, last, bound, place = _chunk(step)
-    tally, lanes = shared(_DIGITS, np.int32), block_dim.x
-    for start in range(0, _DIGITS, lanes):
+@func
+def _batch(step: Any, start: Any, digit: Any) -> Any:
+    """The thread's next indices, values and digits, as many as keep a CPU from waiting on each."""
+    row, _, last, bound, _ = _chunk(step)
+    indices = [start + k + thread_idx.x for k in range(_BATCH if block_dim.x == 1 else 1)]
+    values = [step.x[row * step.width + i] if i < last else step.x.dtype(0) for i in indices]
+    digits = [digit(_key(value, step.flip), step.shift, bound) for value in values]
+    return (
+        indices,
+        values,
+        [d if i < last else _DIGITS for i, d in zip(indices, digits, strict=True)],
+    )
+
+
+@func
+def _tally(step: Any, tally: Any, digit: Any) -> None:
+    _, first, last, _, _ = _chunk(step)
+    for start in range(0, _DIGITS, block_dim.x):
         tally[start + thread_idx.x] = 0
     sync_threads()
-    for start in range(first, last, lanes):
-        i = start + thread_idx.x
-        if lanes == 1 or i < last:
-            own = digit(_key(step.x[row * step.width + i], step.flip), step.shift, bound)
+    for start in range(first, last, max(block_dim.x, _BATCH)):
+        for own in _batch(step, start, digit)[-1]:
             if own < _DIGITS:
                 atomic.add(tally, own, 1)
     sync_threads()
-    for start in range(0, _DIGITS, lanes):
+
+
+def _count_digits(step: Any, counts: Any, digit: Const) -> None:
+    tally, place = shared(_DIGITS, np.int32), _chunk(step)[-1]
+    _tally(step, tally, digit)
+    for start in range(0, _DIGITS, WARP):
         counts[place + (start + thread_idx.x) * step.chunks] = tally[start + thread_idx.x]
 
 
 def _move_by_digit(
     step: Any, ends: Any, indices: Any, out: Any, out_indices: Any, room: Any, digit: Const
 ) -> None:
-    row, first, last, bound, place = _chunk(step)
-    following, lanes = shared(_DIGITS, ends.dtype), block_dim.x
-    for start in range(0, _DIGITS, lanes):
-        own = start + thread_idx.x
-        following[own] = ends[place + own * step.chunks - 1] if own or first else 0
+    row, first, last, _, place = _chunk(step)
+    following, lanes, before = shared(_DIGITS, ends.dtype), block_dim.x, ends.dtype(0)
+    if step.chunks == 1:
+        _tally(step, following, digit)
+        for start in range(0, _DIGITS, lanes):
+            own, count = start + thread_idx.x, following[start + thread_idx.x]
+            following[own] = before + (warp.scan(count, exclusive=True) if lanes > 1 else 0)
+            before += warp.sum(count) if lanes > 1 else count
+    else:
+        for start in range(0, _DIGITS, lanes):
+            own = start + thread_idx.x
+            following[own] = ends[place + own * step.chunks - 1] if own or first else 0
     sync_threads()
-    for start in range(first, last, lanes):
-        i = start + thread_idx.x
-        if lanes == 1 or i < last:
-            value = step.x[row * step.width + i]
-            own = digit(_key(value, step.flip), step.shift, bound)
-            if own < _DIGITS:
-                target = _claimed(following, own)
-                if bound is None or target < room:
-                    out[row * room + target] = value
-                    if out_indices is not None:
-                        index = indices[row * step.width + i] if step.shift else i
-                        out_indices[row * room + target] = index
+    for start in range(first, last, max(lanes, _BATCH)):
+        own_indices, values, digits = _batch(step, start, digit)
+        if out_indices is not None and step.shift:
+            own_indices = [indices[row * step.width + min(i, last - 1)] for i in own_indices]
+        targets = [_claimed(following, own) if own < _DIGITS else room for own in digits]
+        for target, value, index in zip(targets, values, own_indices, strict=True):
+            if target < room:
+                out[row * room + target] = value
+                if out_indices is not None:
+                    out_indices[row * room + target] = index
         if lanes > 1:
             warp.sync()
 

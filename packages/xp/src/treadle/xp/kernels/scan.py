@@ -59,9 +59,9 @@ def _sweep(
     out: Any, x: Any, totals: Any, behind: Any, sweep: Any, monoid: Const, reading: Const
 ) -> None:
     at, lane, combine = begin(sweep), thread_idx.x, monoid.combine
-    total = monoid.identity
+    earlier = total = monoid.identity  # apart, so that small terms are not lost
     if not at.is_first and (at.is_along or lane < at.limit):
-        total = (totals[at.chunk_first - behind + lane * at.chunk_across],)
+        earlier = (totals[at.chunk_first - behind + lane * at.chunk_across],)
     for done in range(0, at.count, at.pace):
         is_inside = lane < at.limit - done * at.slope
         value = monoid.identity
@@ -74,6 +74,8 @@ def _sweep(
                 value = joined if lane >= distance else value
         total = combine(total, value)
         if is_inside:
-            write_across(out, at.firsts[1] + done * at.steps[1], at.across[1], total[0])
+            write_across(
+                out, at.firsts[1] + done * at.steps[1], at.across[1], combine(earlier, total)[0]
+            )
         if at.is_along:
             total = warp.shuffle(total, WARP - 1)
