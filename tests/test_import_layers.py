@@ -11,8 +11,9 @@ MEMBERS = sorted(
     for kind in ("packages", "plugins")
     for file in ROOT.glob(f"{kind}/*/pyproject.toml")
 )
-LAYERS = ["core", "compiler", "runtime", "cudacpp blas", "mesh", "cupy", "testing", "treadle"]
+LAYERS = ["core", "compiler", "runtime", "cudacpp blas", "mesh xp", "cupy", "testing", "treadle"]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
+REQUIRED = {("xp", "blas")}
 IMPORT_FUNCTIONS = ("import_module", "__import__")
 BACKENDS = {"cpu", "cuda", "rocm", "metal", "webgpu", "opencl", "sim"}
 
@@ -46,7 +47,7 @@ def fault_of_import(owner, module, eager):
     if top != "treadle":
         return None
     target = part if part in LEVEL else "treadle"
-    if target == owner:
+    if target == owner or (owner, target) in REQUIRED:
         return None
     if LEVEL[target] >= LEVEL.get(owner, LEVEL["treadle"]):
         return f"{target} is not below {owner}"

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from treadle import runtime as td
-from treadle.core import ArgumentError, as_dtype
+from treadle.core import ArgumentError, UnsupportedError, as_dtype
 from treadle.core.dtypes import DTYPE_NAMES
 from treadle.runtime.driver import Capabilities, Limits
 from treadle.runtime.formats.layout import dense
@@ -149,15 +149,15 @@ def test_copies_and_pickles_are_independent(cpu):
     [
         (lambda a: a[2], "out of range"),
         (lambda a: a[0, 0, 0], "too many indices"),
-        (lambda a: a[[0, 1]], "must be an integer, a slice"),
-        (lambda a: a[True], "must be an integer, a slice"),
+        (lambda a: a[0.0], "must be an integer, a slice"),
+        (lambda a: (a[1:], a[1.0:]), "not a valid slice"),
         (lambda a: a[::0], "not a valid slice"),
         (lambda a: a.reshape(4, -1), "Cannot reshape"),
         (lambda a: a.transpose(0, 0), "each of the 2 axes once"),
         (lambda a: a.item(), "one element"),
         (lambda a: a.T.view(np.uint8), "last axis must be contiguous"),
         (lambda a: a.reshape(-1)[1:5].view(np.int64), "not aligned"),
-        (lambda a: a[0, 0] < 1, r"a\.item\(\)"),
+        (lambda a: a[0].mT, "two axes"),
         (lambda a: td.asarray([1], np.float32), "as dtype="),
         (lambda a: td.asarray({1: 2}), "this dict"),
         (lambda a: a._with_layout(dense((7,), np.int32)), "leaves the memory"),
@@ -199,14 +199,17 @@ def test_only_one_integer_is_an_index(runtime):
             range(other)
 
 
-def test_arithmetic_names_what_to_use_instead(runtime):
+def test_without_xp_only_numpy_computes(runtime, monkeypatch):
+    from treadle.runtime.arrays import operators
+
+    monkeypatch.setattr(operators.plugins, "names", list)
+    monkeypatch.setattr(operators, "functions", type(operators.functions)())
     a = td.asarray([1.0, 2.0])
-    for compute in (lambda: a + a, lambda: 2 * a, lambda: -a, lambda: a @ a):
-        with pytest.raises(ArgumentError, match="fuse"):
+    for compute in (lambda: a + a, lambda: 2 * a, lambda: -a, a.sum):
+        with pytest.raises(UnsupportedError, match="treadle-xp"):
             compute()
-    with pytest.raises(ArgumentError, match="fuse"):
-        a += np.ones(2)
     assert (a + np.ones(2)).tolist() == [2, 3]
+    assert np.sum(a) == 3
 
 
 def test_no_array_has_more_axes_than_numpy_allows(cpu):

@@ -75,7 +75,6 @@ CASES = {
         lambda: asarray(np.int16([6, 9, 0, 9]))[::2].copy().view(np.int32),
     ),
     "a.item()": (lambda: len(asarray(6)), lambda: asarray(6)),
-    "index a.numpy()": (lambda: asarray(SIX)[[0]], lambda: asarray(SIX).numpy()[[0]]),
     "Use copy_from": (
         lambda: zeros(1).fill([6]),
         lambda: after(lambda x: x.copy_from([6]), zeros(1)),

@@ -283,7 +283,9 @@ class Proxy:
 def test_look_alikes_are_refused(cpu):
     (own,) = ones()
     event = add[1, 4](own, own)
-    array = SimpleNamespace(**{name: getattr(own, name) for name in dir(own) if name[:2] != "__"})
+    array = SimpleNamespace(
+        **{name: getattr(own, name, 0) for name in dir(own) if name[:2] != "__"}
+    )
     for action in [
         lambda: add[1, 4](own, array),
         lambda: add[1, 4](own, Proxy(own)),

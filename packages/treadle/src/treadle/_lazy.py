@@ -39,12 +39,12 @@ _INSTEAD = {
     "RawModule": "td.CudaModule(text)",
     "to_device": "td.asarray(x)",
     "array": "td.asarray(x)",
-    "arange": "td.asarray(np.arange(...))",
+    "arange": "td.xp.arange(...)",
     "asnumpy": "a.numpy()",
     "device_array": "td.empty(shape, dtype)",
-    "empty_like": "td.empty(a.shape, a.dtype, a.device)",
-    "zeros_like": "td.zeros(a.shape, a.dtype, a.device)",
-    "ones": "td.full(shape, 1, dtype)",
+    "empty_like": "td.xp.empty_like(a)",
+    "zeros_like": "td.xp.zeros_like(a)",
+    "ones": "td.xp.ones(shape, dtype=dtype)",
 }
 
 

@@ -26,6 +26,8 @@ else:
 class Func(Decorated):
     """A Python function that kernels may call. Elsewhere it runs as plain Python."""
 
+    __name__: str
+
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not isinstance(fn, types.FunctionType):
             raise ArgumentError(f"expected a function made by def or lambda, got {fn!r}.")

@@ -123,9 +123,8 @@ def arange(
     start: Any, /, stop: Any = None, step: Any = 1, *, dtype: Any = None, device: Any = None
 ) -> Array:
     """Numbers from `start` up to, but not including, `stop`."""
-    return _arange(
-        runtime_for(device), *((0, start) if stop is None else (start, stop)), step, dtype
-    )
+    start, stop = (0, start) if stop is None else (start, stop)
+    return _arange(runtime_for(device), start, stop, step, dtype)
 
 
 @replayed
@@ -136,7 +135,7 @@ def _arange(runtime: Runtime, start: Any, stop: Any, step: Any, dtype: Any) -> A
             f"arange needs finite real numbers and a step that is not 0, not {start, stop, step}."
         )
     count = max(-((start - stop) // step) if rank == 1 else math.ceil((stop - start) / step), 0)
-    ends = (start, start + (count - 1) * step) if count else ()
+    ends = [start, start + (count - 1) * step] if count else []
     dtype = dtypes.default_for(rank, *ends) if dtype is None else array_dtype(dtype)
     dtypes.require_kind("arange", dtype, "iufc")
     if dtype.kind in "iu" and not all(

@@ -185,7 +185,7 @@ def finfo(type: Any, /) -> FloatInfo:
 
     require_kind("finfo", dtype_of(type), "fc")
     dtype = real_part(dtype_of(type))
-    info = ml_dtypes.finfo(dtype)
+    info = ml_dtypes.finfo(dtype)  # type: ignore[no-untyped-call]
     limits = info.eps, info.max, info.min, info.smallest_normal
     return FloatInfo._make((info.bits, *map(float, limits), dtype))
 

@@ -34,7 +34,7 @@ def broadcast_arrays(*arrays: Any) -> list[Array]:
 
 
 @replayed
-def broadcast_to(x: Any, /, shape: Any) -> Array:
+def broadcast_to(x: Array, /, shape: Any) -> Array:
     """A read-only view that repeats axes of one element."""
     x, shape = array_of(x), as_shape(shape)
     if broadcast_shape("broadcast_to", x.shape, shape) != shape:
@@ -102,7 +102,7 @@ def expand_dims(x: Any, /, axis: int = 0) -> Array:
 
 
 @replayed
-def squeeze(x: Any, /, axis: Any) -> Array:
+def squeeze(x: Array, /, axis: Any) -> Array:
     """A view without these axes, each of one element."""
     x = array_of(x)
     axes = axis_indices("squeeze", axis, x.shape)
@@ -114,7 +114,7 @@ def squeeze(x: Any, /, axis: Any) -> Array:
 
 
 @replayed
-def flip(x: Any, /, *, axis: Any = None) -> Array:
+def flip(x: Array, /, *, axis: Any = None) -> Array:
     """A view with these axes, or all, reversed."""
     x = array_of(x)
     axes = axis_indices("flip", axis, x.shape)
@@ -122,7 +122,7 @@ def flip(x: Any, /, *, axis: Any = None) -> Array:
 
 
 @replayed
-def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
+def permute_dims(x: Array, /, axes: Sequence[int]) -> Array:
     """A view with the axes in this order."""
     x = array_of(x)
     order = axis_indices("permute_dims", as_integers(axes, "axes"), x.shape)
@@ -132,7 +132,7 @@ def permute_dims(x: Any, /, axes: Sequence[int]) -> Array:
 
 
 @replayed
-def moveaxis(x: Any, source: Any, destination: Any, /) -> Array:
+def moveaxis(x: Array, source: Any, destination: Any, /) -> Array:
     """A view with some axes in new places, and the others in their order."""
     x = array_of(x)
     moved, places = (

@@ -154,7 +154,6 @@ def reduce_chunks(
         term,
         tuple(walk.reading for walk in walks),
     )
-    return outs
 
 
 @functools.cache

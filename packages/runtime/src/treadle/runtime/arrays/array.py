@@ -23,6 +23,10 @@ from treadle.runtime.formats.layout import Layout, Shape
 _new = object.__new__
 
 
+class _NoSuchView(ArgumentError, AttributeError):
+    """So that `hasattr` and `inspect.getmembers` still work on a vector."""
+
+
 class Array(BufferView, Operators):
     """An n-dimensional array in a runtime's memory. Slicing and reshaping give views."""
 
@@ -99,7 +103,7 @@ class Array(BufferView, Operators):
     def mT(self) -> Array:
         """A view with the last two axes exchanged."""
         if self.ndim < 2:
-            raise ArgumentError(f"mT needs two axes or more, but the shape is {self.shape}.")
+            raise _NoSuchView(f"mT needs two axes or more, but the shape is {self.shape}.")
         return self.swapaxes(-1, -2)
 
     def transpose(self, *axes: Any) -> Array:
@@ -209,7 +213,9 @@ class Array(BufferView, Operators):
     def tolist(self) -> Any:
         return self.numpy().tolist()
 
-    def __getitem__(self, index: Any, /) -> Array:
+    def __getitem__(self, index: Any) -> Array:
+        if found := layouts.plain_view(self._layout, index):
+            return self._view(*found)
         if isinstance(index, str) and self.dtype.names:
             return self._with_layout(*layouts.field_of(self._layout, index))
         if _has_arrays(index):
@@ -217,7 +223,7 @@ class Array(BufferView, Operators):
             return selected
         return self._view(*layouts.indexed(self._layout, index))
 
-    def __setitem__(self, index: Any, value: Any, /) -> None:
+    def __setitem__(self, index: Any, value: Any) -> None:
         if _has_arrays(index):
             functions["setitem"](self, index, value)
             return
@@ -343,13 +349,17 @@ def allocate(runtime: Runtime, layout: Layout, idle: bool = False) -> Array:
 
 
 def allocate_on(stream: Stream, layout: Layout, idle: bool = False) -> Array:
-    runtime, array = stream.runtime, _new(Array)  # `_over`, without its frame
+    runtime, array = stream.runtime, _new(Array)  # as `_over` makes one, without its frame
     array._layout = layout
     array._lease = lease = Lease()
     with runtime._lock:
         if not runtime._open:
             runtime._check_open()
-        array._allocation = allocation = runtime._pool.allocate(layout.span, lease, stream, idle)
+        pool, nbytes = runtime._pool, layout.span
+        allocation = pool.pass_on(nbytes, lease, stream) or pool.allocate(
+            nbytes, lease, stream, idle
+        )
+    array._allocation = allocation
     array._offset = offset = allocation.offset
     array._address = allocation.page.address + offset
     return array

@@ -11,6 +11,7 @@ from typing import Any
 from treadle.runtime.arrays.array import Array, allocate_on
 from treadle.runtime.arrays.dry_runs import DryRun, NotReplayable
 from treadle.runtime.execution import context
+from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import Allocation, BufferView
 from treadle.runtime.execution.packets import PARAM_FORMATS, SHAPE, Route
 from treadle.runtime.execution.programs import Program
@@ -19,6 +20,7 @@ from treadle.runtime.execution.streams import Stream
 
 _BRIEF_BYTES = 64 << 10  # work on no more than this is over before another thread could start it
 _WORD = 8
+_UNREAD = object.__new__(Event)
 
 
 def write_replay(
@@ -92,7 +94,12 @@ class _Writer:
         written = {allocation for run in self.recorder.runs for allocation in run.step()[2]}
         for name, array in self.given.items():
             if array._allocation in written:
-                unusual += [f"{name}._overlaps({other})" for other in self.given if other != name]
+                unusual += [
+                    f"{-array._layout.span} < {name}._address - {key}._address"
+                    f" < {other._layout.span} and {name}._overlaps({key})"
+                    for key, other in self.given.items()
+                    if key != name
+                ]
         self.lines.append(f"if {' or '.join(unusual)}: return None")
         for n, (position, convert, _) in enumerate(self.recorder.conversions):
             self.lines.append(f"try: number{n} = {self.name(convert)}(arg{position})")
@@ -162,7 +169,7 @@ class _Writer:
             fields += [variables[at]] if at in variables else []
             start = at + 1
         pack = self.name(struct.Struct("=" + "".join(format for _, format in fields)).pack)
-        route = self.name(Route(packet.submit, binary, binary.reads, binary.writes))
+        route = self.name(Route(packet.submit, binary, binary.reads, binary.writes, _UNREAD))
         used = "".join(f"{self.array(b._allocation)}._allocation, " for b in run.buffers)
         packed = f"{pack}({', '.join(value for value, _ in fields)})"
         return f"submit_packet(stream, {packed}, {route}, ({used})) or "

@@ -11,7 +11,7 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
@@ -42,6 +42,13 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
+        if len(args) == 2 and not (named or _tools):  # an operator, for which the loop is too slow
+            a, b = args
+            if type(a) is Array is type(b):
+                replay = a._allocation.runtime._replays.get((call, a._layout, b._layout))
+                result = replay(a, b) if callable(replay) else None
+                if result is not None and result is not NotImplemented:
+                    return result
         values = args
         key: list[Any] = [call]
         if named:
@@ -88,7 +95,7 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
     return cast(F, call)
 
 
-def _key_of(value: Any) -> Hashable:
+def _key_of(value: Any) -> tuple[Any, ...] | None:
     """Tells apart what Python calls equal. None is for a value that may change unseen."""
     kind = type(value)
     if kind in _PLAIN or isinstance(value, np.dtype):

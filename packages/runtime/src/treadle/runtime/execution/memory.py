@@ -29,8 +29,8 @@ LARGEST_SLICE = PAGE_BYTES // 4
 _CACHE_FLOOR = 64 << 20  # the cache may always hold this much, however little is in use
 _BUSY_BYTES = 16 << 20  # of one size, dropped but still in use, before the host waits for it
 _SEARCH_DEPTH = 8
-_KEPT_SIZES = 1024
 
+_ref = weakref.ref
 _persistent: ContextVar[bool] = ContextVar("treadle_persistent", default=False)
 
 
@@ -144,7 +144,6 @@ class Pool:
         self._runtime = runtime
         self._driver = runtime.driver
         self._free: defaultdict[int, list[Allocation]] = defaultdict(list)
-        self._sizes: dict[int, int] = {}
         self._retiring: list[Allocation] = []  # persistent ones, until their last use ends
         self._open_page: Page | None = None
         self._in_use = self._reserved = self._peak = 0
@@ -155,29 +154,46 @@ class Pool:
 
     def allocate(self, nbytes: int, lease: Lease, stream: Stream, idle: bool) -> Allocation:
         """Memory that `stream` may use next, or with `idle`, that the host wants to write now."""
-        if self._dropped or self._retiring:
+        # Eight sizes between one power of two and the next.
+        step = max(1 << nbytes.bit_length() >> 4, self._driver.alignment)
+        size = (-(-nbytes // step) or 1) * step
+        if self._retiring or (self._dropped and not self._may_leave_dropped(size)):
             self._collect()
-        size = self._sizes.get(nbytes) or self._size_for(nbytes)
-        olds = self._free[size]
         try:
             if _persistent.get():
                 allocation = self._own_page(nbytes, stream)
-            elif olds and olds[-1].use is None and olds[-1].stream is stream:
-                allocation = olds.pop()  # no queued work has touched it, so it is as good as new
-                allocation.id = next(self.ids)
             else:
                 allocation = self._take(size, stream, idle)
         except MemoryError:
             allocation = self._take_after_reclaiming(nbytes, stream)
         allocation.nbytes = nbytes
         allocation.page.live += 1
-        self._leased[weakref.ref(lease, self._drop)] = allocation
+        self._leased[_ref(lease, self._drop)] = allocation
         self._in_use += allocation.size
         if self._in_use > self._peak:
             self._peak = self._in_use
         if tracing.observers:
             self._report()
         return allocation
+
+    def pass_on(self, nbytes: int, lease: Lease, stream: Stream) -> Allocation | None:
+        """Memory of this size that was just dropped, and that no queued work has ever touched.
+
+        It is as good as new, and still counts as in use. Loops of small calls live on this.
+        """
+        dropped, leased = self._dropped, self._leased
+        if len(dropped) > _SEARCH_DEPTH or _persistent.get():
+            return None
+        for tenant in dropped:
+            old = leased[tenant]
+            fits = old.nbytes == nbytes or nbytes <= old.size == self._driver.alignment
+            if fits and old.use is None and old.stream is stream and old.page.reusable:
+                dropped.remove(tenant)
+                del leased[tenant]
+                leased[_ref(lease, self._drop)] = old
+                old.id, old.nbytes = next(self.ids), nbytes
+                return old
+        return None
 
     def release(self) -> None:
         """Gives the driver back each page that no array and no unfinished work uses."""
@@ -190,13 +206,11 @@ class Pool:
             self._release_page(page)
         self._report()
 
-    def _size_for(self, nbytes: int) -> int:
-        """There are eight sizes between one power of two and the next."""
-        if len(self._sizes) >= _KEPT_SIZES:
-            self._sizes.clear()
-        step = max(1 << nbytes.bit_length() >> 4, self._driver.alignment)
-        size = self._sizes[nbytes] = (-(-nbytes // step) or 1) * step
-        return size
+    def _may_leave_dropped(self, size: int) -> bool:
+        """For `pass_on` to find. They count as in use meanwhile, which no figure may show."""
+        is_unseen = self._in_use + size <= self._peak and not tracing.observers
+        is_small = size <= LARGEST_SLICE and len(self._dropped) < _SEARCH_DEPTH
+        return is_unseen and is_small and bool(self._free[size]) and not _persistent.get()
 
     def _take(self, size: int, stream: Stream, idle: bool) -> Allocation:
         olds = self._free[size]

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, NamedTuple
 from treadle.compiler import ir
 
 if TYPE_CHECKING:
+    from treadle.runtime.execution.events import Event
     from treadle.runtime.execution.programs import Binary
 
 # The grid, the bytes of dynamic shared memory, a gap for the scheduler, and where prints go, or 0.
@@ -39,6 +40,9 @@ class Route(NamedTuple):
     binary: Binary
     reads: Sequence[int]
     writes: Sequence[int]
+    done: Event | None = (
+        None  # serves for all work that ends at once, if nobody will read its event
+    )
 
 
 def packet_format(header_bytes: int, buffers: int, params: Sequence[ir.Type]) -> struct.Struct:

@@ -196,6 +196,10 @@ class Stream:
             except BaseException as error:
                 runtime._abort(error)
                 raise
+        if route.done:
+            if self._pending:
+                self._progress()  # all of that is done too, which frees its memory for `pass_on`
+            return route.done
         event = _new(Event)  # the work is done already, and needs no tracking
         event._stream = self
         event._stamp = -position

@@ -17,6 +17,7 @@ from treadle.core.dtypes import array_dtype, is_composite, unit_name
 Shape = tuple[int, ...]
 
 _MAX_AXES = 64  # as in NumPy
+_BOUNDS = (int, type(None))
 
 
 class BadIndexError(ArgumentError, IndexError):
@@ -154,6 +155,26 @@ def indexed(layout: Layout, index: Any) -> tuple[Layout, int]:
             shift += stride * (chosen.start if isinstance(chosen, range) else chosen)
     axes.extend(source)
     return layout.with_axes(tuple(n for n, _ in axes), tuple(s for _, s in axes)), shift
+
+
+def plain_view(layout: Layout, index: Any) -> tuple[Layout, int] | None:
+    """As `indexed`, remembered. None unless the index has only Python's own integers in it."""
+    parts = []
+    for part in index if type(index) is tuple else (index,):
+        if type(part) is slice:
+            part = start, stop, step = part.start, part.stop, part.step
+            if not (type(start) in _BOUNDS and type(stop) in _BOUNDS and type(step) in _BOUNDS):
+                return None
+        elif type(part) not in _BOUNDS and part is not Ellipsis:
+            return None
+        parts.append(part)
+    return _remembered_view(layout, *parts)
+
+
+@lru_cache(1024)
+def _remembered_view(layout: Layout, *parts: Any) -> tuple[Layout, int]:
+    index = tuple(slice(*part) if type(part) is tuple else part for part in parts)
+    return indexed(layout, index[0] if len(index) == 1 else index)
 
 
 def _select(extent: int, part: Any, shape: Shape) -> range | int:

@@ -22,13 +22,14 @@ def named(name: str, function: Callable[..., Any]) -> Func:
     def apply(*values: Any) -> Any:
         return function(*values)
 
-    apply.__name__ = name  # type: ignore[attr-defined]
+    apply.__name__ = name
     return apply
 
 
 @func
 def bits_of(x: Any) -> Any:
-    size = np.finfo(x.dtype).bits if isinstance(x, float) else np.iinfo(x.dtype).bits
+    dtype = x.dtype
+    size = np.finfo(dtype).bits if isinstance(x, float) else np.iinfo(dtype).bits
     return bitcast(x, {8: np.uint8, 16: np.uint16, 32: np.uint32, 64: np.uint64}[size])
 
 
