@@ -58,7 +58,7 @@ def entries(path, value):
         for name in value.__all__:
             yield from entries(f"{path}.{name}", getattr(value, name))
         return
-    if not value.__module__.startswith("treadle"):
+    if not getattr(value, "__module__", "").startswith("treadle"):
         yield f".. py:data:: {path}"
     elif not value.__doc__:
         logging.getLogger(__name__).warning(f"{path} has no docstring")

@@ -90,3 +90,9 @@ def test_the_readmes_figures_are_the_benchmarks():
 @pytest.mark.parametrize("example", EXAMPLES, ids=relative)
 def test_example_runs(example, tmp_path):
     run(example, tmp_path)
+
+
+@pytest.mark.slow
+def test_scipy_and_scikit_learn_compute_on_webgpu(tmp_path, monkeypatch):
+    monkeypatch.setenv("TREADLE_DEVICE", "webgpu")
+    run(ROOT / "examples/array_api.py", tmp_path)

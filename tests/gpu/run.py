@@ -10,7 +10,7 @@ import treadle as td
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-_SHARED = ("conformance", "driver", "blas_kernels")
+_SHARED = ("conformance", "driver", "blas_kernels", "xp_kernels")
 _CHECKS = {
     "cuda": (*_SHARED, "fragments", "cupy", "vendor_blas", "nccl", "cuda"),
     "rocm": (*_SHARED, "cupy", "vendor_blas", "nccl", "rocm"),
@@ -33,10 +33,13 @@ def main():
     device = next((each for each in found if each.backend in _CHECKS), None)
     if device is None:
         parser.error("that needs a cuda, rocm or metal device. `treadle devices` says why not.")
-    settings = dict.fromkeys(("TREADLE_DEVICE", "TREADLE_BLAS_TEST_DEVICES"), str(device))
+    settings = dict.fromkeys(
+        ("TREADLE_DEVICE", "TREADLE_BLAS_TEST_DEVICES", "TREADLE_XP_TEST_DEVICES"), str(device)
+    )
     steps = {
         "conformance and driver": ["-m", "pytest", *checks(device.backend)],
         "treadle.blas": ["-m", "pytest", "packages/blas"],
+        "treadle.xp": ["-m", "pytest", "packages/xp"],
         "benchmarks": ["benchmarks/gpu.py", "--device", str(device)],
     }
     failed = []

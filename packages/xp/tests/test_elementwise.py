@@ -106,6 +106,7 @@ def test_comparisons_are_those_of_the_numbers(cpu):
 def test_numbers_and_lists_keep_their_precision(cpu):
     one = xp.ones(1, dtype=xp.float64)
     assert (one * 0.1).item() == (one * [0.1]).item() == 0.1
+    assert (xp.asarray([True]) ** 2).dtype == xp.int32
     assert (2 ** xp.asarray([3])).item() == 8
     assert (xp.ones(1) * 1e300).item() == np.inf
     assert (xp.asarray([1j]) ** 3).item() == -1j

@@ -14,6 +14,7 @@ from treadle.runtime import Runtime, asarray
         (1.5, "float32"),
         ([[1, 2]], "int32"),
         ([1, 2**40], "int64"),
+        ([1, 2**63], "uint64"),
         ([1, 2.5], "float32"),
         ([], "float32"),
         ([True], "bool"),

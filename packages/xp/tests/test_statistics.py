@@ -32,7 +32,7 @@ def expected(name, values, **options):
         ("min", "float32", "float32"),
         ("max", "uint8", "uint8"),
         ("any", "float32", "bool"),
-        ("all", "bool", "bool"),
+        ("all", "complex64", "bool"),
         ("count_nonzero", "float32", "int32"),
     ],
 )
@@ -94,6 +94,7 @@ def test_diff(cpu):
     (x, a), (y, b) = cpu.pair((5, 6), "int32"), cpu.pair((5, 2), "int32")
     for n in (0, 1, 3, 9):
         cpu.check(xp.diff(x, n=n, axis=0), np.diff(a, n, 0))
+    cpu.check(xp.diff(x, prepend=0), np.diff(a, prepend=np.int32(0)))
     cpu.check(xp.diff(x, prepend=y, append=y), np.diff(a, prepend=b, append=b))
 
 

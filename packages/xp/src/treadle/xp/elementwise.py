@@ -215,7 +215,8 @@ greater_equal = _binary("greater_equal", operator.ge, _REAL, "compare")
 def pow(x1: Any, x2: Any, /) -> Array:
     """The standard's `pow`, by element."""
     _check_exponent(x1, x2)
-    return square(x1) if type(x2) is int and x2 == 2 else _power(x1, x2)
+    is_square = type(x2) is int and x2 == 2 and type(x1) is Array and x1.dtype.kind != "b"
+    return square(x1) if is_square else _power(x1, x2)
 
 
 def _check_exponent(base: Any, exponent: Any) -> None:

@@ -51,13 +51,20 @@ def asarray(
     if device is None and isinstance(leaf, Array):
         device = leaf.runtime
     if dtype is None and type(leaf) in (int, float, complex, bool, list, tuple, range):
-        values = host.converted(obj, None)
-        if rank := RANKS.get(values.dtype.kind):
-            dtype = default_for(rank, *([values.min(), values.max()] if rank == 1 else []))
+        dtype = _default_dtype(obj)
     if isinstance(obj, Array) and dtype is not None and copy is not False:
         moved = obj.to(device)
         return as_dtype(moved, array_dtype(dtype), bool(copy) and moved is obj)
     return rt.asarray(obj, device, dtype=dtype, copy=copy)
+
+
+def _default_dtype(data: Any) -> DType | None:
+    values = host.converted(data, None)
+    rank = RANKS.get(values.dtype.kind)
+    if rank == 2 and values.size and np.abs(values).max() >= 2**63:  # NumPy's guess for large ints
+        exact = np.array(data, object)
+        rank, values = (1, exact) if all(type(n) is int for n in exact.flat) else (rank, values)
+    return default_for(rank, *([values.min(), values.max()] if rank == 1 else [])) if rank else None
 
 
 def array_of(x: Any, beside: Array | None = None) -> Array:
@@ -125,7 +132,7 @@ def read_as(operation: str, operand: Any, dtype: DType) -> Any:
         )
     except OverflowError:
         raise TooLargeError(
-            f"{operation}: {operand} does not fit {dtype}. Convert the array with astype first."
+            f"{operation}: {operand} does not fit {dtype}. Use an array of a wider dtype."
         ) from None
 
 

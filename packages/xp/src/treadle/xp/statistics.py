@@ -14,7 +14,7 @@ from treadle.blas.portable.reduce import Monoid, as_they_are, maximum_of, reduce
 from treadle.compiler import Func
 from treadle.core import ArgumentError
 from treadle.core.dtypes import array_dtype
-from treadle.runtime import Array
+from treadle.runtime import Array, full
 from treadle.runtime.extend import temporary
 from treadle.runtime.internal import replayed
 from treadle.xp import dtypes, elementwise
@@ -214,8 +214,18 @@ def diff(
     if integer("diff", "n", n) < 0:
         raise ArgumentError(f"diff: n is {n}, but must not be negative.")
     if prepend is not None or append is not None:
-        result = concat([part for part in (prepend, result, append) if part is not None], axis=axis)
+        edge = geometry.reduced_shape(result.shape, [axis], True)
+        parts = [
+            part if dtypes.number_rank(part) is None else _edge(result, edge, part)
+            for part in (prepend, result, append)
+            if part is not None
+        ]
+        result = concat(parts, axis=axis)
     less = elementwise.not_equal if result.dtype == BOOL else elementwise.subtract
     for _ in range(builtins.min(n, result.shape[axis])):
         result = less(along(result, axis, slice(1, None)), along(result, axis, slice(-1)))
     return copied(result) if result is x else result
+
+
+def _edge(x: Array, shape: tuple[int, ...], number: Any) -> Array:
+    return full(shape, number, dtypes.common_dtype("diff", x, number), x.runtime)

@@ -10,6 +10,8 @@ import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from treadle.blas.geometry import Axis, merged_axes
 from treadle.blas.kernels.blocks import WARP
 from treadle.blas.problems import Operand
@@ -138,6 +140,8 @@ def block_offsets(grid: Any) -> Any:
 
 @func
 def converted(reading: Any, value: Any) -> Any:
+    if reading.detail == np.bool_:
+        return value != 0  # which a complex number can answer too
     return value if reading.detail is None else reading.detail(value)
 
 
