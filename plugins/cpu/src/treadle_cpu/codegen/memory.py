@@ -216,6 +216,8 @@ class Memory(Gathers):
                     f"call {vector} @llvm.masked.load(ptr align {type.size} {pointer}, "
                     f"<{run.span} x i1> {used}, {vector} zeroinitializer){place.tag}"
                 )
+                # LLVM 22 would move the load to a later select by its mask, even past a store.
+                loaded = self.w.emit(f"freeze {vector} {loaded}")
             else:
                 loaded = self.w.emit(f"load {vector}, ptr {pointer}, align {type.size}{place.tag}")
             if not run.is_dense:

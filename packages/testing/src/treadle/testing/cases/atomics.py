@@ -117,3 +117,17 @@ def test_every_thread_counts_at_a_uniform_address(backend):
     assert_same(counters, [kept.size, 2 * x.size, 3 * 600])
     assert_same(np.sort(kept), range(0, x.size, 3))
     assert_same(extremes, [-8, 9])
+
+
+@kernel
+def drain(x, total):
+    i = tc.global_idx.x
+    value, x[i] = x[i], 0
+    tc.atomic.add(total, 0, value)
+
+
+def test_a_value_is_loaded_before_its_place_is_cleared(backend):
+    """The last warp is short, so its load has a mask."""
+    x, total = np.ones(40, np.float32), np.zeros(1, np.float32)
+    backend.launch(drain, 1, 40, x, total)
+    assert (total[0], x.any()) == (40, False)
