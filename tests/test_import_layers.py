@@ -11,9 +11,20 @@ MEMBERS = sorted(
     for kind in ("packages", "plugins")
     for file in ROOT.glob(f"{kind}/*/pyproject.toml")
 )
-LAYERS = ["core", "compiler", "runtime", "cudacpp blas", "mesh xp", "cupy", "testing", "treadle"]
+LAYERS = [
+    "core",
+    "compiler",
+    "runtime",
+    "cudacpp blas",
+    "mesh xp",
+    "grad",
+    "torch",
+    "cupy",
+    "testing",
+    "treadle",
+]
 LEVEL = {name: level for level, names in enumerate(LAYERS) for name in names.split()}
-REQUIRED = {("xp", "blas")}
+REQUIRED = {("xp", "blas"), ("grad", "blas"), ("grad", "xp"), ("torch", "grad")}
 IMPORT_FUNCTIONS = ("import_module", "__import__")
 BACKENDS = {"cpu", "cuda", "rocm", "metal", "webgpu", "opencl", "sim"}
 

@@ -18,7 +18,9 @@ pytestmark = [pytest.mark.slow, pytest.mark.timeout(900)]
 
 ROOT = Path(__file__).parents[1]
 MEMBERS = sorted(file.parent for file in ROOT.glob("p*/*/pyproject.toml"))
-BASE = [f"packages/{name}" for name in ("core", "compiler", "runtime", "blas", "xp", "mesh")]
+BASE = [
+    f"packages/{name}" for name in ("core", "compiler", "runtime", "blas", "xp", "grad", "mesh")
+]
 BASE += ["packages/treadle"]
 BASE += ["plugins/cpu"]
 

@@ -12,6 +12,7 @@ if typing.TYPE_CHECKING:
     from treadle import blas as blas
     from treadle import mesh as mesh
     from treadle import random as random
+    from treadle import torch as torch
     from treadle import xp as xp
     from treadle.compiler import Const as Const
     from treadle.compiler import atomic as atomic
@@ -76,6 +77,7 @@ if typing.TYPE_CHECKING:
     from treadle.core import uint64 as uint64
     from treadle.core import use_device as use_device
     from treadle.cudacpp import CudaModule as CudaModule
+    from treadle.grad import Tape as Tape
     from treadle.runtime import Array as Array
     from treadle.runtime import Event as Event
     from treadle.runtime import Graph as Graph

@@ -24,13 +24,14 @@ _NAMES = {
         analyze occupancy sanitize synchronize zeros
     """,
     "cudacpp": "CudaModule",
+    "grad": "Tape",
 }
-_PACKAGES = ("blas", "mesh", "random", "xp")  # these are public names themselves
+_PACKAGES = ("blas", "mesh", "random", "torch", "xp")  # these are public names themselves
 _HOMES = {name: part for part, names in _NAMES.items() for name in names.split()}
 _HOMES |= {part: part for part in _PACKAGES}
 
 # The parts that the base installation lacks. Each has an extra of its name.
-_EXTRAS = ("cudacpp",)
+_EXTRAS = ("cudacpp", "torch")
 
 # What users of Numba, CuPy and NumPy try first.
 _INSTEAD = {

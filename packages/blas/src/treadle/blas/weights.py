@@ -106,3 +106,9 @@ def _in_panels(matrix: Array, width: int) -> Array:
     if rest:
         panels[whole, :, :rest] = matrix[whole * width :].T
     return panels
+
+
+def arrays_of(operand: Any) -> list[Array]:
+    """Those that a weight is made of, or an array itself."""
+    parts = operand._parts if isinstance(operand, Weight) else [operand]
+    return [part for part in parts if isinstance(part, Array)]

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, overload
 
 from treadle.compiler.decorated import Decorated, join_autoreload
 from treadle.compiler.host_thread import host
@@ -27,6 +27,7 @@ class Func(Decorated):
     """A Python function that kernels may call. Elsewhere it runs as plain Python."""
 
     __name__: str
+    backward: Func | None = None
 
     def __init__(self, fn: Callable[..., Any]) -> None:
         if not isinstance(fn, types.FunctionType):
@@ -50,24 +51,37 @@ class Func(Decorated):
         return types.MethodType(self, owner) if takes_self and owner is not None else self
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.fn, self.texts
+        return self.fn, self.texts, self.backward
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        fn, texts = state
+        fn, texts, self.backward = state
         Func.__init__(self, fn)
         self.texts += texts
 
     def _reload(self, new: Func) -> None:
-        self.fn.__annotations__ = new.fn.__annotations__
+        self.fn.__annotations__, self.backward = new.fn.__annotations__, new.backward
         self._read_source()
 
     def __repr__(self) -> str:
         return f"<td.func {self.fn.__qualname__}>"
 
 
-def func(fn: Callable[..., Any]) -> Func:
-    """Let kernels call `fn`. Each call is compiled in place, for its arguments' types."""
-    return fn if isinstance(fn, Func) else Func(fn)
+@overload
+def func(fn: Callable[..., Any]) -> Func: ...
+@overload
+def func(*, backward: Callable[..., Any]) -> Callable[[Callable[..., Any]], Func]: ...
+def func(fn: Any = ..., *, backward: Callable[..., Any] | None = None) -> Any:
+    """Let kernels call `fn`. Each call is compiled in place, for its arguments' types.
+
+    `backward(*arguments, gradient)` gives the gradient of each argument from that of the result.
+    """
+    if fn is ...:
+        return functools.partial(func, backward=backward)
+    if backward is None:
+        return fn if isinstance(fn, Func) else Func(fn)
+    result = Func(fn.fn if isinstance(fn, Func) else fn)
+    result.backward = func(backward)
+    return result
 
 
 class _BuiltIn:

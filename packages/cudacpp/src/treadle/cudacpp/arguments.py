@@ -12,7 +12,7 @@ from treadle.compiler.source import Arg, ArrayArg, ConstArg
 from treadle.core import ArgumentError, as_dtype
 from treadle.cudacpp import cpp_types as t
 from treadle.runtime import Array
-from treadle.runtime.internal import imported
+from treadle.runtime.internal import imported, is_tensor
 
 Acceptor = Callable[[Any], Any]
 
@@ -53,6 +53,8 @@ def _pointer_acceptor(type: t.PointerType, label: str) -> Acceptor:
         if value is None:
             return value
         if value.__class__ is not Array and not isinstance(value, np.ndarray):
+            if is_tensor(value) and not value.is_complex():
+                return value  # so that PyTorch hears of writes, and gradients find it
             value = value if isinstance(value, np.generic) else imported(value)
             if not isinstance(value, Array | np.ndarray):
                 raise _mismatch(label, type, "an array or None", value)

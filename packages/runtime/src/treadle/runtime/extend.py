@@ -101,6 +101,10 @@ def _call_on_host(call: ExternalCall, run: BoundLaunch) -> Event:
     assert stream is not None
     _, reads, writes, _ = step
     stream._drain()
+    if context.current_tape():  # now, since the work is done before it is submitted
+        context.tell_tape("other_work", call.name, reads, writes)
+    for allocation in writes:
+        allocation.tell_watchers()
     for allocation in (*reads, *writes):
         for use in allocation.unfinished_uses():
             use._finish()

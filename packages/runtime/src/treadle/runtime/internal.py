@@ -20,13 +20,30 @@ from treadle.runtime.arrays.dry_runs import (
     refuse_replay,
 )
 from treadle.runtime.arrays.exchange import imported, operands, share
+from treadle.runtime.arrays.memories import (
+    Epoch,
+    bytes_of,
+    is_foreign,
+    memory_of,
+    placed,
+    start_of,
+    unwatch,
+    watch,
+    whole_of,
+)
 from treadle.runtime.arrays.replays import replayed
 from treadle.runtime.arrays.transfers import settle
-from treadle.runtime.execution.context import recording, refuse_in_capture
+from treadle.runtime.execution.context import (
+    current_tape,
+    recording,
+    refuse_in_capture,
+    skip_launches,
+    taping,
+)
 from treadle.runtime.execution.failures import CTRL_C, Interrupted
 from treadle.runtime.execution.memory import BufferView
 from treadle.runtime.execution.packets import SHAPE, Packet, packet_format
-from treadle.runtime.execution.programs import Binary, compiling
+from treadle.runtime.execution.programs import Binary, compiling, param_value
 from treadle.runtime.execution.runtime import driver_for, runtime_for, stop_threads
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, Scheduler, StreamQueue
 from treadle.runtime.execution.signals import ctrl_c_interrupts, signal_may_need_python
@@ -40,9 +57,10 @@ from treadle.runtime.formats.layout import (
     reshaped,
     strided,
 )
-from treadle.runtime.formats.torch_interop import note_write
+from treadle.runtime.formats.torch_interop import is_tensor, note_write
 from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launch.kernels import Kernel, signature_of
+from treadle.runtime.launch.pending import PendingLaunch
 
 __all__ = [
     "CTRL_C",
@@ -52,10 +70,12 @@ __all__ = [
     "BoundLaunch",
     "BufferView",
     "DeviceFailure",
+    "Epoch",
     "HostArray",
     "Interrupted",
     "Layout",
     "Packet",
+    "PendingLaunch",
     "Scheduler",
     "StreamQueue",
     "Variable",
@@ -63,6 +83,7 @@ __all__ = [
     "as_scalar",
     "as_shape",
     "backend_named",
+    "bytes_of",
     "cache",
     "choose_stream",
     "compile_ahead",
@@ -71,14 +92,20 @@ __all__ = [
     "converted_arguments",
     "ctrl_c_interrupts",
     "current_dry_run",
+    "current_tape",
     "dlpack",
     "driver_for",
     "host",
     "imported",
+    "is_foreign",
+    "is_tensor",
     "layout_of",
+    "memory_of",
     "note_write",
     "operands",
     "packet_format",
+    "param_value",
+    "placed",
     "recording",
     "refuse_in_capture",
     "refuse_replay",
@@ -89,10 +116,16 @@ __all__ = [
     "share",
     "signal_may_need_python",
     "signature_of",
+    "skip_launches",
     "source_of",
+    "start_of",
     "stop_threads",
     "strided",
+    "taping",
     "unchecked_view",
+    "unwatch",
+    "watch",
+    "whole_of",
 ]
 
 # These are on the path of each blas call, so they add no Python frame.

@@ -14,7 +14,14 @@ from treadle.blas.portable.pointwise import pointwise
 from treadle.core import ArgumentError
 from treadle.runtime import Array
 from treadle.runtime.extend import overlaps, temporary
-from treadle.runtime.internal import BadIndexError, choose_stream, imported, layout_of, replayed
+from treadle.runtime.internal import (
+    BadIndexError,
+    choose_stream,
+    current_tape,
+    imported,
+    layout_of,
+    replayed,
+)
 from treadle.xp import dtypes
 from treadle.xp.dtypes import BOOL, index_dtype
 from treadle.xp.kernels import formulas, lookups
@@ -173,7 +180,8 @@ def getitem(x: Array, key: Any) -> Array:
         and mask.shape == x.shape
         and not x.dtype.names
     ):
-        return compact(in_c_order(array_of(mask, x)), in_c_order(x))
+        mask, x = in_c_order(array_of(mask, x)), in_c_order(x)
+        return _rows(x, compact(mask)) if current_tape() else compact(mask, x)
     return _selection(x, parts).read()
 
 

@@ -9,7 +9,7 @@ from treadle.blas.portable.pointwise import pointwise
 from treadle.compiler import Func
 from treadle.runtime import Array
 from treadle.runtime.extend import temporary
-from treadle.runtime.internal import replayed
+from treadle.runtime.internal import current_tape, replayed
 from treadle.xp import dtypes
 from treadle.xp.dtypes import DType
 from treadle.xp.elementwise import imag, real
@@ -40,11 +40,14 @@ class UniqueInverse(NamedTuple):
 
 
 def _sorted(flat: Array, with_order: bool) -> tuple[Array, Array | None]:
-    if flat.dtype.kind != "c":
-        values, order = sort_rows(flat[None], False, with_order)
-        return values[0], None if order is None else order[0]
-    order = argsort(imag(flat))
-    order = take(order, argsort(real(take(flat, order))))
+    if flat.dtype.kind == "c":
+        order = argsort(imag(flat))
+        order = take(order, argsort(real(take(flat, order))))
+    elif current_tape():  # which can follow a gather
+        order = argsort(flat)
+    else:
+        values, found = sort_rows(flat[None], False, with_order)
+        return values[0], None if found is None else found[0]
     return take(flat, order), order
 
 

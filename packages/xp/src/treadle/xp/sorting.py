@@ -10,7 +10,7 @@ from treadle.blas.kernels.walks import Cast, Constant, Table
 from treadle.core import ArgumentError
 from treadle.runtime import Array
 from treadle.runtime.extend import temporary
-from treadle.runtime.internal import compile_ahead, replayed
+from treadle.runtime.internal import compile_ahead, current_tape, replayed
 from treadle.xp import dtypes
 from treadle.xp.elementwise import comparable
 from treadle.xp.indexing import take, take_along_axis
@@ -45,6 +45,8 @@ class _Lines:
 @replayed
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """A sorted copy. It is always stable."""
+    if current_tape():  # which can follow a gather
+        return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
     lines = _Lines("sort", x, axis)
     return lines.restored(sort_rows(lines.rows, bool(descending), False)[0])
 
@@ -72,7 +74,9 @@ def top_k(x: Any, k: int, /, *, axis: int = -1) -> TopK:
             _largest(temporary(rows.runtime, (2, width), rows.dtype), 2)
 
     compile_ahead(rows.runtime, (top_k, rows.dtype), both_ways)
-    return TopK(*map(lines.restored, _largest(rows, k)))
+    values, indices = _largest(rows, k)
+    values = take_along_axis(rows, indices) if current_tape() else values
+    return TopK(lines.restored(values), lines.restored(indices))
 
 
 def _largest(rows: Array, k: int) -> tuple[Array, Array]:

@@ -30,6 +30,7 @@ from treadle.blas.kernels.walks import (
     write_across,
 )
 from treadle.compiler import Const, Func, func, global_idx, ir, thread_idx
+from treadle.compiler.language import ops
 from treadle.core import ceil_div
 from treadle.runtime import Array, Kernel
 
@@ -144,8 +145,7 @@ def _strided(
     readings: Const,
 ) -> None:
     (columns, steps), (rows, row_steps) = across, down
-    row = thread_idx.y >> shift
-    column = (thread_idx.y - (row << shift)) * WARP
+    row, column = ops.shr(thread_idx.y, shift), (thread_idx.y & ops.shl(1, shift) - 1) * WARP
     target, *firsts, left, top = [
         offset + row * row_step + column * step
         for offset, row_step, step in zip(block_offsets(grid), row_steps, steps, strict=True)

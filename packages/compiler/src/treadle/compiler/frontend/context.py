@@ -61,6 +61,7 @@ class Context:
         self.path: tuple[object, ...] = ()  # the calls and unrolled copies around this place
         self.keeps_position = False  # statements take the caller's line
         self.in_library = False  # so do errors, and no global is guarded
+        self.in_backward = False  # of a helper, whose own helpers need no derivative
         self.notes_hazards = False  # not in Treadle's own kernels
         self._gaps: dict[ir.Label, list[ir.Stmt]] = {}
 

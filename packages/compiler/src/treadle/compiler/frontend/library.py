@@ -63,7 +63,15 @@ def _layout(x):
     return (np.int32, 23, 127) if x.dtype == np.float32 else (np.int64, 52, 1023)
 
 
-@func
+def _frexp_backward(x, gradients):
+    return ldexp(gradients[0], -frexp(x)[1])
+
+
+def _ldexp_backward(x, shift, gradient):
+    return ldexp(gradient, shift), None
+
+
+@func(backward=_frexp_backward)
 def frexp(x):
     integer, fraction, bias = _layout(x)
     is_tiny = abs(x) < 2.0 ** (1 - bias)
@@ -75,7 +83,7 @@ def frexp(x):
     return mantissa if is_plain else x, exponent if is_plain else 0
 
 
-@func
+@func(backward=_ldexp_backward)
 def ldexp(x, shift):
     integer, fraction, bias = _layout(x)
     mantissa, exponent = frexp(x)

@@ -12,10 +12,12 @@ from treadle.compiler.frontend.constants import admit
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.loops import Function
+from treadle.compiler.frontend.merging import all_owned
 from treadle.compiler.frontend.numbers import NumberRules
 from treadle.compiler.frontend.parameters import defaults
 from treadle.compiler.frontend.paths import Path, meet
 from treadle.compiler.frontend.promotion import typed
+from treadle.compiler.frontend.slopes import with_slopes
 from treadle.compiler.frontend.structs import fields_in
 from treadle.compiler.frontend.syntax import syntax_of
 from treadle.compiler.frontend.values import (
@@ -200,7 +202,8 @@ def inline(
     function = Function(cx, func, exit)
     if not is_library:
         cx.guards.attribute(func.fn, "__code__", name)
-    for parameter, value in bound(cx, func, args, keywords).items():
+    arguments = bound(cx, func, args, keywords)
+    for parameter, value in arguments.items():
         if parameter not in function.syntax.const_names:
             function.bind(parameter, value)
         elif is_constant(value):
@@ -218,7 +221,10 @@ def inline(
         cx.notes_hazards = _is_users(func) and not cx.keeps_position
     cx.calls.append(func)
     try:
-        return _body(function, exit)
+        if func.backward is None or cx.in_backward:
+            return _body(function, exit)
+        given = all_owned(cx, tuple(arguments.values()), "argument")
+        return with_slopes(cx, func, given, _body(function, exit), is_library)
     except CompileError as error:
         if cx.b.pos and cx.calls.count(func) == 1:
             error.add_note(f"  in {name}, called at {cx.b.pos.file}:{cx.b.pos.line}")

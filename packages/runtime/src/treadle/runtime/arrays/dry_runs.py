@@ -79,11 +79,11 @@ def dry_run(runtime: Runtime) -> Iterator[DryRun]:
     recorder = DryRun(runtime)
     token = context.recording.set(recorder)
     # Launchers then step aside for the long way, which keeps each launch's arguments.
-    context.tools_in_use.append(recorder.add)  # type: ignore[arg-type]
+    context.tools_in_use.append(recorder)
     try:
         yield recorder
     finally:
-        context.tools_in_use.remove(recorder.add)  # type: ignore[arg-type]
+        context.tools_in_use.remove(recorder)
         context.recording.reset(token)
 
 

@@ -49,6 +49,10 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
                 result = replay(a, b) if callable(replay) else None
                 if result is not None and result is not NotImplemented:
                     return result
+        if _tools:
+            if (tape := context.current_tape()) and tape.follows(call):
+                return context.tell_tape("call", call, args, named)
+            return function(*args, **named)
         values = args
         key: list[Any] = [call]
         if named:
@@ -72,7 +76,7 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
                 key.append(part)
             else:
                 return function(*args, **named)
-        if runtime is None or _tools:
+        if runtime is None:
             return function(*args, **named)
         replay = runtime._replays.get(tuple(key), 0)
         if type(replay) is not int:

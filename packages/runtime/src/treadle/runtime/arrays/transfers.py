@@ -55,6 +55,8 @@ def assign(target: Array, source: Any) -> Event:
 
 
 def fill(target: Array, value: Any) -> Event:
+    if context.current_tape():
+        return _taped(target, None, False, lambda: fill(target, value))
     _check_writable(target)
     element = host.converted(value, target.dtype)
     if element.ndim:
@@ -72,6 +74,8 @@ def fill(target: Array, value: Any) -> Event:
 
 
 def copy(target: Array, source: Array) -> Event:
+    if context.current_tape():
+        return _taped(target, source, False, lambda: copy(target, source))
     runtime = target.runtime
     check_array(source, runtime, "copy")
     _check_writable(target)
@@ -98,6 +102,11 @@ def copy(target: Array, source: Array) -> Event:
     return _submit(target, elementwise.copy(target, source))
 
 
+def _taped(target: Array, source: Array | None, is_from_host: bool, action: Any) -> Event:
+    event: Event = context.tell_tape("write", target, source, is_from_host, action)
+    return event
+
+
 def _submit(target: Array, runs: list[BoundLaunch]) -> Event:
     """Submits launches that together write all of `target`."""
     stream = target.runtime._stream()
@@ -117,6 +126,8 @@ def uploaded(values: HostArray, runtime: Runtime) -> Array:
 
 def upload(target: Array, values: HostArray) -> Event:
     """`values` has the target's dtype. Without host memory, it also fills a contiguous target."""
+    if context.current_tape():
+        return _taped(target, None, True, lambda: upload(target, values))
     runtime, allocation = target.runtime, target._allocation
     stream = runtime._stream()
     runtime._check_open()
@@ -127,6 +138,7 @@ def upload(target: Array, values: HostArray) -> Event:
         step = (None, (), (allocation,), _is_whole(target))
         label = ("copy", "upload", {"bytes": target.nbytes})
         return stream._submit_step(lambda: stream._queue.write(target, data), step, label)
+    allocation.tell_watchers()
     for use in allocation.unfinished_uses():
         use._finish()
     with tracing.host_span("copy", "upload", bytes=target.nbytes):
@@ -173,6 +185,10 @@ def settle(array: Array, writes: bool) -> None:
     allocation = array._allocation
     if allocation.runtime._lost:
         allocation.runtime._check_open()
+    if context.current_tape():
+        context.tell_tape("fetch", array, writes)
+    if writes:
+        allocation.tell_watchers()
     for use in allocation.unfinished_uses() if writes else (allocation.write,):
         if use is not None:
             use._finish()

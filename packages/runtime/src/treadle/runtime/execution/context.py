@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from contextvars import ContextVar, Token
+from functools import partial
 from typing import TYPE_CHECKING, Any, Protocol
 
 from treadle.core import UnsupportedError
@@ -36,7 +38,12 @@ recording: ContextVar[Recorder | None] = ContextVar("treadle_recording", default
 # Runs a checked launch in its own way, with all that follows its grid syncs.
 Tool = Callable[["BoundLaunch", "Stream"], "Event"]
 tool: ContextVar[Tool | None] = ContextVar("treadle_tool", default=None)
-tools_in_use: list[Tool] = []  # in any thread: quicker for a launcher to test than `tool`
+tools_in_use: list[object] = []  # in any thread: quicker for a launcher to test than `tool`
+
+# What is told of each launch, copy and library call. `treadle.grad.recorder` has its methods.
+tape: ContextVar[Any] = ContextVar("treadle_tape", default=None)
+# Set while a function runs only for the shapes of its results.
+skipping_launches: ContextVar[bool] = ContextVar("treadle_skipping", default=False)
 
 # For each open block, the tokens of its stream and its device.
 _entered: ContextVar[tuple[Token[Any], ...]] = ContextVar("treadle_entered", default=())
@@ -57,6 +64,36 @@ def leave() -> None:
 def active_tool() -> Tool | None:
     """Captured work meets the tool when it is replayed."""
     return None if recording.get() is not None else tool.get()
+
+
+@contextmanager
+def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    token = variable.set(value)
+    tools_in_use.extend([variable] if value else [])
+    try:
+        yield
+    finally:
+        if value:
+            tools_in_use.remove(variable)
+        variable.reset(token)
+
+
+taping = partial(_set, tape)
+skip_launches = partial(_set, skipping_launches, True)
+
+
+def current_tape() -> Any:
+    """Captured work has not run, so no tape sees it."""
+    return tape.get() if tools_in_use and recording.get() is None else None
+
+
+def tell_tape(method: str, *arguments: Any) -> Any:
+    """Pauses the tape, so that it does not see its own work."""
+    recorder, token = tape.get(), tape.set(None)
+    try:
+        return getattr(recorder, method)(*arguments)
+    finally:
+        tape.reset(token)
 
 
 def refuse_in_capture(action: str) -> None:

@@ -15,7 +15,7 @@ from treadle.core import OutOfMemoryError
 from treadle.core.scopes import needs_with
 from treadle.core.text import format_bytes
 from treadle.runtime.driver import Driver, Region
-from treadle.runtime.execution import tracing
+from treadle.runtime.execution import context, tracing
 from treadle.runtime.formats.layout import Layout
 
 if TYPE_CHECKING:
@@ -91,6 +91,7 @@ class Allocation:
     readers: dict[Stream, Event] | None = None
     failures: tuple[Failure, ...] = ()
     poison_word: Any = None
+    watchers: tuple[weakref.WeakMethod[Any], ...] = ()  # while it has any, `stream` is None
 
     def __init__(
         self, runtime: Runtime, page: Page, offset: int, size: int, stream: Stream | None
@@ -101,6 +102,21 @@ class Allocation:
         self.size = size
         self.stream = stream
         self.id = next(runtime._pool.ids)
+
+    def tell_watchers(self) -> None:
+        """It is about to be written."""
+        watchers, self.watchers = self.watchers, ()
+        token = context.tape.set(None)  # what they save is no part of another tape's work
+        try:
+            for method in filter(None, (watcher() for watcher in watchers)):
+                method(self)
+        finally:
+            context.tape.reset(token)
+
+    def is_watched(self) -> bool:
+        if self.watchers:
+            self.watchers = tuple(watcher for watcher in self.watchers if watcher())
+        return bool(self.watchers)
 
     def unfinished_uses(self) -> list[Event]:
         readers = self.readers

@@ -104,7 +104,7 @@ class Program(Binary):
     ) -> BoundLaunch:
         """A launch with these arguments, by number."""
         buffers = [values[number] for number in self.buffer_arguments]
-        params = [convert(p.type, _field(p, values[p.arg])) for p in self.params]
+        params = [param_value(p, values[p.arg]) for p in self.params]
         return BoundLaunch(self, grid, shared_bytes, buffers, params, arguments=values)
 
 
@@ -131,6 +131,10 @@ def convert(type: ir.Type, value: Any) -> int | float:
 
 def _argument(stored: int | str) -> ir.Argument:
     return ir.Hidden(stored) if isinstance(stored, str) else stored
+
+
+def param_value(param: ir.Param, argument: Any) -> int | float:
+    return convert(param.type, _field(param, argument))
 
 
 def _field(param: ir.Param, value: Any) -> Any:

@@ -148,6 +148,8 @@ class Stream:
         Raises Declined if the action returns None, to say that it submitted nothing.
         """
         runtime = self.runtime
+        if context.tools_in_use and writes and context.current_tape():
+            context.tell_tape("other_work", label[1] if label else "other work", reads, writes)
         with runtime._lock:
             runtime._check_open()
             if self._stopped_by:
@@ -259,6 +261,8 @@ class Stream:
         self._next_check = len(self._pending) + _RETIRE_EVERY
 
     def _order_write(self, allocation: Allocation) -> None:
+        if allocation.watchers:
+            allocation.tell_watchers()
         for use in allocation.unfinished_uses():
             self._follow(use)
         allocation.readers = None
@@ -270,7 +274,8 @@ class Stream:
         uses = allocation.unfinished_uses()
         others = {e._stream: e for e in reversed(uses) if e._stream is not self}
         allocation.readers = others or None
-        allocation.stream = None if others or failures.poisoning(allocation) else self
+        is_unusual = others or failures.poisoning(allocation) or allocation.is_watched()
+        allocation.stream = None if is_unusual else self
 
     def _follow(self, event: Event) -> None:
         other = event._stream

@@ -88,7 +88,7 @@ class Arguments:
         self.borrowed = False  # whether another library owns some array
         self._staged: dict[int, HostArray] = {}
         self._tangled: set[int] = set()
-        self._count = len(given)
+        self.count = len(given)
         if source.convert:
             self._places = [(str(number + 1), False) for number in range(len(given))]
         else:
@@ -112,7 +112,7 @@ class Arguments:
                 return structs.made(type(value), list(map(rebuilt, kind.numbers)))
             return arrays.get(number, value)
 
-        return tuple(map(rebuilt, range(self._count)))
+        return tuple(map(rebuilt, range(self.count)))
 
     def arrays(self) -> list[Array]:
         return [value for value in self.values if isinstance(value, Array)]
@@ -174,7 +174,7 @@ class Arguments:
             self.borrowed = True
             self.values[number] = array = exchange.imported(value)
             if not isinstance(array, Array | np.ndarray):
-                raise self._refusal(value, is_field=number >= self._count)
+                raise self._refusal(value, is_field=number >= self.count)
             self._check_dtype(array.dtype)
             if isinstance(array, Array):
                 described = array._layout.kind

@@ -10,7 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from types import MethodType
-from typing import Any, overload
+from typing import Any, cast, overload
 from weakref import WeakValueDictionary
 
 import numpy as np
@@ -34,11 +34,13 @@ from treadle.runtime.execution.runtime import current_stream, defaults
 from treadle.runtime.execution.streams import Stream
 from treadle.runtime.formats import torch_interop
 from treadle.runtime.formats.layout import ArrayClass
+from treadle.runtime.formats.torch_interop import graph_break, hide_from_compiler
 from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launch import printing
 from treadle.runtime.launch.arguments import Arguments, bind
 from treadle.runtime.launch.launcher import Launcher, launcher_for
 from treadle.runtime.launch.methods import as_method
+from treadle.runtime.launch.pending import PendingLaunch
 
 _KEPT_CONFIGURATIONS = 512
 _KEPT_LAUNCHERS = 24
@@ -50,6 +52,9 @@ class Kernel(Launchable, Decorated):
 
     `@td.kernel` and `CudaModule.kernel` make one.
     """
+
+    backward: Kernel | None = None
+    """What a `Tape` launches in the place of a derived kernel."""
 
     def __init__(self, definition: KernelSource) -> None:
         if not isinstance(definition, KernelSource):
@@ -69,6 +74,7 @@ class Kernel(Launchable, Decorated):
     def __get__(self, owner: object, model: type | None = None) -> Any:
         return as_method(self, self._definition.parameters, owner)
 
+    @graph_break
     def __getitem__(self, key: Any) -> Configuration:
         """Takes `grid, block`, and then optionally `stream` and `shared_bytes`."""
         try:
@@ -88,6 +94,8 @@ class Kernel(Launchable, Decorated):
                 f"{self.name}[{key!r}] is no launch. Write {self.name}[grid, block](...), or "
                 f"{self.name}[grid, block, stream, shared_bytes](...)."
             )
+        if context.skipping_launches.get():  # the grid may be symbolic
+            return cast(Configuration, _skipped)
         configuration = Configuration(self, *key)
         # A stream keeps those that name it, so that a kernel keeps no runtime alive.
         stream = configuration.stream
@@ -101,6 +109,7 @@ class Kernel(Launchable, Decorated):
     def __call__(self, /, *args: Any, **named: Any) -> Event:
         raise LaunchError(f"A launch needs a grid and a block: {self.name}[grid, block](...).")
 
+    @graph_break
     def launch(
         self,
         *args: Any,
@@ -114,7 +123,7 @@ class Kernel(Launchable, Decorated):
         """Launches once the events in `after` are done."""
         configuration = self[grid, block, stream, shared_bytes]
         events = tuple(after) if isinstance(after, Iterable) else (after,)
-        if not events:
+        if not events or context.skipping_launches.get():
             return configuration(*args, **named)
         return self._launch(configuration, configuration._converted(args, named), events)
 
@@ -150,13 +159,13 @@ class Kernel(Launchable, Decorated):
     def __reduce__(self) -> str | tuple[Any, ...]:
         if "__wrapped__" in vars(self):
             return super().__reduce__()
-        return Kernel, (self._definition,)
+        return _remade, (self._definition, self.backward)
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self._definition, self.__wrapped__
+        return self._definition, self.__wrapped__, self.backward
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
-        definition, fn = state
+        definition, fn, self.backward = state
         Kernel.__init__(self, definition)
         functools.update_wrapper(self, fn, updated=())
 
@@ -174,15 +183,27 @@ class Kernel(Launchable, Decorated):
     ) -> Event:
         """The way that handles everything. It leaves a launcher for the next launch of its kind."""
         try:
-            return self._check_and_submit(configuration, args, after)
+            if context.current_tape():
+                pending = functools.partial(self._pending, configuration, args, after)
+                event: Event = context.tell_tape("launch", pending)
+                return event
+            return self._check_and_submit(configuration, after, Arguments(self._definition, args))
         except Exception:
             _drain_after_refusal((*args, configuration.stream))
             raise
 
-    def _check_and_submit(
+    def _pending(
         self, configuration: Configuration, args: tuple[Any, ...], after: tuple[Event, ...]
-    ) -> Event:
+    ) -> PendingLaunch:
         arguments = Arguments(self._definition, args)
+        found = self._prepare(configuration, arguments, arguments.stream(configuration.stream))
+        submit = functools.partial(self._check_and_submit, configuration, after)
+        launch = functools.partial(self._launch, configuration, after=after)
+        return PendingLaunch(arguments, found, configuration, submit, launch, self.backward)
+
+    def _check_and_submit(
+        self, configuration: Configuration, after: tuple[Event, ...], arguments: Arguments
+    ) -> Event:
         stream = arguments.stream(configuration.stream)
         for event in after:
             check_event(event, stream.runtime, f"launch of {self.name}")
@@ -208,7 +229,7 @@ class Kernel(Launchable, Decorated):
             event.wait()
             arguments.copy_back(program.written_arguments)
         launcher = launcher_for(
-            specialization, len(args), arguments, stream.runtime, Configuration._search
+            specialization, arguments.count, arguments, stream.runtime, Configuration._search
         )
         if launcher is not None:
             configuration.remember(launcher)
@@ -296,6 +317,7 @@ class Configuration:
     def __init__(
         self, kernel: Kernel, grid: Any, block: Any, stream: Any = None, shared_bytes: Any = 0
     ) -> None:
+        hide_from_compiler()
         self.given = grid, block
         self.grid, self.block = Dim3.of(grid, "grid"), Dim3.of(block, "block")
         if not isinstance(shared_bytes, bool) and hasattr(shared_bytes, "__index__"):
@@ -323,6 +345,7 @@ class Configuration:
         if launcher not in self._launchers:
             self._launchers[:] = launcher, *self._launchers[: _KEPT_LAUNCHERS - 1]
 
+    @graph_break
     def _converted(self, args: tuple[Any, ...], named: dict[str, Any]) -> tuple[Any, ...]:
         try:
             return self._kernel._converted(args, named)
@@ -334,12 +357,18 @@ class Configuration:
         if self._is_direct:
             self.__call__ = MethodType(launcher.launch, self)
 
+    @graph_break
     def _call(self, /, *args: Any, **named: Any) -> Event:
         return self._search(args, named)
 
+    @graph_break
     def _search(self, args: tuple[Any, ...], named: dict[str, Any]) -> Event:
+        hide_from_compiler()
+        if context.tools_in_use and context.skipping_launches.get():
+            return cast(Event, None)
         return self._launch_converted(self._converted(args, named))
 
+    @graph_break
     def _launch_converted(self, args: tuple[Any, ...]) -> Event:
         for launcher in self._launchers:
             if event := launcher.attempt(self, *args):
@@ -352,7 +381,12 @@ class Configuration:
 def kernel(fn: Callable[..., Any], /) -> Kernel: ...
 @overload
 def kernel(
-    *, checked: bool = True, strict: bool = False, fast_math: bool = False, numbers: str = "gpu"
+    *,
+    checked: bool = True,
+    strict: bool = False,
+    fast_math: bool = False,
+    numbers: str = "gpu",
+    backward: Kernel | None = None,
 ) -> Callable[[Callable[..., Any]], Kernel]: ...
 def kernel(
     fn: Callable[..., Any] | None = None,
@@ -362,22 +396,44 @@ def kernel(
     strict: bool = False,
     fast_math: bool = False,
     numbers: str = "gpu",
+    backward: Kernel | None = None,
 ) -> Any:
     """Makes a Python function a kernel.
 
     `checked=False` drops the bounds checks. `strict=True` keeps a driver that reassociates floats
     from doing so. `fast_math=True` allows reassociation, and approximate division and functions.
     `numbers="python"` makes indices, literals and Python's own numbers int64 and float64.
+    `backward` is a kernel that gives a `Tape` the gradients, which it would otherwise derive.
     """
+    if not isinstance(backward, Kernel | None):
+        raise ArgumentError(
+            f"backward is {backward!r}, but must be a kernel. Add @td.kernel to it."
+        )
     if fn is None:
         return functools.partial(
-            kernel, checked=checked, strict=strict, fast_math=fast_math, numbers=numbers
+            kernel,
+            checked=checked,
+            strict=strict,
+            fast_math=fast_math,
+            numbers=numbers,
+            backward=backward,
         )
     from treadle.compiler.frontend import PythonSource
 
     result = Kernel(PythonSource(fn, checked, strict, fast_math, numbers))
     functools.update_wrapper(result, fn, updated=())
+    result.backward = backward
     return result
+
+
+def _remade(definition: KernelSource, backward: Kernel | None) -> Kernel:
+    kernel = Kernel(definition)
+    kernel.backward = backward
+    return kernel
+
+
+def _skipped(*args: Any, **named: Any) -> Any:
+    return None
 
 
 def _lower(source: KernelSource, signature: Signature, generator: CodeGenerator) -> Lowered:

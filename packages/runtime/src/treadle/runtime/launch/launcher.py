@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import linecache
 import struct
+import sys
 from collections.abc import Callable
 from keyword import iskeyword
 from types import FunctionType
@@ -20,7 +21,7 @@ from treadle.compiler.frontend.guards import GuardCheck
 from treadle.compiler.ir.folding import fits_float32
 from treadle.compiler.source import ConstArg, ScalarArg, StructArg
 from treadle.compiler.structs import can_change, constant_key
-from treadle.core import ArgumentError
+from treadle.core import ArgumentError, as_dtype
 from treadle.runtime.arrays import exchange
 from treadle.runtime.arrays.array import Array
 from treadle.runtime.execution import context
@@ -36,8 +37,8 @@ from treadle.runtime.execution.programs import (
 from treadle.runtime.execution.runtime import Runtime, current_stream
 from treadle.runtime.execution.scheduler import BoundLaunch
 from treadle.runtime.execution.streams import Stream
-from treadle.runtime.formats import host
-from treadle.runtime.formats.layout import ArrayClass, of_numpy
+from treadle.runtime.formats import host, torch_interop
+from treadle.runtime.formats.layout import ArrayClass, Layout, of_numpy, strided
 from treadle.runtime.launch.arguments import Arguments
 
 
@@ -65,6 +66,21 @@ if not (arg{n}.dtype is dtype and arg{n}.shape == shape and arg{n}.strides == st
     layout{n} = host_layout(geometry)
     if not (layout{n} and layout{n}.kind is {kind} and layout{n}.size): {miss}
     last{n} = *geometry, layout{n}
+"""
+
+
+_TENSOR_LAYOUT = """\
+global last{n}
+shape, strides, layout{n} = last{n}
+try:
+    if not (arg{n}.shape == shape and arg{n}.stride() == strides):
+        layout{n} = tensor_layout({own}, arg{n}.shape, arg{n}.stride())
+        if not (layout{n}.kind is {kind} and layout{n}.size): {miss}
+        last{n} = arg{n}.shape, arg{n}.stride(), layout{n}
+    first{n} = arg{n}.data_ptr()
+except RuntimeError: {miss}
+if not (arg{n}.dtype is {dtype} and arg{n}.is_cpu) or arg{n}.is_neg(): {miss}
+if arg{n}.requires_grad and grad_is_on(): {miss}
 """
 
 
@@ -109,6 +125,15 @@ def _host_layout(geometry: tuple[Any, ...]) -> Any:
         return None
 
 
+def _tensor_layout(dtype: Any, shape: Any, strides: tuple[int, ...]) -> Layout:
+    is_broadcast = any(n > 1 and not stride for n, stride in zip(shape, strides, strict=True))
+    return strided(dtype, tuple(shape), strides, not is_broadcast)
+
+
+def _dtype_of(kind: ArrayClass) -> Any:
+    return as_dtype(kind.arg.type.name) if kind.arg.composite is None else kind.arg.composite
+
+
 class _Writer:
     def __init__(self, specialization: Specialization, runtime: Runtime) -> None:
         self.program = specialization.program
@@ -117,6 +142,7 @@ class _Writer:
         self.packet = runtime._scheduler.packet(self.program)
         self.lines: list[str] = []
         self.arrays: list[int] = []
+        self.written_tensors: list[int] = []
         self.addresses: dict[ir.Argument, str] = {}
         self.scalars: dict[ir.Argument, ScalarArg] = {}
         self.names: dict[str, Any] = {
@@ -180,6 +206,8 @@ class _Writer:
             self.require(f"layout{n}.kind is {self.name(described)}")
         elif type(value) is np.ndarray and self.shares_host():
             self.guard_host_array(n, described)
+        elif torch_interop.is_plain_on_host(value) and self.shares_host():
+            self.guard_tensor(n, value, described)
         else:
             return False
         for axis in (axis for number, axis in self.extents if number == n):
@@ -221,6 +249,22 @@ class _Writer:
         backwards = f" - layout{n}.first * {itemsize}" if kind.arg.layout == "strided" else ""
         self.addresses[n] = f"(first{n}{backwards})"
 
+    def guard_tensor(self, n: int, tensor: Any, kind: ArrayClass) -> None:
+        torch = sys.modules["torch"]
+        self.names |= {"grad_is_on": torch.is_grad_enabled, "tensor_layout": _tensor_layout}
+        self.names |= {
+            f"last{n}": (None,) * 3,
+            "note_write": torch.autograd.graph.increment_version,
+        }
+        names = {"kind": kind, "dtype": tensor.dtype, "own": _dtype_of(kind)}
+        known = {key: self.name(value) for key, value in names.items()}
+        self.lines += _TENSOR_LAYOUT.format(n=n, miss=_MISS, **known).splitlines()
+        self.require(f"first{n} and not first{n} % {kind.arg.type.size}")
+        if tensor.is_complex():
+            self.require(f"not arg{n}.is_conj()")
+        self.addresses[n] = f"first{n}"
+        self.written_tensors += [n] if n in self.program.written_arguments else []
+
     def packs_exactly(self, n: int, type: ir.Type) -> bool:
         """Whether packing the argument refuses every value outside this type."""
         own = (p for p in self.program.params if p.arg == n and p.field == "value")
@@ -257,7 +301,7 @@ class _Writer:
         linecache.cache[file] = (len(text), None, text.splitlines(True), file)  # for tracebacks
         exec(compile(text, file, "exec"), self.names)
         code = self.names.pop("launch").__code__
-        launch = FunctionType(code, self.names | {"miss": search})
+        launch = torch_interop.graph_break(FunctionType(code, self.names | {"miss": search}))
         return Launcher(launch, FunctionType(code.replace(), self.names | {"miss": _give_up}))
 
     def guard_device(self) -> None:
@@ -301,6 +345,7 @@ class _Writer:
             f"event = submit_packet(stream, packet, route, ({used}))",
         ]
         self.require("event")
+        self.lines += [f"arg{n}.is_inference() or note_write(arg{n})" for n in self.written_tensors]
         if len(self.addresses) > len(self.arrays):
             self.lines += ["if not event._ended_well: event._keeps = args; event.wait()"]
         self.lines.append("return event")

@@ -1,0 +1,5 @@
+"""Functions that launch kernels, as operators of PyTorch."""
+
+from treadle.torch.operators import op
+
+__all__ = ["op"]
