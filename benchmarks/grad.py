@@ -199,6 +199,25 @@ class Workload:
         return self.case(run)
 
 
+def launch_on(library):
+    def set_up():
+        if library == "PyTorch":
+            import torch
+
+            arrays = [torch.ones(32) for _ in range(3)]
+        else:
+            arrays = [np.ones(32, np.float32) for _ in range(3)]
+
+        def run():
+            with td.use_device("cpu"):
+                for _ in range(100):
+                    swish[1, 32](*arrays)
+
+        return Case(run, lambda: math.isclose(arrays[2][0], 1 / (1 + math.exp(-1)), rel_tol=1e-6))
+
+    return set_up
+
+
 NAMES = ("swish", "snake", "diffuse", "potential", "pendulum")
 
 
@@ -209,6 +228,8 @@ def rows(options):
         yield Row(f"backward of {name}", sides, 0.5)
         sides = {"treadle": lambda work=work: work.derived(True), "Warp": work.warp}
         yield Row(f"both ways of {name}", sides, 3)
+    sides = {library: launch_on(library) for library in ("PyTorch", "NumPy")}
+    yield Row("100 launches on three tensors", sides, round(1 / 1.5, 2))
 
 
 def summary(results):

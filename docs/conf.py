@@ -77,7 +77,7 @@ def fill_reference(app, page, source):
     if page != "api":
         return
     sections = {title: [] for title in SECTIONS.values()}
-    for name in treadle.__all__:
+    for name in sorted({*treadle.__all__, "random", "torch", "xp"}):
         value = getattr(treadle, name)
         sections.setdefault(section_of(value), []).extend(entries(f"treadle.{name}", value))
     sections["Results"] = [

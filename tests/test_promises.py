@@ -40,6 +40,7 @@ def entries(lines):
 
 def takes_every_call_of(new, old):
     """What is added must have a default, and must not move what is passed by position."""
+    new = [p.partition("=")[0] if p.partition("=")[0] in old else p for p in new]  # now optional
     added = [parameter for parameter in new if parameter not in old]
     by_position = old[: next((n for n, p in enumerate(old) if p.startswith("*")), len(old))]
     return (

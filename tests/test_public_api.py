@@ -28,7 +28,7 @@ CONTRACTS = [
     "treadle.blas.provider",
     "treadle.mesh.communicator",
 ]
-MODULES = ["treadle", *(f"treadle.{name}" for name in PACKAGES), *CONTRACTS]
+MODULES = ["treadle", "treadle.random", *(f"treadle.{name}" for name in PACKAGES), *CONTRACTS]
 HOOKS = [
     ("treadle", DeviceHooks),
     ("treadle", BackendHooks),

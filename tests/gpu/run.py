@@ -10,7 +10,7 @@ import treadle as td
 
 HERE = Path(__file__).parent
 ROOT = HERE.parents[1]
-_SHARED = ("conformance", "driver", "blas_kernels", "xp_kernels")
+_SHARED = ("conformance", "driver", "blas_kernels", "xp_kernels", "backward_kernels")
 _CHECKS = {
     "cuda": (*_SHARED, "fragments", "cupy", "vendor_blas", "nccl", "cuda"),
     "rocm": (*_SHARED, "cupy", "vendor_blas", "nccl", "rocm"),
@@ -34,12 +34,19 @@ def main():
     if device is None:
         parser.error("that needs a cuda, rocm or metal device. `treadle devices` says why not.")
     settings = dict.fromkeys(
-        ("TREADLE_DEVICE", "TREADLE_BLAS_TEST_DEVICES", "TREADLE_XP_TEST_DEVICES"), str(device)
+        (
+            "TREADLE_DEVICE",
+            "TREADLE_BLAS_TEST_DEVICES",
+            "TREADLE_XP_TEST_DEVICES",
+            "TREADLE_GRAD_TEST_DEVICES",
+        ),
+        str(device),
     )
     steps = {
         "conformance and driver": ["-m", "pytest", *checks(device.backend)],
         "treadle.blas": ["-m", "pytest", "packages/blas"],
         "treadle.xp": ["-m", "pytest", "packages/xp"],
+        "treadle.grad": ["-m", "pytest", "packages/grad"],
         "benchmarks": ["benchmarks/gpu.py", "--device", str(device)],
     }
     failed = []

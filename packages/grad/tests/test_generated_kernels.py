@@ -12,6 +12,7 @@ from treadle import xp
 from treadle.runtime import kernel
 
 THREADS, NAMES = 40, "abc"
+PRESENT = "td.ffs(td.warp.active_mask() & (td.warp.lanemask_eq() | 37 << i % 5)) - 1"  # some lane
 SEEDS = range(int(os.environ.get("TREADLE_GRAD_TEST_KERNELS", 6)))
 
 
@@ -49,7 +50,7 @@ class Writer:
         forms = [f"math.sin({a} * {b})", f"({a} + {b}) / 2", f"math.tanh({a} - 0.7 * {b})"]
         forms += [f"({a} / (2 + {b} ** 2))", f"({a} if {self.test(counters)} else {b})"]
         if self.together:
-            forms += [f"td.warp.sum({a}) / 32", f"td.warp.shuffle({a}, {self.index(counters, 8)})"]
+            forms += [f"td.warp.sum({a}) / 32", f"td.warp.shuffle({a}, {PRESENT})"]
         return f"({pick(forms)})"
 
     def test(self, counters):

@@ -241,6 +241,22 @@ def test_equal_stores_count_once(cpu):
     cpu.check(lambda x: (total[1, 50](x, y := xp.zeros(1, dtype=x.dtype)), y)[1], cpu.values(50))
 
 
+def test_a_store_that_may_be_overwritten_at_once(cpu):
+    @kernel
+    def twice(x, places, y):
+        i = td.thread_idx.x
+        place = places[i] & 1
+        if place < 2:
+            y[i, place], y[i, place + 1] = x[i], 2 * x[i]
+            y[i, 1] = 3 * x[i]
+
+    def run(x):
+        twice[1, 4](x, xp.arange(4), y := xp.zeros((4, 3), dtype=x.dtype))
+        return y
+
+    cpu.check(run, cpu.values(4))
+
+
 def test_records(cpu):
     @kernel
     def move(bodies, out):

@@ -114,6 +114,7 @@ def through_a_graph(x):
         (lambda x: xp.ones(2) * 2, ArgumentError, "do not depend on input 0"),
         (lambda x: x * asarray(x.numpy() * 2), UnsupportedError, "read on the host"),
         (lambda x: x + x.view("int32").copy().view("float32"), UnsupportedError, "also used as"),
+        (lambda x: (x.numpy(copy=False).fill(2), +x)[1], UnsupportedError, "was shared with"),
         (through_a_graph, UnsupportedError, "must pass through graph"),
         (lambda x: x[xp.asarray([2])], KernelError, "out of range"),
         (lambda x: x > 0, ArgumentError, "must be td.Arrays of floats"),

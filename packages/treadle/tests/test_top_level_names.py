@@ -31,13 +31,19 @@ def test_every_installed_name_resolves():
     names = {}
     exec("from treadle import *", names)
     assert (
-        {"kernel", "float32", "blas", *compiler.__all__} - {"Func"}
+        {"kernel", "float32", "blas", *compiler.__all__} - {"Func", "random"}
         <= names.keys()
         <= {
             *dir(td),
             "__builtins__",
         }
     )
+
+
+def test_a_star_import_replaces_no_other_library():
+    names = {}
+    exec("from treadle import *", names)
+    assert names.keys().isdisjoint({"random", "torch", "xp"})
 
 
 def test_importing_loads_no_package():

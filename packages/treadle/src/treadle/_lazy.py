@@ -30,6 +30,9 @@ _PACKAGES = ("blas", "mesh", "random", "torch", "xp")  # these are public names 
 _HOMES = {name: part for part, names in _NAMES.items() for name in names.split()}
 _HOMES |= {part: part for part in _PACKAGES}
 
+# `from treadle import *` must not replace what a program has imported under these names.
+_NOT_STARRED = ("random", "torch", "xp")
+
 # The parts that the base installation lacks. Each has an extra of its name.
 _EXTRAS = ("cudacpp", "torch")
 
@@ -55,7 +58,7 @@ def __getattr__(name: str) -> object:
         package = require(_HOMES[name], f"treadle.{name}")
         found = package if name in _PACKAGES else getattr(package, name)
     elif name == "__all__":
-        return _installed_names()
+        return [each for each in _installed_names() if each not in _NOT_STARRED]
     elif name == "__version__":
         from importlib import metadata
 

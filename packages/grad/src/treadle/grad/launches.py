@@ -12,7 +12,7 @@ import numpy as np
 from treadle.compiler import ir
 from treadle.compiler.limits import room_to_recurse
 from treadle.compiler.source import Lowered, Parameter, Signature
-from treadle.core import CompileError
+from treadle.core import CompileError, UnsupportedError
 from treadle.grad.adjoint.accesses import Accesses, Extents, analyse, steering_params
 from treadle.grad.adjoint.normal_form import normalise
 from treadle.grad.adjoint.reverse import backward_kernel
@@ -55,6 +55,7 @@ class Derivatives:
     def __init__(self, kernel: ir.Kernel) -> None:
         self.kernel, self.steering = kernel, steering_params(kernel)
         self.analysed = functools.lru_cache(_KEPT_ANALYSES)(self._analysed)
+        self.fitted: dict[Request, Request] = {}  # to the device's limit on local arrays
         self.backward = functools.cache(self._backward)
 
     def _analysed(self, grid: Sequence[int], *values: int) -> tuple[Accesses, Extents]:
@@ -113,7 +114,18 @@ class Launch(Step):
             self.shape[2],
             self.max_trips,
         )
-        kernel, used, changed = self.derivatives.backward(request)
+        asked, request = request, self.derivatives.fitted.get(request, request)
+        while True:
+            try:
+                return self.run(storage, request)
+            except UnsupportedError as error:
+                if "local arrays" not in str(error) or request.max_trips == 1:
+                    raise
+                request = request._replace(max_trips=request.max_trips // 2, fits_no_more=True)
+                self.derivatives.fitted[asked] = request
+
+    def run(self, storage: Storage, request: Request) -> None:
+        values, (kernel, used, changed) = self.values, self.derivatives.backward(request)
         arguments: list[Any] = [None] * (2 * len(values))
         for n in sorted(used, key=lambda n: n not in changed):  # a write may move the memory
             value = values[n % len(values)]

@@ -120,7 +120,12 @@ class Recorder:
     def fetch(self, array: Array, may_write: bool) -> None:
         if array.size > 1:  # one number is for a log or a test
             self.fetched.append(array)
-        self.steps += self.save(array) if may_write else []
+        if may_write:
+            error = UnsupportedError(
+                f"{array!r} was shared with another library within the tape, which cannot see "
+                "what that wrote. Read it with a.numpy(), or share it after the tape."
+            )
+            self.steps += [Unknown([], [array], error), *self.save(array)]
 
     def other_work(self, name: str, reads: Sequence[Any], writes: Sequence[Any]) -> None:
         """On these memories. It is about to be submitted."""

@@ -49,7 +49,19 @@ class Atomics:
                 before = self.warps.sums_before(value, mask) if wanted else None
                 return before and self.warps.op("add", uniform(value.type, old), before)
             if not wanted:
-                self.add_in_order(pointer, value, mask, place.tag if is_own else None)
+                bits = self.lanes.bits(mask)
+
+                def by_one_lane() -> None:  # as after a warp's sum
+                    own = self.lanes.pick(value, self.lanes.first(bits))
+                    update(name, value.type, pointer, [own], place.tag)
+
+                def by_all() -> None:
+                    self.add_in_order(pointer, value, mask, place.tag if is_own else None)
+
+                is_one = self.lanes.scalar(
+                    "eq", ir.U64, self.lanes.scalar("popcount", ir.U64, bits), 1
+                )
+                self.memory.either(is_one, by_one_lane, by_all)
                 return None
         are_neighbours = self.lanes.counts_lanes(place.index) and place.scale == value.type.size
         if is_own and combines and are_neighbours:

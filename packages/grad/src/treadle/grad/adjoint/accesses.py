@@ -23,6 +23,8 @@ class Accesses(NamedTuple):
     ]  # two trips of a thread, or two threads, may store to one address
     overwritten: frozenset[ir.Buffer]  # that, or one trip may
     trips: frozenset[tuple[ir.Stmt, int]]  # a power of two that bounds a loop's trips, if known
+    steady_loads: frozenset[ir.Stmt]  # in a loop, but a thread's address never changes
+    uniform_loads: frozenset[ir.Stmt]  # the lanes that meet there have one address
 
 
 class Extents(NamedTuple):
@@ -88,7 +90,8 @@ def analyse(
             others = known.get(address.buffer.number, (low, high))
             known[address.buffer.number] = min(low, others[0]), max(high, others[1])
     repeated = {b for b, sites in stores.items() if not walk.tell_apart(b, sites, with_trips=True)}
-    same_place = {b for b, sites in stores.items() if len({s.byte for s in sites}) < len(sites)}
+    same_place = {buffer for buffer, sites in stores.items() if _may_coincide(sites)}
+    read = [site for sites in loads.values() for site in sites]
     accesses = Accesses(
         frozenset(
             s.stmt for b, sites in stores.items() for s in sites if not walk.tell_apart(b, [s])
@@ -97,8 +100,17 @@ def analyse(
         frozenset(repeated),
         frozenset(repeated | same_place),
         frozenset(walk.trips.items()),
+        frozenset(s.stmt for s in read if s.depth and walk.depends_only(s, walk.threads)),
+        frozenset(s.stmt for s in read if walk.depends_only(s, walk.counts)),
     )
     return accesses, extents
+
+
+def _may_coincide(sites: list[_Site]) -> bool:
+    """Whether two of these statements may have the same address."""
+    told = told_by([(site.byte, site.facts) for site in sites])
+    are_fixed = all(atom in told for site in sites for atom, _ in site.byte.terms)
+    return len(sites) > 1 and not (are_fixed and len({site.byte for site in sites}) == len(sites))
 
 
 class _Walk:
@@ -113,6 +125,10 @@ class _Walk:
         self.divisions: dict[tuple[Form, int], tuple[Form, Form]] = {}
         self.sites: list[_Site] = []
         self.trips: dict[ir.Stmt, int] = {}
+
+    def depends_only(self, site: _Site, atoms: list[Atom]) -> bool:
+        """On these, and on the block."""
+        return all(atom in atoms or atom in self.blocks for atom, _ in site.byte.terms)
 
     def tell_apart(self, buffer: ir.Buffer, sites: list[_Site], with_trips: bool = False) -> bool:
         """Whether an address tells which thread made one of these accesses, and in which trip."""

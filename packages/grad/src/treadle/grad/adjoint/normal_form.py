@@ -12,8 +12,10 @@ from dataclasses import replace
 from treadle.compiler import ir
 from treadle.compiler.abi import slopes
 from treadle.compiler.passes.common.breaks import breaks_to, flatten, without_returns
+from treadle.compiler.passes.common.simplify import simplify
 from treadle.compiler.passes.lowering.convergence import converge
 from treadle.compiler.passes.pipeline import prepare
+from treadle.grad.adjoint.repeated_loads import merge_loads
 
 # Operations that no target has, and that `prepare` leaves alone.
 CONSTANT = "constant"  # (value): the value, with no derivative
@@ -21,7 +23,8 @@ SLOPE = "slope"  # (result, argument, slope): the result, which has this slope i
 
 
 def normalise(kernel: ir.Kernel) -> ir.Kernel:
-    kernel = converge(prepare(replace(kernel, body=ir.rewrite(kernel.body, _given_slopes))))
+    kernel = prepare(replace(kernel, body=ir.rewrite(kernel.body, _given_slopes)))
+    kernel = converge(simplify(replace(kernel, body=merge_loads(kernel.body))))
     body = ir.rewrite(without_returns(kernel.body), _tested_at_head)
     return replace(kernel, body=ir.rewrite(body, lambda stmt: [replace(stmt)]))
 

@@ -40,7 +40,7 @@ def backward_kernel(kernel: ir.Kernel, request: Request) -> ir.Kernel:
             return None
         return memory.group(buffer)
 
-    body = prune((*level.replay.body(), *cleared, *reverse), place_of)
+    body = prune((*level.replay.body(), *cleared, *reverse, *writer.ending.body()), place_of)
     for expr in ir.expressions(body):
         if isinstance(expr, ir.Var) and expr in writer.unknowable:
             raise refusal(writer.unknowable[expr], kernel, _UNORDERED)
@@ -135,6 +135,7 @@ class _Writer:
         self.memory = Memory(kernel, request)
         self.varies = self.memory.activity.varies
         self.b = ir.Builder()  # for the reverse
+        self.ending = ir.Builder()
         self.gradients: dict[ir.Var, ir.Var] = {}
         self.unknowable: dict[ir.Var, ir.Stmt] = {}
         self.reads = Counter(var for stmt in ir.walk(kernel.body) for var in ir.reads(stmt))
@@ -234,8 +235,19 @@ class _Writer:
             level.hand_over(stmt.var)
         if self.varies(stmt.var):
             gradient = self.taken(stmt.var)
-            if self.memory.activity.has_shadow(address.buffer):
+            if not self.memory.activity.has_shadow(address.buffer):
+                return
+            if self.memory.may_wait(stmt):
+                self.add_at_the_end(stmt, address, gradient)
+            else:
                 self.memory.add(self.b, stmt, address, gradient)
+
+    def add_at_the_end(self, stmt: ir.Load, address: ir.Address, gradient: ir.Expr) -> None:
+        total, index = ir.Var("total", gradient.type), ir.Var("index", address.index.type)
+        self.b.assign(total, ir.op("add", total, gradient))
+        self.b.assign(index, address.index)
+        with self.ending.if_(ir.op("ne", total, 0)):  # or the load may never have been reached
+            self.memory.add(self.ending, stmt, address._replace(index=index), total)
 
     def store(self, stmt: ir.Store | ir.Atomic, level: _Level) -> None:
         memory, address, type = self.memory, self.address(stmt.address, level), stmt.value.type
@@ -396,10 +408,12 @@ class _Writer:
         stacks = [ir.Buffer("stack", "local", kept.type, capacity) for kept, _ in level.frame]
         places = [ir.Address(stack, top, stack.element.size) for stack in stacks]
         level.forward.messages = b.messages
+        remedy = "Pass a larger max_trips to td.Tape"
         level.forward.check(
             ir.op("lt", top, capacity),
-            f"to be differentiated, this loop must remember each trip, and a thread makes over "
-            f"{self.request.max_trips}. Pass a larger max_trips to td.Tape, or split the launch",
+            "to be differentiated, this loop must remember each trip, and a thread makes over "
+            f"{self.request.max_trips}. {'Use the CPU' if self.request.fits_no_more else remedy}, "
+            "or split the launch",
         )
         for (kept, _), place in zip(level.frame, places, strict=True):
             level.forward.store(place, kept)
@@ -411,7 +425,7 @@ class _Writer:
 
         made = outer.keep(count)
         # Lanes must meet in the same trips as before, so those that made fewer wait.
-        meets = any(map(is_collective, ir.walk(loop.body)))
+        meets = any(map(is_collective, ir.walk((*loop.body, *reverse))))
         b.assign(trip, b.warp("max", ir.I32, made) if meets else made)
         with b.loop() as label:
             b.break_unless(ir.op("gt", trip, 0), label)

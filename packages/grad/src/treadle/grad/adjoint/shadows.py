@@ -30,6 +30,7 @@ class Request(NamedTuple):
     accesses: Accesses
     shared_bytes: int
     max_trips: int
+    fits_no_more: bool = False  # the device's own limit has lowered `max_trips`
 
 
 def doubled(shared_bytes: int) -> int:
@@ -75,6 +76,7 @@ class Memory:
             ):
                 self.repeated.add(stmt)
         self.changing = self.groups_of(self.repeated)
+        self.written = {self.group(buffer) for buffer in ir.written_buffers(kernel.body)}
 
         # Undoing a few stores lets a loop load again what it would have had to remember.
         lost = self.groups_of(
@@ -161,11 +163,21 @@ class Memory:
     def add(self, b: ir.Builder, stmt: ir.Load, address: ir.Address, gradient: ir.Expr) -> None:
         """The reverse of a load."""
         place, type = self._shadow(address, stmt.var.type)
-        if self.is_contended(stmt):
+        if self.is_contended(stmt) and stmt in self.request.accesses.uniform_loads:
+            total: ir.Expr = b.warp("sum", gradient.type, gradient)
+            first = ir.op("ctz", b.warp("ballot", ir.U32, ir.TRUE))
+            with b.if_(ir.op("eq", ir.cast(first, ir.I32), ir.Special("lane"))):
+                b.atomic("add", place, ir.cast(total, type))
+        elif self.is_contended(stmt):
             b.atomic("add", place, ir.cast(gradient, type))
         else:
             total = ir.op("add", ir.cast(b.load(type, place), gradient.type), gradient)
             b.store(place, ir.cast(total, type))
+
+    def may_wait(self, stmt: ir.Load) -> bool:
+        """Whether a thread may keep its share of this gradient in a variable until it ends."""
+        is_steady = stmt in self.request.accesses.steady_loads
+        return is_steady and self.group(stmt.address.buffer) not in self.written
 
     def take(self, b: ir.Builder, stmt: ir.Store | ir.Atomic, address: ir.Address) -> ir.Expr:
         """The reverse of a store, which leaves nothing for the value that it overwrote."""
