@@ -115,6 +115,7 @@ def through_a_graph(x):
         (lambda x: x * asarray(x.numpy() * 2), UnsupportedError, "read on the host"),
         (lambda x: x + x.view("int32").copy().view("float32"), UnsupportedError, "also used as"),
         (lambda x: (x.numpy(copy=False).fill(2), +x)[1], UnsupportedError, "was shared with"),
+        (lambda x: x * xp.asarray([x[0], x[1]]), UnsupportedError, "read on the host"),
         (through_a_graph, UnsupportedError, "must pass through graph"),
         (lambda x: x[xp.asarray([2])], KernelError, "out of range"),
         (lambda x: x > 0, ArgumentError, "must be td.Arrays of floats"),
@@ -126,6 +127,14 @@ def test_no_gradient_is_lost_in_silence(cpu, function, error, message):
         y = function(x)
     with pytest.raises(error, match=message):
         tape.grad(y, x)
+
+
+def test_numbers_and_text_are_constants(cpu):
+    x = xp.asarray([2.0, 3.0])
+    with Tape() as tape:
+        assert str(x) == "[2. 3.]"
+        y = x * x[0].item() * xp.asarray([1.0, 10.0])
+    assert tape.grad(y, x)[0].tolist() == [2, 20]
 
 
 def test_misuse(cpu):

@@ -118,8 +118,7 @@ class Recorder:
         return event
 
     def fetch(self, array: Array, may_write: bool) -> None:
-        if array.size > 1:  # one number is for a log or a test
-            self.fetched.append(array)
+        self.fetched.append(array)
         if may_write:
             error = UnsupportedError(
                 f"{array!r} was shared with another library within the tape, which cannot see "

@@ -313,7 +313,8 @@ class Array(BufferView, Operators):
         """The values. `repr` leaves them out, so that a debugger or a message waits for nothing."""
         from treadle.runtime.arrays.display import shortened
 
-        return repr(self) if context.recording.get() is not None else shortened(self)
+        with context.taping(None):  # text is no way for values to come back
+            return repr(self) if context.recording.get() is not None else shortened(self)
 
     def __format__(self, spec: str) -> str:
         return format(self.item(), spec) if spec else str(self)

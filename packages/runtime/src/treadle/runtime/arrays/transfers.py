@@ -170,6 +170,9 @@ def download(array: Array) -> HostArray:
 
 def read_item(array: Array) -> Any:
     """The only element. Loops test such numbers, so the usual case goes without NumPy."""
+    if context.tools_in_use and context.tape.get():
+        with context.taping(None):  # a number is a constant
+            return read_item(array)
     allocation = array._allocation
     reader = _READERS.get(array._layout.dtype)
     if not (reader and allocation.runtime.driver.capabilities.host_memory) or tracing.observers:
