@@ -11,7 +11,10 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 EXAMPLE = ROOT / "examples" / "treadle-hostcpp"
-NEEDED = [ROOT / "packages" / n for n in ("core", "compiler", "runtime", "blas", "mesh", "testing")]
+NEEDED = [
+    ROOT / "packages" / n
+    for n in ("core", "compiler", "runtime", "blas", "xp", "grad", "mesh", "testing")
+]
 NEEDED += [ROOT / "packages" / "treadle", ROOT / "plugins" / "cpu"]
 
 GOOD = """
