@@ -17,7 +17,6 @@ from treadle.compiler.frontend.numbers import NumberRules
 from treadle.compiler.frontend.parameters import defaults
 from treadle.compiler.frontend.paths import Path, meet
 from treadle.compiler.frontend.promotion import typed
-from treadle.compiler.frontend.slopes import with_slopes
 from treadle.compiler.frontend.structs import fields_in
 from treadle.compiler.frontend.syntax import syntax_of
 from treadle.compiler.frontend.values import (
@@ -223,6 +222,8 @@ def inline(
     try:
         if func.backward is None or cx.in_backward:
             return _body(function, exit)
+        from treadle.compiler.frontend.slopes import with_slopes  # few first launches need it
+
         given = all_owned(cx, tuple(arguments.values()), "argument")
         return with_slopes(cx, func, given, _body(function, exit), is_library)
     except CompileError as error:

@@ -18,7 +18,6 @@ import numpy as np
 
 from treadle.runtime.arrays.array import Array
 from treadle.runtime.arrays.dry_runs import Variable, dry_run
-from treadle.runtime.arrays.replay_writer import write_replay
 from treadle.runtime.execution import context
 from treadle.runtime.execution.runtime import Runtime
 
@@ -120,6 +119,8 @@ def _replay_of(
     variable: frozenset[type],
     bounded: bool,
 ) -> Callable[..., Any] | None:
+    from treadle.runtime.arrays.replay_writer import write_replay  # no first call needs it
+
     if runtime.driver.generator.specializes_on_aliases:
         return None
     count = len(values) - len(names)

@@ -40,9 +40,8 @@ class Route(NamedTuple):
     binary: Binary
     reads: Sequence[int]
     writes: Sequence[int]
-    done: Event | None = (
-        None  # serves for all work that ends at once, if nobody will read its event
-    )
+    # Serves for all work that ends at once, if nobody will read its event.
+    done: Event | None = None
 
 
 def packet_format(header_bytes: int, buffers: int, params: Sequence[ir.Type]) -> struct.Struct:
