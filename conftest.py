@@ -16,6 +16,9 @@ SLOW_ON_SOFTWARE_DRIVERS = re.compile(
     r"test_(warps_operations|tiles|generated|dtypes|matrices|maths|processes)"
 )
 
+# qemu aborts when a forked child starts a thread, even in a program without Treadle.
+FORKS_AND_STARTS_THREADS = re.compile(r"a_forked_child|other_processes.*\[fork\]")
+
 
 def pytest_addoption(parser):
     parser.addoption("--sanitize", action="store_true", help="run each test in td.sanitize()")
@@ -42,6 +45,8 @@ def pytest_collection_modifyitems(config, items):
     for item in items:
         if SLOW_ON_SOFTWARE_DRIVERS.search(item.nodeid):
             item.add_marker(pytest.mark.slow)
+        if "TREADLE_TEST_QEMU" in os.environ and FORKS_AND_STARTS_THREADS.search(item.nodeid):
+            item.add_marker(pytest.mark.skip(reason="qemu aborts if a forked child starts threads"))
     if file := config.getoption("--omit-passed"):
         passed = set(file.read_text(encoding="utf-8").splitlines())
         config.hook.pytest_deselected(items=[item for item in items if item.nodeid in passed])

@@ -4,6 +4,7 @@ import pytest
 
 from treadle.core import PluginError
 from treadle_cpu import machine
+from treadle_cpu.machine import linux, macos
 
 
 def system(root, groups, files):
@@ -34,12 +35,13 @@ def system(root, groups, files):
     ],
 )
 def test_the_quota_is_that_of_the_tightest_control_group(tmp_path, groups, files, expected):
-    assert machine.quota(system(tmp_path, groups, files)) == expected
+    assert linux.quota(system(tmp_path, groups, files)) == expected
 
 
+@pytest.mark.skipif(os.name == "nt", reason="needs sysconf")
 def test_memory_is_limited_by_the_control_group(tmp_path):
     root = system(tmp_path, "0::/job", {"memory.max": "max", "job/memory.max": 2**28})
-    assert machine.memory_bytes(root) == 2**28
+    assert linux.memory_bytes(root) == 2**28
 
 
 @pytest.mark.parametrize(
@@ -48,8 +50,30 @@ def test_memory_is_limited_by_the_control_group(tmp_path):
 def test_the_thread_count(monkeypatch, setting, quota, expected):
     monkeypatch.setenv("TREADLE_NUM_THREADS", setting)
     monkeypatch.setattr(os, "sched_getaffinity", lambda process: set(range(6)), raising=False)
-    monkeypatch.setattr(machine, "quota", lambda: quota)
+    monkeypatch.setattr(linux, "quota", lambda: quota)
+    monkeypatch.setattr(machine, "cpu_count", linux.cpu_count)
     assert machine.thread_count() == expected
+
+
+@pytest.mark.parametrize(
+    ("levels", "expected"),
+    [({"Performance": 8, "Efficiency": 2}, 8), ({"Super": 6, "Performance": 12}, 18), ({}, 5)],
+)
+def test_a_mac_leaves_out_only_its_efficiency_cores(monkeypatch, levels, expected):
+    values = {"hw.nperflevels": len(levels).to_bytes(4, "little")} if levels else {}
+    for number, (name, count) in enumerate(levels.items()):
+        values[f"hw.perflevel{number}.name"] = name.encode() + b"\0"
+        values[f"hw.perflevel{number}.logicalcpu"] = count.to_bytes(4, "little")
+    monkeypatch.setattr(macos, "_sysctl", lambda name: values.get(name, b""))
+    monkeypatch.setattr(os, "cpu_count", lambda: 5)
+    assert macos.cpu_count() == expected
+
+
+def test_this_machine_is_described(monkeypatch):
+    monkeypatch.delenv("TREADLE_NUM_THREADS", raising=False)
+    assert 1 <= machine.thread_count() <= os.cpu_count()
+    assert 2**28 < machine.memory_bytes() < 2**48
+    assert len(machine.processor_name()) > len("CPU")
 
 
 @pytest.mark.parametrize("setting", ["0", "-1", "two", "1.5", "5000"])

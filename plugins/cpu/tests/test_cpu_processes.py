@@ -5,7 +5,6 @@ import signal
 import subprocess
 import sys
 import textwrap
-import time
 
 import pytest
 
@@ -33,17 +32,29 @@ def works():
 
 flags = np.zeros(2, np.int32)
 
+if os.name == "nt":
+    import ctypes
+    ctypes.windll.kernel32.SetConsoleCtrlHandler(None, False)  # a parent may have turned it off
+
+def press_ctrl_c():
+    if os.name == "nt":
+        os.kill(0, signal.CTRL_C_EVENT)  # to this console, which has no other process
+    else:
+        os.kill(os.getpid(), signal.SIGINT)
+
 def interrupt_once_running():
     def watch():
         while not flags[1]:
             time.sleep(0.01)
         time.sleep(0.1)
-        os.kill(os.getpid(), signal.SIGINT)
+        press_ctrl_c()
     flags[:] = 0
     threading.Thread(target=watch, daemon=True).start()
 
 signal.signal(signal.SIGINT, signal.default_int_handler)
 """
+
+needs_posix = pytest.mark.skipif(os.name == "nt", reason="Windows has no fork and no timer signals")
 
 
 @pytest.fixture
@@ -59,6 +70,7 @@ def start(tmp_path):
             stdout=subprocess.PIPE,
             stderr=subprocess.PIPE,
             text=True,
+            creationflags=getattr(subprocess, "CREATE_NO_WINDOW", 0),  # a console of its own
         )
         processes.append(process)
         return process
@@ -127,7 +139,7 @@ def test_another_thread_learns_that_ctrl_c_stopped_its_work(start):
 
 def test_an_interrupt_at_any_moment_leaves_the_runtime_in_order(start):
     body = """
-        import random
+        import _thread, random
 
         def churn():
             while True:
@@ -138,11 +150,17 @@ def test_an_interrupt_at_any_moment_leaves_the_runtime_in_order(start):
                 x.copy()
 
         streams = [td.Stream(), td.Stream()]
-        signal.signal(signal.SIGALRM, signal.default_int_handler)
+        if os.name == "nt":
+            def interrupt_in(seconds):
+                _thread.start_new_thread(lambda: (time.sleep(seconds), press_ctrl_c()), ())
+        else:
+            def interrupt_in(seconds):
+                signal.setitimer(signal.ITIMER_REAL, seconds)
+            signal.signal(signal.SIGALRM, signal.default_int_handler)
         results = {works()}
         for _ in range(300):
             try:
-                signal.setitimer(signal.ITIMER_REAL, random.uniform(1e-4, 2e-3))
+                interrupt_in(random.uniform(1e-4, 2e-3))
                 churn()
             except KeyboardInterrupt:
                 td.synchronize()
@@ -150,6 +168,19 @@ def test_an_interrupt_at_any_moment_leaves_the_runtime_in_order(start):
         print(*results)
     """
     assert words(start(body)) == ["True"]
+
+
+def test_an_interrupt_without_a_signal_stops_a_launch_in_a_notebook_on_windows(start):
+    body = """
+        from _thread import interrupt_main as press_ctrl_c
+
+        interrupt_once_running()
+        try:
+            spin[1, 1](flags)
+        except KeyboardInterrupt:
+            print(works())
+    """
+    assert words(start(body, JPY_INTERRUPT_EVENT="1")) == ["True"]
 
 
 def test_a_handler_that_does_not_raise_stops_nothing(start):
@@ -167,13 +198,14 @@ def test_ctrl_c_ends_a_program_whose_kernel_never_does(start, ending):
     body = f"""
         spin[4, 32](td.asarray(flags, copy=False))
         print("launched", flush=True)
+        timer = threading.Timer(0.5, press_ctrl_c)
+        timer.daemon = True
+        timer.start()
         {ending}
     """
     process = start(body)
     assert process.stdout.readline() == "launched\n"
-    time.sleep(0.5)
-    process.send_signal(signal.SIGINT)
-    assert process.wait(60) in (0, -signal.SIGINT)
+    assert process.wait(60) in (0, 0xC000013A if os.name == "nt" else -signal.SIGINT)
 
 
 def test_work_is_finished_at_exit_and_its_failure_reported(start):
@@ -181,6 +213,7 @@ def test_work_is_finished_at_exit_and_its_failure_reported(start):
     assert not output and "nothing waited for this KernelError" in errors
 
 
+@needs_posix
 def test_a_forked_child_has_the_results_and_threads_of_its_own(start):
     body = """
         from treadle.runtime.execution import process
@@ -261,6 +294,7 @@ def test_a_cache_that_cannot_be_written_costs_only_time(start, tmp_path):
 
 
 @pytest.mark.slow
+@needs_posix
 def test_an_exit_from_a_handler_of_sigterm_ends_the_process(start):
     body = """
         signal.signal(signal.SIGALRM, lambda *_: os.kill(os.getpid(), signal.SIGTERM))

@@ -8,9 +8,6 @@ import pytest
 from treadle import compiler as tc
 from treadle import runtime as td
 from treadle.core import KernelError
-from treadle_cpu import jit
-from treadle_cpu.queue.threads import queue_text
-from treadle_cpu.target import TARGETS
 
 
 @td.kernel
@@ -158,7 +155,3 @@ def test_native_fills_and_copies_stop_at_their_ends(dtype):
         padded = td.zeros(length + 2, dtype)
         padded[1:-1] = td.full(length, 77, dtype)
         assert padded.tolist() == [0, *[77] * length, 0]
-
-
-def test_the_queue_compiles_for_arm():
-    assert "ldar" in jit.assembly(queue_text(TARGETS["neon"]), TARGETS["neon"])

@@ -2,10 +2,7 @@
 
 from __future__ import annotations
 
-import ctypes
 import itertools
-import mmap
-from contextlib import suppress
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -22,6 +19,7 @@ from treadle.runtime.driver import (
 )
 from treadle.runtime.internal import Scheduler, dlpack
 from treadle_cpu import abi, jit
+from treadle_cpu.pages import Pages
 from treadle_cpu.queue.scheduler import Entry, NativeScheduler
 from treadle_cpu.queue.threads import ThreadPool
 from treadle_cpu.target import TARGETS, Target, host_target
@@ -33,7 +31,7 @@ _COLOUR_STEP, _COLOURS = 4096 + 256, 15
 
 class Memory(NamedTuple):
     address: int
-    mapping: mmap.mmap | None  # unmapped when the last reference goes
+    mapping: Pages | None  # unmapped when the last reference goes
 
 
 class CpuGenerator(CodeGenerator):
@@ -79,14 +77,13 @@ class CpuDriver(Driver):
         is_huge = nbytes >= _HUGE_PAGE
         colour = next(self._colours) % _COLOURS * _COLOUR_STEP if nbytes > _HUGE_PAGE else 0
         try:
-            mapping = mmap.mmap(-1, nbytes + colour + is_huge * _HUGE_PAGE, mmap.MAP_PRIVATE)
+            mapping = Pages(nbytes + colour + is_huge * _HUGE_PAGE)
         except (OSError, OverflowError) as error:
             raise MemoryError(f"the system refused ({error})") from None
-        address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
+        address = mapping.address
         if is_huge:
             address += -address % _HUGE_PAGE
-            with suppress(AttributeError, OSError):
-                mapping.madvise(mmap.MADV_HUGEPAGE)
+            mapping.prefer_huge()
         return Memory(address + colour, mapping)
 
     def free(self, memory: Memory) -> None:

@@ -28,6 +28,10 @@ class Target(NamedTuple):
     def is_x86(self) -> bool:
         return self.triple.startswith("x86_64")
 
+    @property
+    def is_windows(self) -> bool:
+        return "windows" in self.triple
+
     def has(self, feature: str) -> bool:
         return f"+{feature}," in self.features + ","
 
@@ -45,8 +49,9 @@ class Target(NamedTuple):
         return self.vector_bytes == 32 and self.cpu not in ("haswell", "bdver4", "znver1", "znver2")
 
     @property
-    def has_fma(self) -> bool:
-        return self.has("fma") or not self.is_x86
+    def has_vnni(self) -> bool:
+        """The dot product of unsigned with signed bytes, on its widest vectors."""
+        return self.has("avx512vnni" if self.vector_bytes == 64 else "avxvnni")
 
     @property
     def converts_float16(self) -> bool:
@@ -75,8 +80,13 @@ def _host_target(name: str) -> Target:
     except RuntimeError:  # LLVM cannot list them on every system; the CPU's name implies them
         features = ""
     host = Target(llvm.get_process_triple(), llvm.get_host_cpu_name(), features)
-    if host.triple.startswith(("aarch64", "arm64")) and not host.has("neon"):
-        host = host._replace(features=f"{features},+neon".lstrip(","))
+    if host.triple.startswith(("aarch64", "arm64")):
+        from numpy._core._multiarray_umath import __cpu_features__ as found
+
+        # LLVM lists few of Arm's features, and on some systems none. With SVE it would vectorise
+        # a thread's own loop with scalable vectors, and can then abort.
+        features += ",+neon,-sve" + ",+dotprod" * found["ASIMDDP"]
+        host = host._replace(features=features.lstrip(","))
     if name in ("", "native"):
         return host
     runnable = [

@@ -4,6 +4,7 @@ import ctypes
 import itertools
 import mmap
 import struct
+import sys
 
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def call(kernel, grid, args, target):
     words += [args[number].nbytes for number in generated.spans]
     launch = struct.pack(f"6i{2 + len(words)}Q", *grid, 0, 0, 0, fault.ctypes.data, 0, *words)
     room = abi.HEADER + generated.scratch_bytes + 64
-    scratch = np.frombuffer(mmap.mmap(-1, room, mmap.MAP_PRIVATE), np.uint8)
+    scratch = np.frombuffer(mmap.mmap(-1, room, access=mmap.ACCESS_COPY), np.uint8)
     scratch[abi.HEADER : 1 << 24] = 0xA5  # the pages of a larger one stay untouched
     entry = ctypes.CFUNCTYPE(None, ctypes.c_void_p, ctypes.c_void_p, ctypes.c_int64, ctypes.c_int64)
     launch = ctypes.create_string_buffer(launch)
@@ -132,18 +133,25 @@ def agrees(launch):
     return check
 
 
+def forbid(address, nbytes):
+    pages = ctypes.c_void_p(address), ctypes.c_size_t(nbytes)
+    if sys.platform == "win32":
+        no_access, old = 1, ctypes.c_uint32()
+        assert ctypes.windll.kernel32.VirtualProtect(*pages, no_access, ctypes.byref(old))
+    else:
+        assert ctypes.CDLL(None).mprotect(*pages, 0) == 0
+
+
 @pytest.fixture
 def fenced():
     """Copies an array to the very start or end of memory that may be touched."""
-    protect = ctypes.CDLL(None).mprotect
-    protect.argtypes = ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int
 
     def place(array, at_end):
         page = mmap.PAGESIZE
         room = -(-array.nbytes // page) * page
         memory = np.frombuffer(mmap.mmap(-1, room + 2 * page), np.uint8)
         for offset in (0, page + room):
-            assert protect(memory.ctypes.data + offset, page, 0) == 0
+            forbid(memory.ctypes.data + offset, page)
         start = page + (room - array.nbytes if at_end else 0)
         copy = memory[start : start + array.nbytes].view(array.dtype)
         copy[:] = array

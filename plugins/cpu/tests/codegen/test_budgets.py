@@ -107,7 +107,7 @@ def test_many_checks_share_their_failure_paths():
     picks = np.random.default_rng(1).integers(0, 100, N + 15, np.int32)
     text = text_of(kernel, X, picks, out, N)
     assert text.count("label %failed") > 32 and len(re.findall(r"^failed\d+:", text, re.M)) <= 4
-    assert all(part in text for part in ("llvm.sideeffect", "llvm.fake.use", "call i64 @shared"))
+    assert all(part in text for part in ("llvm.sideeffect", "llvm.fake.use", "i64 @shared"))
     kernel[1, N](X[:100], picks, out, N)
     expected = sum(np.where((I + j) % 3, X[picks[I + j]], 0) for j in range(16))
     np.testing.assert_allclose(out, expected, rtol=1e-5)
@@ -163,7 +163,9 @@ def test_repeated_divisions_become_calls(monkeypatch):
         values //= 20 + I % 2
 
 
-def test_repeated_maths_functions_become_calls(in_single_blocks):
+def test_repeated_maths_functions_become_calls(in_single_blocks, monkeypatch):
+    monkeypatch.setitem(budgets.IN_PLACE, "masked access", 100)  # NEON's would be calls too
+
     @td.kernel
     def waves(x, out, scale):
         i = tc.global_idx.x

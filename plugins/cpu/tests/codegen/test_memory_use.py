@@ -1,6 +1,7 @@
 """Local arrays whose copies fill gigabytes, and what a compile leaves behind."""
 
 import ctypes
+import sys
 
 import numpy as np
 import pytest
@@ -30,7 +31,7 @@ def test_a_compile_frees_what_it_allocates():
     class Usage(ctypes.Structure):
         _fields_ = (("before", ctypes.c_size_t * 7), ("used", ctypes.c_size_t * 3))
 
-    if not (usage := getattr(ctypes.CDLL(None), "mallinfo2", None)):
+    if sys.platform != "linux" or not (usage := getattr(ctypes.CDLL(None), "mallinfo2", None)):
         pytest.skip("only glibc tells how much is allocated")
     usage.restype, used = Usage, []
     for number in range(25):

@@ -12,7 +12,15 @@ import numpy as np
 from treadle.blas.kernels.activations import exp_of_negative, larger
 from treadle.blas.kernels.launching import wide_kernel, with_constants
 from treadle.blas.kernels.operands import Decoder, cached_row, key_count
-from treadle.blas.kernels.scores import finite_or_zero, key_room, masked, next_top, visible_keys
+from treadle.blas.kernels.scores import (
+    capped,
+    finite_or_zero,
+    first_key,
+    key_room,
+    masked,
+    next_top,
+    visible_keys,
+)
 from treadle.blas.kernels.summation import (
     carry,
     period_for,
@@ -75,16 +83,19 @@ def plan_flash(problem: Attention, tile: Tile) -> Run:
 
 
 @func
-def _rows_of(cache: Any, sequence: Any, start: Any, count: Any, width: Any, config: Any) -> Any:
+def _rows_of(
+    cache: Any, scales: Any, sequence: Any, start: Any, count: Any, width: Any, config: Any
+) -> Any:
     """A matrix that holds these keys or values, and the row of the first."""
     page_table, batch, head = sequence
     if config.staged:
         staged = shared((KEY_TILE, width), config.tile.dtype)
         for i in range(count):
             row = cached_row(cache, page_table, batch, head, start + i)
+            scale = 1 if scales is None else cached_row(scales, page_table, batch, head, start + i)
             for left in range(0, width, config.tile.lanes):
                 if left + thread_idx.x < width:
-                    staged[i, left + thread_idx.x] = row[left + thread_idx.x]
+                    staged[i, left + thread_idx.x] = staged.dtype(row[left + thread_idx.x]) * scale
         warp.sync()
         return staged, 0
     else:
@@ -113,6 +124,22 @@ def _apply_mask(
             staged = min(v, (queries - 1) // lanes) * lanes + thread_idx.x  # no other is written
             entry = turned[j, staged] if config.mask_by_query else mask[0, start + j]
             scores[j, column] = masked(scores[j, column], entry, mask.dtype)
+
+
+@func
+def _hide(scores: Any, count: Any, seen: Any, window: Any, config: Any) -> None:
+    """The first query sees the rows before `seen`, and each later query one more."""
+    dtype, lanes, vectors = config.tile
+    for j in range(max(seen, 0), count):
+        for i in range(vectors):
+            column = i * lanes + thread_idx.x
+            scores[j, column] = ops.select(j < seen + column, scores[j, column], dtype(-math.inf))
+    if window is not None:
+        for j in range(min(seen + lanes * vectors - window, count)):
+            for i in range(vectors):
+                column = i * lanes + thread_idx.x
+                is_near = j >= seen + column - window
+                scores[j, column] = ops.select(is_near, scores[j, column], dtype(-math.inf))
 
 
 @func
@@ -188,8 +215,13 @@ def _flash(
     mask: Any,
     page_table: Any,
     lengths: Any,
+    k_scales: Any,
+    v_scales: Any,
+    lse: Any,
     out: Any,
     scale: Any,
+    window: Any,
+    softcap: Any,
     config: Const,
 ) -> None:
     dtype, lanes, vectors = config.tile
@@ -200,6 +232,7 @@ def _flash(
     queries = min(width, q.shape[2] - first)
     keys = key_count(k, page_table, lengths, batch)
     seen_by_first = visible_keys(first, q.shape[2], keys, config.causal)
+    begin = first_key(seen_by_first, window)
     end = visible_keys(first + queries - 1, q.shape[2], keys, config.causal)
 
     turned_q = shared((ceil_div(key_width, lanes) * lanes, width), dtype)
@@ -210,7 +243,7 @@ def _flash(
     if config.period:
         carried = (shared((value_width, width), dtype), shared(width, dtype), shared(width, dtype))
 
-    for j in range(min(KEY_TILE, end)):
+    for j in range(begin, min(begin + KEY_TILE, end)):
         _prefetch_row(k, sequence, j, key_width, lanes)
     source = (q[batch, head], None, None)
     stage_turned(turned_q, source, 0, key_width, first, queries, config.turned, lanes)
@@ -222,33 +255,33 @@ def _flash(
     for i in range(vectors):
         tops[i * lanes + lane], totals[i * lanes + lane] = -math.inf, 0
 
-    for start in range(0, end, KEY_TILE):
+    for start in range(begin, end, KEY_TILE):
         count = min(KEY_TILE, end - start)
-        matrix, top = _rows_of(k, sequence, start, count, key_width, config)
+        matrix, top = _rows_of(k, k_scales, sequence, start, count, key_width, config)
         for j in range(0, count, TILE_ROWS):
             for i in range(TILE_ROWS):
                 _prefetch_row(v, sequence, start + j + i, value_width, lanes)
             a, b = (matrix, top + j, 0), ((turned_q, None, None), 0)
             multiply(scores[j:], (count - j, width, key_width), a, b, config.keys_by_queries)
+        if softcap is not None:
+            for j in range(count):
+                for left in range(0, width, lanes):
+                    scores[j, left + lane] = capped(scores[j, left + lane], softcap)
         if mask is not None:
             _apply_mask(scores, mask[batch, head], first, queries, start, count, config)
         if config.causal:
-            for j in range(max(seen_by_first - start, 0), count):
-                for i in range(vectors):
-                    column = i * lanes + lane
-                    seen = start + j < seen_by_first + column
-                    scores[j, column] = ops.select(seen, scores[j, column], dtype(-math.inf))
+            _hide(scores, count, seen_by_first - start, window, config)
 
         following = (k, sequence, start + KEY_TILE, end)
         _weigh(scores, count, tops, totals, corrections, following, config)
 
-        matrix, top = _rows_of(v, sequence, start, count, value_width, config)
+        matrix, top = _rows_of(v, v_scales, sequence, start, count, value_width, config)
         for d in range(0, value_width, TILE_ROWS):
             a, b = (matrix, d, top), ((scores, None, None), 0)
             extents, product = (value_width - d, width, count), config.values_by_weights
-            multiply(results[d:], extents, a, b, product, start > 0, corrections)
-        if config.period and ((start + count) % config.period == 0 or start + count == end):
-            _carry(carried, results, totals, tops, start < config.period, config)
+            multiply(results[d:], extents, a, b, product, start > begin, corrections)
+        if config.period and ((start - begin + count) % config.period == 0 or start + count == end):
+            _carry(carried, results, totals, tops, start - begin < config.period, config)
 
     if end <= 0:  # no key is visible
         for d in range(value_width):
@@ -257,3 +290,6 @@ def _flash(
     elif config.period:
         results, totals, _ = carried
     _store(out[batch, head], results, totals, first, queries, config)
+    if lse is not None:
+        for column in range(lane, queries, lanes):
+            lse[batch, head, first + column] = tops[column] + math.log(totals[column])

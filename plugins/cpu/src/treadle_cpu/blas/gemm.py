@@ -10,7 +10,7 @@ import numpy as np
 
 from treadle.blas.kernels.epilogue import Epilogue, batch_terms, finish
 from treadle.blas.kernels.launching import wide_kernel, with_constants
-from treadle.blas.kernels.operands import Decoder, batch_item, element
+from treadle.blas.kernels.operands import Decoder, batch_item, element, panel_of
 from treadle.blas.kernels.summation import (
     carry_at,
 )
@@ -42,6 +42,7 @@ def plan_gemm(problem: Matmul, tile: Tile, cores: int) -> Run:
     dtype, encoding, columns = problem.accumulator, problem.encoding, problem.out.shape[-1]
     width = tile.width if encoding.panel == tile.width else tile.panel
     by_panel = encoding.panel == width and not (problem.gated and columns % width)
+    by_panel &= not encoding.words
     while not by_panel and width // 2 >= max(columns, 2 * tile.lanes):
         width //= 2
     tile = tile.narrowed(width)
@@ -101,11 +102,6 @@ def _block_rows(problem: Matmul, config: _Gemm, wanted_blocks: int) -> int:
 
 
 @func
-def _panel(matrix: Any, index: Any) -> Any:
-    return tuple(None if array is None else array[index] for array in matrix)
-
-
-@func
 def _stage_b(
     target: Any, matrix: Any, k: Any, depth: Any, n: Any, columns: Any, config: Any
 ) -> None:
@@ -121,13 +117,20 @@ def _stage_b(
         stage_turned(target, matrix, k, depth, n, columns, decoder, lanes)
     elif config.panel:  # the columns straddle panels
         for index in range(n // config.panel, (n + columns - 1) // config.panel + 1):
-            panel = _panel(matrix, index)
+            panel = panel_of(matrix, index)
             for left in range(0, columns, lanes):
                 column = left + thread_idx.x
                 place = n - index * config.panel + column
                 if 0 <= place < config.panel and column < columns:
-                    for i in range(depth):
-                        target[i, column] = element(panel, k + i, place, decoder)
+                    # A word's codes share its load, and that of their scale.
+                    together = 4 << decoder.encoding.nibbles if decoder.encoding.words else 1
+                    for word in range(ceil_div(depth, together)):
+                        first = (k // together + word) * together
+                        values = tuple(
+                            element(panel, first + i, place, decoder) for i in range(together)
+                        )
+                        for i, value in enumerate(values):
+                            target[word * together + i, column] = value
     else:
         for i in range(depth):
             for v in range(vectors):
@@ -198,7 +201,7 @@ def _gemm(
         n = left + half * out.shape[1]
         matrix = (b, group_scales, zero_points)
         if config.by_panel:
-            matrix = _panel(matrix, n // width)
+            matrix = panel_of(matrix, n // width)
         for k in range(0, max(total_depth, 1), config.depth):
             depth = min(config.depth, total_depth - k)
             if config.staged:

@@ -15,15 +15,18 @@ class CpuProvider(Provider):
     name = "cpu"
     priority = 10
     repeatable = True
+    extensions = frozenset(["float16_scales", "words", "kv_scales", "lse", "softcap", "window"])
 
     def __init__(self, cores: int) -> None:
         self._cores = max(cores, 1)
         self._target = host_target()
 
     def matmul(self, problem: Matmul) -> Run:
-        from treadle_cpu.blas import dots, gemm, sweeps
+        from treadle_cpu.blas import dots, gemm, sweeps, words
 
         tile = tuning.tile_for(self._target, problem.accumulator)
+        if words.suits(problem):
+            return words.plan_words(problem, tile, self._target, self._cores)
         if dots.suits(problem):
             return dots.plan_dots(problem, tile)
         if sweeps.suits(problem, tile):
@@ -31,13 +34,14 @@ class CpuProvider(Provider):
         return gemm.plan_gemm(problem, tile, self._cores)
 
     def attention(self, problem: Attention) -> Run | None:
+        from treadle.blas.kernels.scores import with_extensions
         from treadle_cpu.blas import decoding, flash
 
         tile = tuning.tile_for(self._target, problem.accumulator)
-        if problem.q.shape[2] * tuning.DECODING_LANES_PER_QUERY <= tile.lanes:
-            return decoding.plan_decoding(problem, tile)
+        if decoding.suits(problem, tile):
+            return with_extensions(decoding.plan_decoding(problem, tile, self._cores), problem)
         fits = flash.head_bytes(problem) <= tuning.MAX_HEAD_BYTES
-        return flash.plan_flash(problem, tile) if fits else None
+        return with_extensions(flash.plan_flash(problem, tile), problem) if fits else None
 
     def normalize(self, problem: Normalize) -> Run:
         from treadle.blas.kernels.rows import plan_rows

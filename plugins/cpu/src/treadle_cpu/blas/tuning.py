@@ -34,19 +34,31 @@ SWEEP_ROWS = 24  # up to here, (K, N) weights are used as they lie; a multiple o
 SWEEP_COLUMNS = 1024
 SWEEP_DEPTH = 8  # rows of b that are read side by side
 
+# Matmul with codes in words.
+WORD_DEPTH = 32768  # the longest K, whose rows of a fit scratch memory and need no compensation
+WORD_FLOAT_ROWS = 16  # with more rows of floats, it pays to decode a slice once for all
+WORD_TILE_ROWS = 4
+WORD_STAGED_BYTES = 256 * 1024  # of a block's rows of a, unless one tile of rows takes more
+WORD_AHEAD_BYTES = 4096
+WORD_BLOCK_PRODUCTS = 1 << 22  # a core gets a further block only for so many multiply-adds
+
 # Compensated sums, and the number of terms from one carry to the next.
 COMPENSATED_DEPTH = 16384  # beyond this K, gemm carries after each slice
 DOT_PERIOD = 256  # for each lane
 VECTOR_DOT_PERIOD = 32  # NumPy spreads one dot product over many more lanes
 SWEEP_PERIOD = 512
 FLASH_PERIOD = 1024
-DECODING_PERIOD = 128
 
 # Attention.
 KEY_TILE = 128
 QUERY_VECTORS = 4  # of a block, which reads every key and value once
 MAX_HEAD_BYTES = 4352  # of a key and a value together; more would overflow the scratch memory
-DECODING_LANES_PER_QUERY = 3  # with more lanes than this for each query, lanes span the head
+MANY_KEYS = 256  # with room for fewer, keys are never split among blocks
+DECODING_SHARES = 1 / 3, 3 / 4  # the most queries for each lane, over few keys and over many
+DECODING_KEYS = 64  # of a tile, and so the period of its compensated sums
+DECODING_ROWS = 4  # pairs of a query and a head, in registers together
+DECODING_SETS = 4  # of such rows in a block, which read a tile in turn while it is in L1
+COMBINED_ROWS = 32  # of a block that combines the results of split keys
 
 # Softmax and the norms.
 ROW_LANES = 32

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle.compiler.passes.analysis.intervals import Interval, contains, union, unwrapped, whole
+from treadle_cpu.codegen.byte_dots import byte_dot
 from treadle_cpu.codegen.calls import Calls
 from treadle_cpu.codegen.forms import Forms
 from treadle_cpu.codegen.values import FALSE, TRUE, Lanes, Number, Value, uniform
@@ -32,6 +33,8 @@ class Arithmetic:
     def apply(self, name: str, result: ir.Type, args: Sequence[Value]) -> Value:
         if name == "select" and (args[0].number is not None or args[1] is args[2]):
             return args[1] if args[0].number else args[2]
+        if name.startswith("native:dot_"):
+            return byte_dot(self.lanes, name.removeprefix("native:dot_"), args)
         if name == "rsqrt" and self.lanes.target.vector_bytes < 64:
             return self("div", uniform(result, 1.0), self("sqrt", *args))
         if result is ir.BOOL and name in ("and", "or", "not", "select"):

@@ -11,9 +11,18 @@ from treadle_cpu.codegen.values import TRUE, Value, uniform
 from treadle_cpu.codegen.warps import Warps
 from treadle_cpu.codegen.writer import Scalar, llvm_type
 
+_RELAXED = "monotonic", "monotonic"
+
 
 class Atomics:
-    def __init__(self, warps: Warps) -> None:
+    """If threads may signal, each acquires and releases, as x86's locked instructions do anyway.
+
+    Programs rely on it: the block that takes the last ticket reads the others' results with no
+    fence of its own, and Arm would let those loads run before the atomic.
+    """
+
+    def __init__(self, warps: Warps, signals: bool) -> None:
+        self.order, self.order_if_unchanged = ("acq_rel", "acquire") if signals else _RELAXED
         self.warps = warps
         self.memory = warps.memory
         self.lanes = warps.lanes
@@ -135,7 +144,7 @@ class Atomics:
         unsigned = "u" if type.kind == "uint" and name in ("min", "max") else ""
         instruction = "xchg" if name == "exchange" else unsigned + name
         typed = self.lanes.scalars.typed(type, operands[0])
-        return self.w.emit(f"atomicrmw {instruction} ptr {pointer}, {typed} monotonic")
+        return self.w.emit(f"atomicrmw {instruction} ptr {pointer}, {typed} {self.order}")
 
     def add_in_order(self, pointer: str, value: Value, mask: Value, own_tag: str | None) -> None:
         """One update for the warp, which rounds just as lane after lane would."""
@@ -157,7 +166,9 @@ class Atomics:
         old, new = (
             scalars.typed(raw, scalars.convert("bitcast", x, type, raw)) for x in (expected, new)
         )
-        pair = self.w.emit(f"cmpxchg ptr {pointer}, {old}, {new} monotonic monotonic")
+        pair = self.w.emit(
+            f"cmpxchg ptr {pointer}, {old}, {new} {self.order} {self.order_if_unchanged}"
+        )
         found, done = (
             self.w.pure(f"extractvalue {{i{type.bits}, i1}} {pair}, {n}") for n in (0, 1)
         )

@@ -59,8 +59,10 @@ class Calls:
                 result, (returned,) = (value.type, shape), self.shapes.types(shape, value.type)
                 (part,) = self.shapes.parts(shape, value.type, value)
             w.current.end = f"ret {returned} {part}"
-            callee = f"{returned} @shared{len(self.functions)}"
+            # Windows's own convention passes vectors through memory. Its stack has no red zone.
+            is_windows = w.target.is_windows
+            callee = f"{'x86_64_sysvcc ' * is_windows}{returned} @shared{len(self.functions)}"
             w.definitions[callee] = w.definition(
-                f"private {callee}({', '.join(parameters)}) noinline"
+                f"private {callee}({', '.join(parameters)}) noinline{' noredzone' * is_windows}"
             )
         return callee, result

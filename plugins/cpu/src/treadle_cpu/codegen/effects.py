@@ -12,7 +12,7 @@ from treadle_cpu.codegen.arithmetic import Arithmetic
 from treadle_cpu.codegen.atomics import Atomics
 from treadle_cpu.codegen.checks import FIRST_VALUE, Checks, Fault
 from treadle_cpu.codegen.gathers import Place
-from treadle_cpu.codegen.geometry import Geometry
+from treadle_cpu.codegen.geometry import Geometry, may_signal
 from treadle_cpu.codegen.loops import Loops
 from treadle_cpu.codegen.memory import Memory
 from treadle_cpu.codegen.own_loops.tiles import Transfer
@@ -46,10 +46,7 @@ class Effects:
     ) -> None:
         self.kernel, self.call_maths = kernel, call_maths
         self.geometry, self.schedule = geometry, schedule
-        bits = target.vector_bytes * 8
-        self.w = Writer(
-            f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
-        )
+        self.w = Writer(target)
         self.loops = Loops(self.w)
         self.lanes = Lanes(
             self.w, geometry.lanes, geometry.rows, not kernel.strict, target, geometry.mask_type
@@ -57,7 +54,7 @@ class Effects:
         self.op = Arithmetic(self.lanes)
         self.memory = Memory(self.op, target)
         self.warps = Warps(self.memory, self.loops)
-        self.atomics = Atomics(self.warps)
+        self.atomics = Atomics(self.warps, may_signal(kernel.body))
         self.checks = Checks(self.op, geometry)
         self.storage = Storage(kernel, self.memory, warps_at_once)
         self.copies = PrivateCopies(kernel, self.atomics, self.storage, schedule)
@@ -141,7 +138,7 @@ class Effects:
     def run(self, stmt: ir.Stmt, env: Env) -> None:
         mask, scattered = env[MASK], self.memory.scattered
         if volatile := ir.is_volatile(stmt):
-            self.order_accesses()
+            self.order_accesses(stmt, ir.Store, "release")
         match stmt:
             case ir.Assign():
                 env[stmt.var] = value = self.evaluate(stmt.value, env)
@@ -184,7 +181,7 @@ class Effects:
             case _:
                 assert_never(stmt)
         if volatile:
-            self.order_accesses()
+            self.order_accesses(stmt, ir.Load, "acquire")
         if self.memory.scattered > scattered:
             self.scattered.add(stmt)
 
@@ -228,9 +225,12 @@ class Effects:
                 self.w.do(f"call void (...) @llvm.fake.use({self.lanes.typed(value)})")
         self.latest.clear()
 
-    def order_accesses(self) -> None:
-        """Stops LLVM, not the processor, from moving accesses across this place."""
+    def order_accesses(self, stmt: ir.Stmt, kind: type[ir.Load | ir.Store], order: str) -> None:
+        """Stops LLVM from moving accesses across this place, beside a volatile one. A global one
+        of this kind also gets the order that x86 gives every access, and Arm does not."""
         self.w.do('fence syncscope("singlethread") seq_cst')
+        if isinstance(stmt, kind) and stmt.address.buffer.space == "global":
+            self.w.do(f"fence {order}")
 
 
 def _is_product(expr: ir.Expr) -> bool:

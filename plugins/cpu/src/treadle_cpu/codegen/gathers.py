@@ -10,7 +10,7 @@ from treadle_cpu.codegen.arithmetic import Arithmetic
 from treadle_cpu.codegen.calls import Write
 from treadle_cpu.codegen.forms import MAX_SPAN
 from treadle_cpu.codegen.values import Value
-from treadle_cpu.codegen.writer import Scalar, llvm_type
+from treadle_cpu.codegen.writer import Scalar, aligned, llvm_type
 from treadle_cpu.target import Target
 
 
@@ -51,9 +51,11 @@ class Gathers:
             moved = self.w.pure(f"getelementptr [{place.scale} x i8], ptr {moved}, {typed}")
         return self.displaced(moved, constant * place.scale)
 
-    def pointers(self, place: Place) -> str:
+    def pointers(self, place: Place, type: ir.Type) -> str:
+        """As the operand of a gather or scatter."""
         index = self.lanes.typed(place.index)
-        return self.w.pure(f"getelementptr [{place.scale} x i8], ptr {place.pointer}, {index}")
+        each = self.w.pure(f"getelementptr [{place.scale} x i8], ptr {place.pointer}, {index}")
+        return aligned(f"<{self.lanes.count} x ptr>", each, type.size)
 
     def is_instruction(self, type: ir.Type) -> bool:
         """Whether a gather or scatter is. LLVM writes out each lane even on some AVX2 machines."""
@@ -73,12 +75,10 @@ class Gathers:
             )
             assert loaded
             return loaded.vector
-        count = self.lanes.count
-        vector = llvm_type(type, count)
+        vector = llvm_type(type, self.lanes.count)
         return self.w.emit(
-            f"call {vector} @llvm.masked.gather(<{count} x ptr> align {type.size} "
-            f"{self.pointers(place)}, {self.lanes.typed(mask)}, {vector} zeroinitializer)"
-            + place.tag
+            f"call {vector} @llvm.masked.gather({self.pointers(place, type)}, "
+            f"{self.lanes.typed(mask)}, {vector} zeroinitializer){place.tag}"
         )
 
     def gather_with_avx2(self, type: ir.Type, place: Place, mask: Value) -> str:
@@ -118,8 +118,8 @@ class Gathers:
                 self.w.do(f"store {typed}, ptr {pointer}, align {type.size}{place.tag}")
             return
         self.w.do(
-            f"call void @llvm.masked.scatter({self.lanes.typed(value)}, <{self.lanes.count} x ptr> "
-            f"align {value.type.size} {self.pointers(place)}, {self.lanes.typed(mask)}){place.tag}"
+            f"call void @llvm.masked.scatter({self.lanes.typed(value)}, "
+            f"{self.pointers(place, value.type)}, {self.lanes.typed(mask)}){place.tag}"
         )
 
     def call(

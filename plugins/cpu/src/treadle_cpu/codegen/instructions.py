@@ -86,10 +86,26 @@ class Instructions:
             case "min" | "max":
                 if not isinstance(a, str):  # LLVM drops the NaN test of a constant
                     a, b = b, a
-                wins = self.binary("fcmp olt" if name == "min" else "fcmp ogt", type, a, b)
+                wins = self.compare("olt" if name == "min" else "ogt", type, a, b)
                 b_is_nan = self.binary("fcmp uno", type, b, 0.0)
                 return self.select(type, b_is_nan, a, self.select(type, wins, a, b))
-        return self.binary(f"fcmp {_FLOAT_PREDICATES[name]}", type, a, b)
+        return self.compare(_FLOAT_PREDICATES[name], type, a, b)
+
+    def compare(self, predicate: str, type: ir.Type, a: Scalar, b: Scalar) -> str:
+        """For Arm, LLVM turns `x > c ? x : c` into fmaxnm, which gives NaN for a signalling NaN.
+
+        So there it must not see that what is compared is what a select chooses.
+        """
+        if not self.w.target.is_x86 and predicate not in ("oeq", "une"):
+            a, b = (self.opaque(type, a), b) if isinstance(a, str) else (a, self.opaque(type, b))
+        return self.binary(f"fcmp {predicate}", type, a, b)
+
+    def opaque(self, type: ir.Type, value: Scalar) -> str:
+        """The same float, whose origin LLVM cannot see.
+
+        The fence costs no arithmetic, but a scalar loop that holds one is not vectorised.
+        """
+        return self.call("arithmetic.fence" if self.lanes else "canonicalize", type, value)
 
     def rsqrt(self, x: Scalar) -> str:
         """AVX-512's float32 estimate and one Newton step, which gives NaN where that was exact."""
@@ -178,6 +194,9 @@ class Instructions:
             if not result.is_float:
                 return self.saturate(value, source, result)
             instruction = "fpext" if result.bits > source.bits else "fptrunc"
+            if result.bits < source.bits and self.flags:
+                # LLVM would narrow a product instead, and then fuse it with the next sum.
+                value = self.opaque(source, value)
         elif result.is_float:
             instruction = "sitofp" if signed else "uitofp"
         elif result.bits < source.bits:
@@ -187,7 +206,11 @@ class Instructions:
         return self.convert(instruction, value, source, result)
 
     def saturate(self, value: Scalar, source: ir.Type, result: ir.Type) -> str:
-        """Written out, since LLVM takes vectors apart for its own saturating conversion."""
+        """Written out for x86, where LLVM takes vectors apart for its own saturating conversion."""
+        if not self.w.target.is_x86:
+            name = "fptosi" if result.min else "fptoui"
+            to = llvm_type(result, self.lanes)
+            return self.w.pure(f"call {to} @llvm.{name}.sat({self.typed(source, value)})")
         original, low, high = value, float(result.min), float(result.max)
         value = self.select(source, self.binary("fcmp ogt", source, value, low), value, low)
         if result.is_narrow:

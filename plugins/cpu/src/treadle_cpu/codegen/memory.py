@@ -8,7 +8,7 @@ from typing import NamedTuple
 from treadle.compiler import ir
 from treadle_cpu.codegen.gathers import Gathers, Place
 from treadle_cpu.codegen.values import TRUE, Value
-from treadle_cpu.codegen.writer import Scalar, llvm_type, vector_literal
+from treadle_cpu.codegen.writer import Scalar, aligned, llvm_type, vector_literal
 
 MAX_SPREAD = 4  # elements that one vector access may span for each lane that it serves
 
@@ -145,7 +145,8 @@ class Memory(Gathers):
 
     def last_lane(self, mask: Value) -> Scalar:
         scalar = self.lanes.scalar
-        zeros = scalar("cast", ir.U64, scalar("clz", ir.U64, self.lanes.bits(mask)), result=ir.I32)
+        bits = scalar("or", ir.U64, self.lanes.bits(mask), 1)  # see `Lanes.first`
+        zeros = scalar("cast", ir.U64, scalar("clz", ir.U64, bits), result=ir.I32)
         return scalar("sub", ir.I32, 63, zeros)
 
     def runs(self, type: ir.Type, place: Place, repeats: bool) -> list[_Run]:
@@ -213,7 +214,7 @@ class Memory(Gathers):
             filled = run._replace(picks=tuple(range(max(run.picks) + 1)))
             if used := self.run_mask(filled if mask.number is True else run, mask):
                 loaded = self.w.emit(
-                    f"call {vector} @llvm.masked.load(ptr align {type.size} {pointer}, "
+                    f"call {vector} @llvm.masked.load({aligned('ptr', pointer, type.size)}, "
                     f"<{run.span} x i1> {used}, {vector} zeroinitializer){place.tag}"
                 )
                 # LLVM 22 would move the load to a later select by its mask, even past a store.
@@ -274,7 +275,7 @@ class Memory(Gathers):
             typed = f"{llvm_type(type, run.span)} {part}"
             if used := self.run_mask(run, mask):
                 self.w.do(
-                    f"call void @llvm.masked.store({typed}, ptr align {type.size} {pointer}, "
+                    f"call void @llvm.masked.store({typed}, {aligned('ptr', pointer, type.size)}, "
                     f"<{run.span} x i1> {used}){place.tag}"
                 )
             else:
@@ -287,8 +288,8 @@ class Memory(Gathers):
             self.prefetch_ahead(place, pointer)
             return
         address = self.w.pure(f"ptrtoint ptr {pointer} to i64")
-        spoiler = scalar("select", ir.U64, place.streamed, 0, 1)  # makes one test of the two
-        offset = scalar("and", ir.U64, scalar("or", ir.U64, address, spoiler), 63)
+        low_bit = scalar("select", ir.U64, place.streamed, 0, 1)  # makes one test of the two
+        offset = scalar("and", ir.U64, scalar("or", ir.U64, address, low_bit), 63)
         # Without the fence LLVM would merge the two stores, and forget the difference.
         bypassing = f"{store} 64{place.tag}, !nontemporal {self.w.metadata('i32 1')}"
         self.either(

@@ -283,6 +283,8 @@ class Lanes:
         return self.scalar("ne", ir.U64, self.bits(mask), 0)
 
     def first(self, bits: Scalar) -> Scalar:
+        """A lane even for no bits: LLVM may `pick` it before the test for those, unclamped."""
+        bits = self.scalar("or", ir.U64, bits, 1 << self.count - 1)
         return self.scalar("cast", ir.U64, self.scalar("ctz", ir.U64, bits), result=ir.I32)
 
     def surely(self, cond: Value, holds: bool = True) -> Scalar:

@@ -7,7 +7,10 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from llvmlite.binding import llvm_version_info
+
 from treadle.compiler import ir
+from treadle_cpu.target import Target
 
 Scalar = str | bool | int | float  # a register or a constant
 
@@ -43,6 +46,13 @@ def vector_literal(type: ir.Type, values: tuple[Scalar, ...]) -> str:
     return "<" + ", ".join([f"{name} {literal(type, value)}" for value in values]) + ">"
 
 
+def aligned(type: str, pointer: str, bytes: int) -> str:
+    """As a masked access takes it. LLVM 22 reads the older form too, but aborts if it has a tag."""
+    if llvm_version_info >= (22,):
+        return f"{type} align {bytes} {pointer}"
+    return f"{type} {pointer}, i32 {bytes}"
+
+
 class Block:
     """A basic block. It is open until it has an `end`."""
 
@@ -57,9 +67,11 @@ class Block:
 
 
 class Writer:
-    def __init__(self, attributes: str) -> None:
-        """Every function gets `attributes`."""
-        self.attributes = attributes
+    def __init__(self, target: Target) -> None:
+        self.target, bits = target, target.vector_bytes * 8
+        self.attributes = (  # of every function
+            f'nounwind "prefer-vector-width"="{bits}" "min-legal-vector-width"="{bits}"'
+        )
         self.in_kernel = True
         self.spent: Counter[str] = Counter()  # of the budgets
         self._numbers = itertools.count()

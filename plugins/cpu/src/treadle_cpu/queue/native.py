@@ -4,17 +4,18 @@ Whichever thread sets a stream's BUSY advances it. A small job it runs at once; 
 offers in CLAIM, from which threads take contiguous chunks in order, and the one that finishes the
 last block goes on advancing. Those threads are the workers, one fewer than the pool's size, and
 the caller that waits. When no caller comes, the reserve thread takes that place.
+
+Whoever hands work or results to another thread does so with `store`, `publish`, `add` or `swap_if`,
+and the other finds them with `load`. `get` and `put` are for what such a pair has handed over.
 """
 
 from treadle_cpu import abi
 from treadle_cpu.queue import records as r
-from treadle_cpu.queue.native_system import (
+from treadle_cpu.queue.native_threads import (
     context,
     free_context,
     notify,
-    now,
     relax,
-    sleep,
     wake_callers,
     wake_workers,
 )
@@ -26,10 +27,13 @@ from treadle_cpu.queue.primitives import (
     libc,
     load,
     pool,
+    publish,
     put,
     put32,
+    refetch,
     store,
     swap_if,
+    system,
 )
 
 INLINE_COST = 40_000  # a launch below this is over before another thread could have started it
@@ -43,7 +47,7 @@ LEFT = (1 << r.CLAIM_BITS) - 1
 
 
 def initialize() -> int:
-    libc.pthread_key_create(pool() + r.KEY, free_context)
+    system.set_up(free_context)
     reset()
     return pool()
 
@@ -54,10 +58,11 @@ def reset() -> int:
     put(pool() + r.STARTED, 0)
     put(pool() + r.LENDERS, 0)
     put(pool() + r.MAIN, 0)
-    libc.pthread_mutex_init(pool() + r.MUTEX, 0)
-    libc.pthread_cond_init(pool() + r.WORK, 0)
-    libc.pthread_cond_init(pool() + r.PROGRESS, 0)
-    libc.pthread_cond_init(pool() + r.TICK, 0)
+    put(pool() + r.HANDLERS, 0)
+    system.reset_mutex()
+    system.reset_condition(r.WORK)
+    system.reset_condition(r.PROGRESS)
+    system.reset_condition(r.TICK)
     stream = get(pool() + r.STREAMS)
     while stream:
         put(stream + r.BUSY, 0)
@@ -73,12 +78,6 @@ def attach(stream: int) -> int:
     while not swap_if(pool() + r.STREAMS, get(stream + r.NEXT_STREAM), stream):
         put(stream + r.NEXT_STREAM, load(pool() + r.STREAMS))
     return 0
-
-
-def submit_bytes(unused: int, packet: int) -> int:
-    """`submit` as a built-in function of Python's, which is called far sooner than by ctypes."""
-    data = invoke(get(pool() + r.AS_STRING), packet)
-    return data and invoke(get(pool() + r.FROM_LONG), submit(data))
 
 
 def submit(packet: int) -> int:
@@ -102,9 +101,9 @@ def submit(packet: int) -> int:
         while done < count and not run_alone(me, stream, job_of(command, done)):
             done += 1
         if done == count:
-            return -now(me)
+            return -system.now(me)
         while not swap_if(stream + r.BUSY, 0, 1):  # its last thread may still be leaving
-            libc.sched_yield()
+            system.yield_core()
         put(stream + r.CURSOR, done)
         store(stream + r.TAIL, tail + 1)
         halt(stream)
@@ -145,13 +144,13 @@ def block_count(job: int) -> int:
 def begin(stream: int, job: int) -> int:
     put(job + r.LAUNCH + abi.STOP, 0)  # and FAULTED
     put(job + r.LAUNCH + abi.FAULT, stream + r.FAULT)
-    put(stream + r.JOB, job)
+    publish(stream + r.JOB, job)  # whoever stops it does so after STOP was cleared
     return 0
 
 
 def end(stream: int, job: int) -> int:
     """Returns whether the job has failed. It is then left in JOB."""
-    if get(job + r.LAUNCH + abi.STOP) and not get(stream + r.CANCELLED):
+    if get(job + r.LAUNCH + abi.STOP) and not load(stream + r.CANCELLED):
         return 1
     put(stream + r.JOB, 0)
     return 0
@@ -173,8 +172,9 @@ def run(me: int, job: int, first: int, last: int) -> int:
         put(me + r.CAPACITY, needed if get(me + r.MEMORY) else 0)
     if not get(me + r.MEMORY):
         put32(launch + abi.STOP, r.NO_SCRATCH)
-    put(me + r.RUNNING, job)
+    publish(me + r.RUNNING, job)
     if not get(launch + abi.STOP):
+        refetch()
         invoke(get(job + r.FUNCTION), launch, scratch_of(me), first, last)
     put(me + r.RUNNING, 0)
     return 0
@@ -220,7 +220,7 @@ def may_run(me: int, stream: int) -> int:
     deadline = get(me + r.DEADLINE)
     if load(stream + r.HEAD) >= get(me + r.TARGET):
         return 0
-    return deadline == r.FOREVER or now(me) < deadline
+    return deadline == r.FOREVER or system.now(me) < deadline
 
 
 def blocker(stream: int) -> int:
@@ -264,7 +264,7 @@ def advance(me: int, stream: int) -> int:
             break
         if cursor == job_count(command):
             head += 1
-            put(slot + r.TIMES, now(me))
+            put(slot + r.TIMES, system.now(me))
             put(stream + r.CURSOR, 0)
             put(stream + r.BLOCKED_ON, 0)
             store(stream + r.HEAD, head)
@@ -273,8 +273,8 @@ def advance(me: int, stream: int) -> int:
             if load(stream + r.WATCHED) and swap_if(stream + r.WATCHED, 1, 0):
                 wake_workers(1)
             continue
-        skips = get(command + r.SKIPS)
-        if not get(stream + r.CANCELLED) and not (skips and get(skips + 8 * cursor)):
+        skips = load(command + r.SKIPS)
+        if not load(stream + r.CANCELLED) and not (skips and get(skips + 8 * cursor)):
             if not may_run(me, stream):
                 break
             job = job_of(command, cursor)
@@ -323,7 +323,7 @@ def take_blocks(me: int, stream: int) -> int:
         if swap_if(stream + r.CLAIM, claim, claim - count):
             job = get(stream + r.JOB)  # it cannot end until this thread reports
             first = get(stream + r.BLOCKS) - left
-            if get(stream + r.CANCELLED):
+            if load(stream + r.CANCELLED):
                 put32(job + r.LAUNCH + abi.STOP, r.INTERRUPTED)
             run(me, job, first, first + count)
             taken += count
@@ -351,16 +351,16 @@ def worker(unused: int) -> int:
         if stream and serve(me, stream):
             idle_since = 0
         elif not idle_since:
-            idle_since = now(me)
-        elif spins & 15 or now(me) - idle_since < SPIN_NS:
+            idle_since = system.now(me)
+        elif spins & 15 or system.now(me) - idle_since < SPIN_NS:
             relax(spins)
         else:
-            libc.pthread_mutex_lock(pool() + r.MUTEX)
+            system.lock()
             add(pool() + r.SLEEPING_WORKERS, 1)
             if not find_work():
-                libc.pthread_cond_wait(pool() + r.WORK, pool() + r.MUTEX)
+                system.sleep(r.WORK)
             add(pool() + r.SLEEPING_WORKERS, -1)
-            libc.pthread_mutex_unlock(pool() + r.MUTEX)
+            system.unlock()
             idle_since = 0
     return 0
 
@@ -383,15 +383,15 @@ def reserve(unused: int) -> int:
                 put(stream + r.SEEN_TAIL, load(stream + r.TAIL))
                 idle = 0
             stream = get(stream + r.NEXT_STREAM)
-        libc.pthread_mutex_lock(pool() + r.MUTEX)
+        system.lock()
         store(pool() + r.RESERVE_ASLEEP, idle > IDLE_TICKS)
         if idle > IDLE_TICKS and not is_anything_pending():
-            libc.pthread_cond_wait(pool() + r.TICK, pool() + r.MUTEX)
+            system.sleep(r.TICK)
         else:
             store(pool() + r.RESERVE_ASLEEP, 0)
-            sleep(me, r.TICK, TICK_NS)
+            system.sleep_for(me, r.TICK, TICK_NS)
         store(pool() + r.RESERVE_ASLEEP, 0)
-        libc.pthread_mutex_unlock(pool() + r.MUTEX)
+        system.unlock()
     return 0
 
 
@@ -401,7 +401,7 @@ def serve_unattended(me: int) -> int:
     last_work = 0
     spins = 0
     while 1:
-        put(me + r.DEADLINE, now(me) + TICK_NS)
+        put(me + r.DEADLINE, system.now(me) + TICK_NS)
         is_needed = 0
         stream = load(pool() + r.STREAMS)
         while stream:
@@ -410,9 +410,9 @@ def serve_unattended(me: int) -> int:
             if is_left and load(stream + r.HEAD) < tail and not load(stream + r.HELPERS):
                 is_needed = 1
                 if serve(me, stream):
-                    last_work = now(me)
+                    last_work = system.now(me)
             stream = get(stream + r.NEXT_STREAM)
-        if not is_needed or now(me) - last_work > SPIN_NS:
+        if not is_needed or system.now(me) - last_work > SPIN_NS:
             break
         spins += 1
         relax(spins)
@@ -430,15 +430,10 @@ def is_anything_pending() -> int:
 
 def start_threads() -> int:
     """A thread that the system refuses only costs time, since a waiting caller does the work."""
-    attributes = libc.calloc(512, 1)
-    if attributes and swap_if(pool() + r.STARTED, 0, 1):
-        libc.pthread_attr_init(attributes)
-        libc.pthread_attr_setstacksize(attributes, STACK_BYTES)
-        libc.pthread_create(attributes + 256, attributes, reserve, 0)
+    if swap_if(pool() + r.STARTED, 0, 1):
+        system.start_thread(reserve, STACK_BYTES)
         count = 1
         while count < get(pool() + r.THREADS):
-            libc.pthread_create(attributes + 256, attributes, worker, 0)
+            system.start_thread(worker, STACK_BYTES)
             count += 1
-        libc.pthread_attr_destroy(attributes)
-    libc.free(attributes)
     return 0

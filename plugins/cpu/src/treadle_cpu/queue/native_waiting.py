@@ -2,16 +2,15 @@
 
 from treadle_cpu.queue import records as r
 from treadle_cpu.queue.native import SPIN_NS, TICK_NS, blocker, has_work, serve
-from treadle_cpu.queue.native_system import (
+from treadle_cpu.queue.native_threads import (
     catch_ctrl_c,
     context,
     notify,
-    now,
     relax,
-    sleep,
+    release_ctrl_c,
     wake_workers,
 )
-from treadle_cpu.queue.primitives import add, get, libc, load, pool, put, store
+from treadle_cpu.queue.primitives import add, get, load, pool, put, store, system
 
 PASSIVE_SPIN_NS = 20_000
 
@@ -21,7 +20,7 @@ def wait(stream: int, position: int, mode: int, timeout: int) -> int:
     me = context()
     if load(stream + r.HEAD) >= position or not me:
         return 0
-    idle_since = now(me)
+    idle_since = system.now(me)
     put(me + r.DEADLINE, idle_since + timeout)
     if mode == r.HELPING_UNTIL_CTRL_C:
         catch_ctrl_c(me)
@@ -36,7 +35,7 @@ def wait(stream: int, position: int, mode: int, timeout: int) -> int:
         worked = helped and serve(me, helped)
         if load(stream + r.HEAD) >= position or load(first + r.HALTED):
             break
-        time = now(me)
+        time = system.now(me)
         if time >= get(me + r.DEADLINE):
             break
         spins += 1
@@ -48,7 +47,7 @@ def wait(stream: int, position: int, mode: int, timeout: int) -> int:
             doze(me, first, helped, min(timeout, 5 * TICK_NS))
     leave(helped)
     if mode == r.HELPING_UNTIL_CTRL_C:
-        put(pool() + r.MAIN, 0)
+        release_ctrl_c()
     return 0
 
 
@@ -70,11 +69,11 @@ def doze(me: int, stream: int, is_helping: int, duration: int) -> int:
     if not is_helping:
         store(stream + r.WAKE_AT, get(me + r.TARGET))
         notify(r.TICK)
-    libc.pthread_mutex_lock(pool() + r.MUTEX)
+    system.lock()
     is_over = load(stream + r.HEAD) >= get(me + r.TARGET) or load(stream + r.HALTED)
     if not is_over and not blocker(stream) and not (is_helping and has_work(stream)):
-        sleep(me, r.PROGRESS, duration)
-    libc.pthread_mutex_unlock(pool() + r.MUTEX)
+        system.sleep_for(me, r.PROGRESS, duration)
+    system.unlock()
     add(sleepers, -1)
     return 0
 

@@ -43,7 +43,7 @@ _SLICE_NS = 50_000_000  # how long Python's signal handlers may have to wait
 _CANCEL_SLICE_NS = 1_000_000
 _BYTES_PER_COST = 16
 
-_HEAD, _TAIL, _HALTS, _TIMES = r.HEAD // 8, r.TAIL // 8, r.HALTS // 8, r.TIMES // 8
+_TAIL, _HALTS, _TIMES = r.TAIL // 8, r.HALTS // 8, r.TIMES // 8
 
 
 class Entry:
@@ -97,6 +97,8 @@ class NativeStreamQueue(StreamQueue):
         self._queues = scheduler.queues
         self.handle = self._pool.take_stream()
         self.words = words_at(self.handle, r.STREAM_BYTES)
+        self._head = self._pool.loader(self.handle + r.HEAD)
+        self.halted = self._pool.loader(self.handle + r.HALTED)
         self._skips: dict[int, Any] = {}
         self._queues[self] = None
 
@@ -114,10 +116,10 @@ class NativeStreamQueue(StreamQueue):
         return self._submit(_COMMAND.pack(self.handle, *graph.fields))
 
     def reached(self) -> int:
-        return self.words[_HEAD]
+        return self._head()
 
     def wait(self, position: int, lock: AbstractContextManager[Any]) -> None:
-        if self.words[_HEAD] >= position:
+        if self._head() >= position:
             return
         if signal_may_need_python():
             mode = r.PASSIVELY  # a block may take any time
@@ -131,20 +133,21 @@ class NativeStreamQueue(StreamQueue):
         return self.words[_TIMES + (position - 1) % r.RING]
 
     def skip(self, position: int, steps: set[int]) -> None:
-        if position <= self.words[_HEAD]:
+        if position <= self._head():
             return
-        command = words_at(self.words[r.COMMANDS // 8 + (position - 1) % r.RING], _COMMAND.size)
+        address = self.words[r.COMMANDS // 8 + (position - 1) % r.RING]
+        command = words_at(address, _COMMAND.size)
         if position not in self._skips:
             count = command[r.JOB_COUNT // 8] if command[r.KIND // 8] == r.KIND_GRAPH else 1
             self._skips[position] = (ctypes.c_int64 * max(count, 1))()
-            command[r.SKIPS // 8] = ctypes.addressof(self._skips[position])
+            self._pool.store(address + r.SKIPS, ctypes.addressof(self._skips[position]))
         for step in steps:
             if step < len(self._skips[position]):
                 self._skips[position][step] = 1
 
     def close(self) -> None:
         del self._queues[self]
-        if self.words[_HEAD] == self.words[_TAIL]:
+        if self._head() == self.words[_TAIL]:
             self._pool.spare_streams.append(self.handle)
 
     def device_failure(self) -> DeviceFailure:
@@ -158,7 +161,7 @@ class NativeStreamQueue(StreamQueue):
             cause = OutOfMemoryError("A thread got no memory for its shared and local arrays.")
         else:
             cause = Interrupted(CTRL_C)
-        return DeviceFailure(self, (self.words[_HEAD] + 1,), self.words[r.CURSOR // 8], cause)
+        return DeviceFailure(self, (self._head() + 1,), self.words[r.CURSOR // 8], cause)
 
     def _submit(self, packet: bytes) -> int:
         position: int = self._pool.submit(packet)
@@ -179,7 +182,7 @@ class NativeScheduler(Scheduler):
     def poll_failures(self) -> Sequence[DeviceFailure]:
         if not self.pool.words[_HALTS]:
             return ()
-        return [queue.device_failure() for queue in list(self.queues) if queue.words[r.HALTED // 8]]
+        return [queue.device_failure() for queue in list(self.queues) if queue.halted()]
 
     def resume(self, device_failures: Sequence[DeviceFailure]) -> None:
         for device_failure in device_failures:
@@ -188,13 +191,13 @@ class NativeScheduler(Scheduler):
     def cancel(self) -> bool:
         queues = list(self.queues)
         for queue in queues:
-            queue.words[r.CANCELLED // 8] = 1
+            self.pool.store(queue.handle + r.CANCELLED, 1)
         while busy := self._busy_queues():
             for queue in busy:
                 self.pool.stop(queue.handle)
             self.pool.wait(busy[0].handle, busy[0].words[_TAIL], r.HELPING, _CANCEL_SLICE_NS)
         for queue in queues:
-            queue.words[r.CANCELLED // 8] = 0
+            self.pool.store(queue.handle + r.CANCELLED, 0)
         return True
 
     def seconds_between(self, earlier: int, later: int) -> float:
@@ -221,7 +224,7 @@ class NativeScheduler(Scheduler):
         self.pool.forget_threads()
 
     def _busy_queues(self) -> list[NativeStreamQueue]:
-        return [queue for queue in list(self.queues) if queue.words[_HEAD] < queue.words[_TAIL]]
+        return [queue for queue in list(self.queues) if queue.reached() < queue.words[_TAIL]]
 
     def _over_bytes(self, name: str, arrays: tuple[BufferView, ...], *more: int) -> BoundLaunch:
         nbytes = layout_of(arrays[0]).span

@@ -3,25 +3,27 @@
 from __future__ import annotations
 
 import ctypes
-import mmap
 import os
-import time
+import sys
 from collections.abc import Callable
 from contextlib import suppress
+from importlib import import_module
+from types import ModuleType
 from typing import Any
 
 from treadle.runtime.extend import cached, make_key, source_stamp
 from treadle_cpu import jit
+from treadle_cpu.pages import Pages
 from treadle_cpu.queue import records as r
 from treadle_cpu.target import Target, host_target
 
 EXPORTS = (
     *("initialize", "reset", "attach", "submit_bytes", "wait", "resume", "stop"),
-    *("fill", "copy"),
+    *("load_word", "store_word", "fill", "copy"),
 )
 
 _WORD = ctypes.c_int64
-_METH_O = 8  # a built-in function of one argument
+_METH_NOARGS, _METH_O = 4, 8  # a built-in function of no argument, or of one
 _PYTHON_FUNCTIONS = {
     r.AS_STRING: "PyBytes_AsString",
     r.FROM_LONG: "PyLong_FromLongLong",
@@ -45,18 +47,26 @@ class _MethodDefinition(ctypes.Structure):
     )
 
 
-def _built_in(definition: _MethodDefinition) -> Callable[[bytes], int]:
-    signature = ctypes.PYFUNCTYPE(ctypes.py_object, *[ctypes.c_void_p] * 3)
+def _built_in(definition: _MethodDefinition, bound: object = None) -> Callable[..., int]:
+    signature = ctypes.PYFUNCTYPE(ctypes.py_object, ctypes.c_void_p, ctypes.py_object, _WORD)
     create = signature(("PyCFunction_NewEx", ctypes.pythonapi))
-    function: Callable[[bytes], int] = create(ctypes.addressof(definition), None, None)
+    function: Callable[..., int] = create(ctypes.addressof(definition), bound, 0)
     return function
 
 
+def queue_modules(target: Target) -> list[ModuleType]:
+    names = ["native", "native_waiting", "native_threads", "native_jobs", "native_python"]
+    if target.is_windows:
+        names += ["systems.windows"]
+    else:
+        names += ["systems.posix", "systems.macos" if "apple" in target.triple else "systems.linux"]
+    return [import_module(f"treadle_cpu.queue.{name}") for name in names]
+
+
 def queue_text(target: Target) -> str:
-    from treadle_cpu.queue import native, native_jobs, native_system, native_waiting
     from treadle_cpu.queue.translate import translate
 
-    return translate([native, native_waiting, native_system, native_jobs], EXPORTS, target.triple)
+    return translate(queue_modules(target), EXPORTS, target.triple)
 
 
 class ThreadPool:
@@ -69,29 +79,34 @@ class ThreadPool:
         # It keeps the GIL, which is quicker than to give it up for so short a call.
         definition = _MethodDefinition(b"submit", self.addresses["submit_bytes"], _METH_O)
         self.submit = _built_in(definition)
+        self._load = _MethodDefinition(b"load", self.addresses["load_word"], _METH_NOARGS)
+        self.store = self._function("store_word", 2)
         self.wait = self._function("wait", 4)
         self.resume = self._function("resume", 1)
         self.stop = self._function("stop", 1)
         self.words = words_at(self._function("initialize", 0)(), r.POOL_BYTES)
         self.words[r.THREADS // 8] = threads
-        self.words[r.CLOCK // 8] = time.CLOCK_MONOTONIC
         for field, name in _PYTHON_FUNCTIONS.items():
             function = ctypes.cast(getattr(ctypes.pythonapi, name), ctypes.c_void_p)
             self.words[field // 8] = function.value or 0
         self.spare_streams: list[int] = []
         self._process = os.getpid()
-        self._mappings: list[mmap.mmap] = []
+        self._mappings: list[Pages] = []
         # The threads outlive the interpreter's objects, so their code and streams must too.
-        ctypes.pythonapi.Py_IncRef(ctypes.py_object((library, definition, self._mappings)))
+        kept = (library, definition, self._load, self._mappings)
+        ctypes.pythonapi.Py_IncRef(ctypes.py_object(kept))
+
+    def loader(self, address: int) -> Callable[[], int]:
+        """Reads a word. All that its writer did before is then seen, which Arm does not promise."""
+        return _built_in(self._load, address.to_bytes(8, sys.byteorder))
 
     def take_stream(self) -> int:
         """The address of an idle stream. Positions go on from where its last owner left them."""
         with suppress(IndexError):
             return self.spare_streams.pop()
-        self._mappings.append(mapping := mmap.mmap(-1, r.STREAM_BYTES, mmap.MAP_PRIVATE))
-        address = ctypes.addressof(ctypes.c_char.from_buffer(mapping))
-        self._function("attach", 1)(address)
-        return address
+        self._mappings.append(pages := Pages(r.STREAM_BYTES))
+        self._function("attach", 1)(pages.address)
+        return pages.address
 
     def forget_threads(self) -> None:
         if self._process != os.getpid():

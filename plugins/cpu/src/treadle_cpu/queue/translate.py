@@ -34,6 +34,7 @@ _COMPARISONS = {
 _PRIMITIVES = {
     "load": ["= load atomic i64, ptr {p} seq_cst, align 8"],
     "store": ["store atomic i64 {1}, ptr {p} seq_cst, align 8"],
+    "publish": ["store atomic i64 {1}, ptr {p} release, align 8"],
     "get": ["= load atomic i64, ptr {p} monotonic, align 8"],
     "put": ["store atomic i64 {1}, ptr {p} monotonic, align 8"],
     "get32": ["= load atomic i32, ptr {p} monotonic, align 4", "= sext i32 {v} to i64"],
@@ -48,31 +49,36 @@ _PRIMITIVES = {
     "max": ["= call i64 @llvm.smax.i64(i64 {0}, i64 {1})"],
     "pool": ["= ptrtoint ptr @the_pool to i64"],
     "address": ["= add i64 {0}, 0"],
+    "pause": [],
+    "refetch": [],
 }
-_PAUSES = {
-    "x86_64": "call void @llvm.x86.sse2.pause()",
-    "aarch64": "call void @llvm.aarch64.isb(i32 15)",
-    "arm64": "call void @llvm.aarch64.isb(i32 15)",
+_ISB = ["call void @llvm.aarch64.isb(i32 15)"]
+_BY_PROCESSOR = {
+    "x86_64": {"pause": ["call void @llvm.x86.sse2.pause()"]},
+    **{name: {"pause": _ISB, "refetch": _ISB} for name in ("aarch64", "arm64")},
 }
 
 
 def translate(modules: Sequence[ModuleType], exports: Collection[str], triple: str) -> str:
     """One LLVM module of the functions of all `modules`. Their names gain the prefix `queue_`."""
-    lines = [f"@the_pool = internal global [{records.POOL_BYTES} x i8] zeroinitializer, align 64"]
+    pool = f"[{records.POOL_BYTES} x i8] zeroinitializer, align {records.CACHE_LINE}"
+    lines = [f"@the_pool = internal global {pool}"]
     declared: dict[str, str] = {}
-    pause = _PAUSES.get(triple.partition("-")[0], "")
+    primitives = _PRIMITIVES | _BY_PROCESSOR.get(triple.partition("-")[0], {})
     for module in modules:
         for node in ast.parse(inspect.getsource(module)).body:
             if isinstance(node, ast.FunctionDef):
-                lines += _Function(module, declared, pause).define(node, node.name in exports)
+                lines += _Function(module, declared, primitives).define(node, node.name in exports)
     return "\n".join([*lines, *declared.values(), ""])
 
 
 class _Function:
-    def __init__(self, module: ModuleType, declared: dict[str, str], pause: str) -> None:
+    def __init__(
+        self, module: ModuleType, declared: dict[str, str], primitives: dict[str, list[str]]
+    ) -> None:
         self.globals = vars(module)
         self.declared = declared
-        self.primitives = _PRIMITIVES | {"pause": [pause]}
+        self.primitives = primitives
         self.lines: list[str] = []
         self.locals: dict[str, None] = {}
         self.loops: list[tuple[str, str]] = []
@@ -201,9 +207,9 @@ class _Function:
         if name == "invoke":
             callee, arguments = pointer, arguments[1:]
         elif name.startswith("libc."):
-            callee = name.replace("libc.", "@")
+            callee = name.replace("libc.", "@").removesuffix("_")
             words = ", ".join(["i64"] * len(arguments))
             self.declared[name] = f"declare i64 {callee}({words}) nobuiltin"
         else:
-            callee = f"@queue_{name}"
+            callee = f"@queue_{name.removeprefix('system.')}"
         return self.emit(f"call i64 {callee}({', '.join(f'i64 {a}' for a in arguments)})")

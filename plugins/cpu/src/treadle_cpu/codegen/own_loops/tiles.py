@@ -50,7 +50,7 @@ class TiledLoop(Trips):
     """For a loop that all lanes enter."""
 
     def run_of(self, stmt: ir.Stmt) -> Run | None:
-        line = self.settler.indices.get(stmt)
+        line = self.splitter.indices.get(stmt)
         if not (isinstance(stmt, ir.Load | ir.Store) and line and line.slope == 1):
             return None
         type = stmt.var.type if isinstance(stmt, ir.Load) else stmt.value.type
@@ -59,7 +59,7 @@ class TiledLoop(Trips):
         return Run(buffer, offset, type, line) if fits else None
 
     def has_other_gathers(self) -> bool:
-        return any(ir.address_of(s) and s not in self.settler.indices for s in ir.walk(self.body))
+        return any(ir.address_of(s) and s not in self.splitter.indices for s in ir.walk(self.body))
 
     def carried(self) -> set[ir.Var]:
         """What a trip hands to the next, but for the counter."""
@@ -70,7 +70,7 @@ class TiledLoop(Trips):
         carried = self.carried()
         readers = Counter(var for stmt in self.body for var in ir.reads(stmt))
         for stmt in self.body:
-            line = self.settler.indices.get(stmt)
+            line = self.splitter.indices.get(stmt)
             if isinstance(stmt, ir.Load | ir.Store) and line:
                 if not (self.run_of(stmt) or (isinstance(stmt, ir.Load) and not line.moves)):
                     return False
@@ -125,7 +125,7 @@ class TiledLoop(Trips):
         apart = disjoint(tiled, written, buffers), disjoint(tiled & written, {*buffers}, buffers)
         assert self.stop
         own = lines.less(self.counter, self.stop, strict=True)
-        bounds = both(self.settler.bounds, own, *map(lines.holds, apart))
+        bounds = both(self.splitter.bounds, own, *map(lines.holds, apart))
         tests, lows, highs = lines.interval(bounds)
         piece = PIECE_BYTES // min(run.type.size for run in tiles)
         whole = _KEPT_STRETCH if kept else _STRETCH + piece

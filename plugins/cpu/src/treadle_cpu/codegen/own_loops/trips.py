@@ -7,26 +7,26 @@ from dataclasses import replace
 
 from treadle.compiler import ir
 from treadle.compiler.ir import op
+from treadle_cpu.codegen.index_splitting import Env, IndexSplitter
 from treadle_cpu.codegen.lines import MAX_STEPS, Line, Lines
 from treadle_cpu.codegen.schedule import LOOSE_ADD
-from treadle_cpu.codegen.settling import Env, Settler
 from treadle_cpu.codegen.versions import Count, Versions
 
 
 class Trips:
-    """For an innermost loop that counts in ones. `body` is a trip that passes `settler.bounds`."""
+    """For an innermost loop that counts in ones. `body` is a trip that passes `splitter.bounds`."""
 
     def __init__(self, loop: ir.Loop, count: Count, origin: ir.Expr | None = None) -> None:
         """`origin` is where the counter starts, if that is not its present value."""
         self.loop, self.count, self.lines = loop, count, Lines()
         self.step = ir.Var("step", ir.I64)
         self.quick, self.trips = ir.Label(), ir.const(ir.I64, 0)
-        self.settler = Settler(self.lines, self.step)
+        self.splitter = IndexSplitter(self.lines, self.step)
         self.counter = Line(self.lines.prologue.b.var(origin or count.counter, "origin"), slope=1)
         env: Env = {**dict.fromkeys(ir.assigned(loop.body)), count.counter: self.counter}
-        stop = self.settler.evaluate(count.stop, env, usual=False)[1]
+        stop = self.splitter.evaluate(count.stop, env, usual=False)[1]
         self.stop = stop if isinstance(stop, Line) else None
-        self.body = self.settler.body(loop.body[1:-1], env)
+        self.body = self.splitter.body(loop.body[1:-1], env)
 
     def as_it_was(self) -> ir.Loop:
         """The loop with a label of its own."""
@@ -48,8 +48,8 @@ class Trips:
         last = lines.op("sub", trips, 1)
         tests = [lines.op("lt", self.counter.start, stop), lines.op("in_range", last, MAX_STEPS)]
         tests += [lines.op("le", stop, counter.type.max - margin)] if margin else []
-        passes = lines.extreme("and", tests + lines.hold_until(self.settler.bounds, last))
-        self.body = self.body if wide else self.settler.with_long_indices(self.body)
+        passes = lines.extreme("and", tests + lines.hold_until(self.splitter.bounds, last))
+        self.body = self.body if wide else self.splitter.with_long_indices(self.body)
         b.emit(*lines.prologue.b.statements)
         with b.if_(passes):
             b.assign(self.step, ir.const(ir.I64, 0))

@@ -49,7 +49,7 @@ def as_rows(
     if x not in ir.expressions(body):
         return "its threads all do the same"
     interior = Interior(replace(kernel, body=_of_one_thread(body, position)), position, lanes)
-    if interior.settler.uses_low_bits and width % lanes:
+    if interior.splitter.uses_low_bits and width % lanes:
         interior.lanes = lanes = lanes_for(kernel, target)
         if width % lanes:
             return "its indices are regular only in whole blocks"
@@ -150,7 +150,7 @@ class _Loops:
         found = b.let(op("and", interior.steps.test, op("le", at, interior.steps.start)))
         later = interior.rounded(op("add", at, _EDGE_VECTORS * self.lanes))
         stop = b.let(ir.select(found, interior.steps.start, op("min", later, interior.busy.stop)))
-        if interior.settler.guessed:
+        if interior.splitter.guessed:
             with b.if_(op("le", op("sub", stop, at), _FEW_THREADS)):
                 self.edge_by_threads(stop)
         self.edge(stop)
@@ -179,7 +179,7 @@ class _Loops:
         """Gives the lanes the threads from `step` on, in a form whose range the writer can see."""
         b, lanes, (z, y, _, x, _) = self.b, self.lanes, self.position
         base = op("add", self.interior.left, step)
-        if self.interior.settler.uses_low_bits and lane is _LANE:
+        if self.interior.splitter.uses_low_bits and lane is _LANE:
             base = op("mul", op("div", op("and", base, ir.WIDE - 1), lanes), lanes)
         else:  # idle lanes may lie to the left of the grid
             base = op("min", op("max", base, -lanes), ir.WIDE)
@@ -208,7 +208,7 @@ class _Loops:
                     b.emit(*before, ir.If(op("and", present, guard), work))
                 case _:
                     b.emit(ir.If(present, body))
-            if not self.interior.settler.doubtful:
+            if not self.interior.splitter.doubtful:
                 self.schedule.fallbacks.add(b.statements[-1])
             b.assign(at, op("min", op("add", base, self.lanes), stop))
 

@@ -13,11 +13,11 @@ from typing import NamedTuple
 from treadle.compiler import ir
 from treadle.compiler.ir import op
 from treadle.compiler.passes.common.simplify import remove_dead_code
+from treadle_cpu.codegen.index_splitting import Env, IndexSplitter, Known, Test
 from treadle_cpu.codegen.lines import Bounds, Line, Lines, both
 from treadle_cpu.codegen.rows.branches import without_masks
 from treadle_cpu.codegen.rows.records import flatten_records, gather_stores
 from treadle_cpu.codegen.schedule import ADDRESS, JOINED, Schedule, disjoint
-from treadle_cpu.codegen.settling import Env, Known, Settler, Test
 from treadle_cpu.codegen.streaming import streamed_stores
 
 _ALIGNED = 512  # threads in a row that is worth aligning, at the price of one more vector
@@ -50,20 +50,20 @@ class Interior:
         self.left = self.lines.op("mul", ir.Special("block_idx"), kernel.block[0])
         self.levels: dict[ir.Expr, int] = {var: n for n, var in enumerate(position[:3], 1)}
         probe = self.lines.op("add", position.at, lanes // 2)
-        self.settler = Settler(self.lines, position.step, probe, lambda x: self.level(x) > 0)
+        self.splitter = IndexSplitter(self.lines, position.step, probe, lambda x: self.level(x) > 0)
         env: Env = {**dict.fromkeys(ir.assigned(kernel.body)), position.x: Line(self.left, slope=1)}
-        self.body = self.settler.body(kernel.body, env, last=True)
+        self.body = self.splitter.body(kernel.body, env, last=True)
 
     def complete(self, schedule: Schedule, may_stream: bool) -> None:
         """Improves the body, which may add to its bounds, and then works out where it can run."""
-        lines, settler = self.lines, self.settler
-        body = without_masks(self.body, settler, schedule)
-        body = flatten_records(body, settler, self.position.x, self.lanes, schedule)
-        body = gather_stores(body, settler, schedule)
+        lines, splitter = self.lines, self.splitter
+        body = without_masks(self.body, splitter, schedule)
+        body = flatten_records(body, splitter, self.position.x, self.lanes, schedule)
+        body = gather_stores(body, splitter, schedule)
         self.busy = self.busy_steps(lines.op("mul", JOINED, self.kernel.block[0]))
         length = lines.op("sub", self.busy.stop, self.busy.start)
         self.origin = self.aligning(body, lines.op("le", _ALIGNED, length))
-        self.body = remove_dead_code(settler.with_long_indices(body))
+        self.body = remove_dead_code(splitter.with_long_indices(body))
         large = streamed_stores(replace(self.kernel, body=self.body)) if may_stream else {}
         is_large = next(iter(large.values()), ir.FALSE)
         self.streams = lines.op("and", lines.op("le", _STREAMED, length), is_large)
@@ -111,7 +111,7 @@ class Interior:
         lines, test = self.lines, self.lines.always
         needed: Bounds = {}
         exact: Bounds = {}
-        for known, outcome in (part for guard in self.settler.guards for part in _parts(*guard)):
+        for known, outcome in (part for guard in self.splitter.guards for part in _parts(*guard)):
             flat = known.flat if isinstance(known, Test) else known
             if flat and not flat.assumed:
                 test = lines.op("and", test, flat.start if outcome else op("not", flat.start))
@@ -131,7 +131,7 @@ class Interior:
     def whole_vectors(self, repeats: ir.Expr) -> Steps:
         """The interior that holds the probe, or if that has no part in it, the only one."""
         lines, lanes = self.lines, self.lanes
-        test, start, stop = self.passing(self.settler.bounds, self.busy.start, self.busy.stop)
+        test, start, stop = self.passing(self.splitter.bounds, self.busy.start, self.busy.stop)
         if self.follows_probe(test, start, stop):
             start = lines.op("max", start, self.position.at)
         start = lines.named(ir.select(repeats, start, self.rounded(op("add", start, lanes - 1))))
@@ -144,10 +144,10 @@ class Interior:
 
     def aligning(self, body: ir.Body, is_long: ir.Expr) -> ir.Expr:
         """A step at which a vector should start: in a long row, one whose store is aligned."""
-        if self.settler.uses_low_bits:
+        if self.splitter.uses_low_bits:
             return ir.const(ir.I32, 0)
         for stmt in body:
-            line = self.settler.indices.get(stmt)
+            line = self.splitter.indices.get(stmt)
             if isinstance(stmt, ir.Store) and line and line.slope == 1:
                 buffer, _, scale, offset = stmt.address
                 if scale == stmt.value.type.size and not self.follows_probe(line.start):
@@ -160,8 +160,8 @@ class Interior:
     def repeatable(self) -> ir.Expr:
         """Whether a thread may run twice, so that an interior can end with a whole vector."""
         written, read = ir.written_buffers(self.body), ir.read_buffers(self.body)
-        has_many_edges = self.kernel.threads > self.kernel.block[0] or self.settler.guessed
-        if self.settler.uses_low_bits or not has_many_edges:
+        has_many_edges = self.kernel.threads > self.kernel.block[0] or self.splitter.guessed
+        if self.splitter.uses_low_bits or not has_many_edges:
             return ir.FALSE
         if any(buffer.space == "global" for buffer in written & read):
             return ir.FALSE

@@ -6,25 +6,25 @@ from dataclasses import replace
 from functools import partial, reduce
 
 from treadle.compiler import ir
+from treadle_cpu.codegen.index_splitting import IndexSplitter, is_plain
 from treadle_cpu.codegen.lines import Line
 from treadle_cpu.codegen.schedule import ADDRESS, Schedule, disjoint
-from treadle_cpu.codegen.settling import Settler, is_plain
 
 
 def flatten_records(
-    body: ir.Body, settler: Settler, x: ir.Var, lanes: int, schedule: Schedule
+    body: ir.Body, splitter: IndexSplitter, x: ir.Var, lanes: int, schedule: Schedule
 ) -> ir.Body:
-    """For a settled body that does just the same to each field, like `out[i, c] = 2 * x[i, c]`.
+    """For a rewritten body that does just the same to each field, like `out[i, c] = 2 * x[i, c]`.
 
     Then it does not matter which field's code gets an element, so each takes a vector in a row.
     """
     accesses = [stmt for stmt in body if isinstance(stmt, ir.Load | ir.Store)]
     lines: dict[ir.Stmt, Line] = {
-        stmt: line for stmt in accesses if (line := settler.indices.get(stmt))
+        stmt: line for stmt in accesses if (line := splitter.indices.get(stmt))
     }
     fields = max((line.slope for line in lines.values()), default=0)
     plain = sum(isinstance(stmt, ir.Assign) for stmt in body) + len(lines) == len(body)
-    if not (plain and 2 <= fields <= 4 and _are_alike(body, lines, fields, {x, settler.step})):
+    if not (plain and 2 <= fields <= 4 and _are_alike(body, lines, fields, {x, splitter.step})):
         return body
     written = ir.written_buffers(body)
 
@@ -39,7 +39,7 @@ def flatten_records(
         return reduce(partial(ir.op, "and"), (ir.op("eq", first, x) for x in others), test)
 
     buffers = ir.buffers(body)
-    if not settler.require(settler.lines.holds(disjoint(written, {*buffers}, buffers, in_place))):
+    if not splitter.require(splitter.lines.holds(disjoint(written, {*buffers}, buffers, in_place))):
         return body
     schedule.note("flattened records", "each field is treated alike")
     lane = ir.cast(ir.Special("lane"), ir.I64)
@@ -48,7 +48,7 @@ def flatten_records(
         if not isinstance(stmt, ir.Load | ir.Store) or not (line := lines[stmt]).slope:
             return stmt
         line = line._replace(offset=line.offset + line.offset % fields * (lanes - 1))
-        first = settler.lines.at(settler.lines.long(line), ir.op("sub", settler.step, lane))
+        first = splitter.lines.at(splitter.lines.long(line), ir.op("sub", splitter.step, lane))
         return replace(stmt, address=stmt.address._replace(index=ir.op("add", first, lane)))
 
     return tuple(map(change, body))
@@ -101,21 +101,21 @@ def _are_alike(
     return one_start and all(program == programs[0] for program in programs)
 
 
-def gather_stores(body: ir.Body, settler: Settler, schedule: Schedule) -> ir.Body:
+def gather_stores(body: ir.Body, splitter: IndexSplitter, schedule: Schedule) -> ir.Body:
     """Brings together the stores that fill a record, so that they can become one.
 
     They move down past loads, if the bounds can require that of them.
     """
     out, at = list(body), 0
     while at < len(out):
-        if not (places := _record(out, at, settler.indices)):
+        if not (places := _record(out, at, splitter.indices)):
             at += 1
             continue
         stretch = tuple(out[at : places[-1] + 1])
         written, read = ir.written_buffers(stretch), ir.read_buffers(stretch)
-        apart = settler.lines.named(disjoint(written, read, ir.buffers(stretch)))
-        if settler.require(settler.lines.holds(apart)):
-            settler.doubtful |= not isinstance(apart, ir.Const)
+        apart = splitter.lines.named(disjoint(written, read, ir.buffers(stretch)))
+        if splitter.require(splitter.lines.holds(apart)):
+            splitter.doubtful |= not isinstance(apart, ir.Const)
             schedule.note("whole records", "neighbouring stores fill them", out[at].pos)
             stores = []
             for place in places:
@@ -124,7 +124,7 @@ def gather_stores(body: ir.Body, settler: Settler, schedule: Schedule) -> ir.Bod
                 value = ir.Var("field", store.value.type)
                 out[place] = ir.Assign(value, store.value)
                 stores.append(ir.Store(store.address, value, pos=store.pos))
-                settler.indices[stores[-1]] = settler.indices[store]
+                splitter.indices[stores[-1]] = splitter.indices[store]
             out[places[-1] + 1 : places[-1] + 1] = stores
         at = places[-1] + 1 + len(places)
     return tuple(out)

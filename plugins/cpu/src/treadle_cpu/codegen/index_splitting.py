@@ -1,7 +1,8 @@
-"""Rewrites a body for the steps in which its checks pass and its tests of edges go the usual way.
+"""Index-set splitting, which removes range checks and branches from most steps of a body.
 
+It rewrites a body for the steps in which its checks pass and its tests of edges go the usual way.
 The steps are the threads of a row, or the trips of a loop. A wrong guess of the usual way costs
-only time: the steps outside `Settler.bounds` must run the body as it was.
+only time: the steps outside `IndexSplitter.bounds` must run the body as it was.
 """
 
 from __future__ import annotations
@@ -36,8 +37,8 @@ Known = Line | Test
 Env = dict[ir.Expr, Known | None]  # None: it is neither. A missing leaf never changes.
 
 
-class Settler:
-    """`step` is an int64. Without `probe`, a step that is likely to pass, it settles only checks.
+class IndexSplitter:
+    """`step` is an int64. Without `probe`, a step that is likely to pass, it drops only checks.
 
     `is_place` tells the leaves of the prologue that depend on where the thread is.
     """
@@ -52,9 +53,7 @@ class Settler:
         self.lines, self.step, self.probe, self.is_place = lines, step, probe, is_place
         self.bounds: Bounds = {}
         self.indices: dict[ir.Stmt, Line] = {}  # of the rewritten accesses
-        self.unguarded: set[ir.Stmt] = (
-            set()
-        )  # those of them that no test of an edge keeps in bounds
+        self.unguarded: set[ir.Stmt] = set()  # those that no test of an edge keeps in bounds
         self.guards: list[tuple[Known, bool]] = []  # without one of these outcomes a step is idle
         self.guessed = False  # whether steps that have work to do may fail the bounds
         self.doubtful = False  # whether most may, if a guess at a branch was wrong
@@ -79,7 +78,7 @@ class Settler:
         found = {x: self.evaluate(x, env, usual) for x in ir.operands(stmt)}
         is_usual_check = isinstance(stmt, ir.Check) and usual
         if is_usual_check and self.require(
-            self.settle(found[ir.operands(stmt)[0]][1], True, sure=True)
+            self.bounds_for(found[ir.operands(stmt)[0]][1], True, sure=True)
         ):
             return ()
         new = ir.map_operands(stmt, lambda operand: found[operand][0])
@@ -98,7 +97,7 @@ class Settler:
             larger = size(stmt.then) >= size(stmt.otherwise)
             for outcome in (larger, not larger):
                 taken, other = ir.bodies(stmt)[:: 1 if outcome else -1]
-                if not breaks_out(taken) and self.require(self.settle(known, outcome)):
+                if not breaks_out(taken) and self.require(self.bounds_for(known, outcome)):
                     last &= not other
                     self.guards += [(known, outcome)] * last
                     self.guessed |= not last
@@ -221,7 +220,7 @@ class Settler:
         choices: list[tuple[Bounds | None, ir.Expr, Line | None]] = []
         if expr.op == "select":
             sides = {True: (exprs[1], a), False: (exprs[2], b)}
-            choices = [(self.settle(args[0], outcome), *sides[outcome]) for outcome in sides]
+            choices = [(self.bounds_for(args[0], outcome), *sides[outcome]) for outcome in sides]
             if all(bounds is not None for bounds, _, _ in choices):
                 choices = [choices[b.moves]] if a.moves != b.moves else []
         elif expr.op in ("min", "max") and a.moves != b.moves:
@@ -262,7 +261,7 @@ class Settler:
             return any(map(self.marks_an_edge, known.args))
         return known.moves or self.is_place(known.start)
 
-    def settle(self, known: Known | None, outcome: bool, sure: bool = False) -> Bounds | None:
+    def bounds_for(self, known: Known | None, outcome: bool, sure: bool = False) -> Bounds | None:
         """The bounds for an outcome that is `sure` to be usual, or at least looks it."""
         lines, flat = self.lines, _flat(known)
         if flat and (sure or isinstance(known, Line)) and not self.is_family(known, outcome):
@@ -271,15 +270,18 @@ class Settler:
             return None
         name, args = known.name, known.args
         if name == "not":
-            return self.settle(args[0], not outcome, sure)
+            return self.bounds_for(args[0], not outcome, sure)
         if name == "select":
             for holds in (False, True):
-                parts = self.settle(args[0], holds), self.settle(args[2 - holds], outcome, sure)
+                parts = (
+                    self.bounds_for(args[0], holds),
+                    self.bounds_for(args[2 - holds], outcome, sure),
+                )
                 if parts[0] is not None and parts[1] is not None:
                     return both(parts[0], parts[1])
             return None
         if name in ("and", "or"):
-            each = [self.settle(arg, outcome, sure) for arg in sorted(args, key=_moves)]
+            each = [self.bounds_for(arg, outcome, sure) for arg in sorted(args, key=_moves)]
             found = [bounds for bounds in each if bounds is not None]
             if outcome == (name == "and"):
                 return both(*found) if len(found) == 2 else None
@@ -291,7 +293,7 @@ class Settler:
         if name == "eq" or not (sure or name not in ("lt", "le") or self.is_likely_less(a, b)):
             return None
         if flat and not self.is_family(known, outcome):
-            return self.settle(known, outcome, sure=True)
+            return self.bounds_for(known, outcome, sure=True)
         return self.compared(name, a, b)
 
     def is_family(self, known: Known | None, outcome: bool) -> bool:

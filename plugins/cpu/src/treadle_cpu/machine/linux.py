@@ -1,30 +1,17 @@
-"""How much of the machine this process may use."""
+"""The machine, as Linux and its control groups describe it."""
 
 from __future__ import annotations
 
 import math
 import os
-import sys
 from collections.abc import Iterator
 from contextlib import suppress
 
-from treadle.core import PluginError
 
-MAX_THREADS = 1024
-
-
-def thread_count() -> int:
-    """TREADLE_NUM_THREADS, or else the CPUs that affinity and the container's quota allow."""
-    if sys.platform == "win32":
-        raise PluginError("its thread pool needs POSIX threads", "Run Treadle under WSL.")
-    text = os.environ.get("TREADLE_NUM_THREADS", "").strip()
-    if text:
-        if not (text.isdecimal() and 1 <= int(text) <= MAX_THREADS):
-            remedy = f"Set it to a number from 1 to {MAX_THREADS}, or unset it."
-            raise PluginError(f"TREADLE_NUM_THREADS is {text!r}", remedy)
-        return int(text)
-    allowed = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    return min(allowed or 1, quota() or MAX_THREADS, MAX_THREADS)
+def cpu_count() -> int:
+    """Those that affinity and the container's quota allow."""
+    allowed = len(os.sched_getaffinity(0))
+    return min(allowed, quota() or allowed)
 
 
 def quota(root: str = "/") -> int | None:
@@ -40,11 +27,11 @@ def quota(root: str = "/") -> int | None:
 
 
 def memory_bytes(root: str = "/") -> int:
-    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")] if os.name == "posix" else []
+    sizes = [os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE")]
     for folder in _control_groups(root, "memory"):
         text = _read(folder, "memory.max") or _read(folder, "memory.limit_in_bytes")
         sizes += [int(text)] if text.isdecimal() else []
-    return min(sizes, default=0)
+    return min(sizes)
 
 
 def processor_name() -> str:
@@ -52,7 +39,7 @@ def processor_name() -> str:
         for line in lines:
             if line.startswith("model name"):
                 return line.partition(":")[2].strip()
-    return f"{os.uname().machine} CPU" if hasattr(os, "uname") else "CPU"
+    return f"{os.uname().machine} CPU"
 
 
 def _control_groups(root: str, controller: str) -> Iterator[str]:
