@@ -17,6 +17,7 @@ from pathlib import Path
 import numpy as np
 
 import treadle as td
+from treadle.mesh import native
 
 CHECKS = runpy.run_path(str(Path(__file__).parents[1] / "packages/mesh/tests/collective_checks.py"))
 FOREVER = 1000
@@ -33,10 +34,34 @@ def collectives(mesh):
     CHECKS["check_dtypes"](world, dtypes=["uint16", "int64", "float16", "bfloat16", "float64"])
     CHECKS["check_shapes"](world, td.asarray)
     CHECKS["check_outputs"](world)
+    CHECKS["check_capture"](world, [(5, 37)])
+    CHECKS["check_async"](world, td.asarray, [(5, 37)])
+    if world.backend == "mpi":  # test_mesh_hosts.py has Gloo's, which take longer
+        library_collectives(mesh)
     CHECKS["check_disagreements"](world)
     assert mesh.group("tp").all_gather(mesh.rank).tolist() == [mesh.rank & ~1, mesh.rank | 1]
     assert td.current_stream().device.compute_units == mesh.device.compute_units
     return f"{world.backend} {mesh.device.compute_units}"
+
+
+def library_collectives(mesh):
+    """On the world and on a part of it. With three members or more, they are the library's own."""
+    part = mesh.add_group("part", [0, *range(mesh.world_size - 1, 1, -1)])
+    for group in (mesh.group(), part):
+        if group.rank is not None and group.size > 1:
+            CHECKS["check_bits"](group)
+            used = mesh._job.collectives.get((group.backend, group.ranks))
+            assert (used is not None) == (group.size > 2)
+
+
+def many_groups(mesh):
+    """All but rank 3 run out of room for the library's collectives."""
+    native._MOST_GROUPS = 1
+    for number, ranks in enumerate([[0, 1, 2], [3, 1, 0], [3, 2, 0]]):
+        group = mesh.add_group(str(number), ranks)
+        if group.rank is not None:
+            assert group.all_gather(mesh.rank).tolist() == ranks
+    return str(sum(map(bool, mesh._job.collectives.values())))
 
 
 def huge(mesh):

@@ -35,6 +35,8 @@ def test_collectives_between_them(devices):
     def run(mesh):
         CHECKS["check_shapes"](mesh.group(), td.asarray)
         CHECKS["check_outputs"](mesh.group(), td.asarray, lengths=[1000])
+        CHECKS["check_async"](mesh.group(), td.asarray, [(5, 37)])
+        CHECKS["check_capture"](mesh.group(), [(5, 37)])
         return mesh.group().all_reduce(td.zeros(4)).device
 
     assert td.mesh.spawn(run, devices) == devices
@@ -51,3 +53,15 @@ def test_a_split_launch_finds_the_output_behind_a_struct():
     assert y.tolist() == [1, 3, 5, 7]
     with pytest.raises(td.ArgumentError, match="writes a variable"):
         mesh.launch(module.kernel("count"), td.mesh.Split(y), block=2)
+
+
+@pytest.mark.slow
+def test_a_tape_begins_after_the_collectives_that_are_under_way():
+    def run(mesh):
+        w = td.full(4, mesh.rank + 1.0)
+        mesh.group().all_reduce(w, out=w, async_op=True)
+        with td.Tape() as tape:
+            loss = (w * w).sum()
+        return tape.grad(loss, [w])[0].tolist()
+
+    assert td.mesh.spawn(run, ["cpu", "cpu"]) == [[6] * 4] * 2

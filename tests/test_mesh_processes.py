@@ -64,6 +64,12 @@ def test_collectives(launcher, ranks, tmp_path):
 
 
 @SLOW
+def test_members_agree_on_which_groups_use_the_librarys_collectives(tmp_path):
+    status, errors, reports = run("mpi", 4, "many_groups", tmp_path)
+    assert (status, reports) == (0, {0: "1", 1: "1", 2: "1", 3: "0"}), errors
+
+
+@SLOW
 @pytest.mark.parametrize("launcher", ["mpi", "gloo"])
 def test_a_message_over_2_gib(launcher, tmp_path):
     status, errors, reports = run(launcher, 2, "huge", tmp_path)

@@ -29,6 +29,8 @@ def test_collectives(pair):
         CHECKS["check_dtypes"](group, td.asarray)
         CHECKS["check_shapes"](group, td.asarray)
         CHECKS["check_outputs"](group, lengths=[1000])
+        CHECKS["check_async"](group, td.asarray, [(5, 37)])
+        CHECKS["check_capture"](group, [(5, 37)])
         CHECKS["check_disagreements"](group)
         x = td.full(1000, np.nan if mesh.rank else 1.0)
         assert np.isnan(group.all_reduce(x, "max")).all()
@@ -39,7 +41,11 @@ def test_collectives(pair):
 
 
 def test_ranks_that_share_a_gpu_use_the_host(pair):
-    assert td.mesh.spawn(lambda mesh: mesh.group().backend, pair * 2) == ["local"] * 4
+    def run(mesh):
+        CHECKS["check_capture"](mesh.group(), [(5, 37)])
+        return mesh.group().backend
+
+    assert td.mesh.spawn(run, pair * 2) == ["local"] * 4
 
 
 def test_a_failure_aborts_the_communicator(pair, double, monkeypatch):

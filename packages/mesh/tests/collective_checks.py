@@ -6,7 +6,7 @@ import numpy as np
 
 from treadle.core import MeshError, as_dtype
 from treadle.core.dtypes import DTYPE_NAMES
-from treadle.runtime import Array, asarray
+from treadle.runtime import Array, asarray, capture, zeros
 
 NUMBERS = [name for name in DTYPE_NAMES if name != "bool"]
 FUNCTIONS = {"sum": np.add, "prod": np.multiply, "min": np.minimum, "max": np.maximum}
@@ -93,6 +93,98 @@ def check_outputs(group, place=np.asarray, lengths=(4, 1001, 600_001)):
         same(x, everyone[0])
 
 
+def check_bits(group, lengths=(24_001, 48_001, 200_003)):
+    """Sums in rank order and integers that wrap, at lengths that travel in each of the ways."""
+    for length in lengths:
+        draws = [np.random.default_rng(rank) for rank in range(group.size)]
+        floats = [
+            np.float32(draw.normal(size=length) * 10.0 ** (r % 3)) for r, draw in enumerate(draws)
+        ]
+        words = [draw.integers(0, 2**64, length, np.uint64) for draw in draws]
+        cases = [(floats, "sum")]
+        for dtype in ("i2", "i4", "u4", "i8", "u8") if length < 40_000 else ["i4"]:
+            cases += [([each.astype(dtype) for each in words], op) for op in FUNCTIONS]
+        for everyone, op in cases:
+            x, expected = everyone[group.rank], functools.reduce(FUNCTIONS[op], everyone)
+            x.flags.writeable = False
+            same(group.all_reduce(x, op), expected)
+        x, even = floats[group.rank], length // group.size * group.size
+        total, shards = (
+            functools.reduce(np.add, floats),
+            [f[:even].reshape(group.size, -1) for f in floats],
+        )
+        same(group.reduce_scatter(x[:even]), np.split(total[:even], group.size)[group.rank])
+        same(group.all_to_all(x[:even]), np.concatenate([each[group.rank] for each in shards]))
+        same(
+            group.all_to_all(shards[group.rank].T, 1), np.stack([s[group.rank] for s in shards], 1)
+        )
+        same(group.broadcast(x, 1), floats[1])
+        same(
+            group.all_reduce(np.int16(words[group.rank] >> 60), "mean"),
+            np.mean([w >> 60 for w in words], 0),
+        )
+
+
+def calls_on(group, x):
+    """Each collective's name, arguments and options, for a `x` of two axes."""
+    rank, size, root = group.rank, group.size, group.size - 1
+    calls = [
+        ("barrier", (), {}),
+        ("all_reduce", (x,), {}),
+        ("all_reduce", (x[0, :2], "max"), {}),
+        ("reduce_scatter", (x,), {"axis": 1}),
+        ("all_gather", (x.T,), {}),
+        ("gather", (x, root), {}),
+        ("broadcast", (x if rank == root else None, root), {}),
+        ("scatter", (x if rank == root else None, root), {}),
+        ("all_to_all", (x, 0, 1), {}),
+        ("unshard", (x[: rank + 1],), {}),
+        ("send_recv", (x, (rank + 1) % size, (rank - 1) % size), {}),
+    ]
+    if rank in (0, root) and root:
+        calls.append(("recv", (0,), {}) if rank else ("send", (x, root), {}))
+    return calls
+
+
+def check_capture(group, shapes=((5, 37), (3, 70_001))):
+    """Replays give what plain calls give, which the checks above compare with NumPy."""
+    for shape in shapes:
+        given, x, total = zeros(shape), zeros(shape), zeros(shape)
+        calls = calls_on(group, x)
+        with capture() as graph:
+            x.copy_from(given)
+            results = [getattr(group, name)(*args, **options) for name, args, options in calls]
+            total.copy_from(x)
+            for _ in range(2):  # each takes the memory of a temporary that the last one dropped
+                total.copy_from(group.all_reduce(total.copy()))
+            assert group.all_reduce(total, out=total) is total
+        for seed in (0, 100, 200):
+            everyone = [values_of(seed + rank, shape) for rank in range(group.size)]
+            given.copy_from(everyone[group.rank])
+            graph.replay()
+            same(total, reduced(everyone, "sum") * group.size**2)
+            for (name, args, options), result in zip(calls, results, strict=True):
+                expected = getattr(group, name)(*args, **options)
+                assert result is None if expected is None else np.array_equal(result, expected)
+
+
+def check_async(group, place=np.asarray, shapes=((5, 37), (3, 70_001))):
+    """All are under way at once, and their operand is overwritten before any is waited for."""
+    for shape in shapes:
+        everyone = [values_of(rank, shape) for rank in range(group.size)]
+        x, total = place(everyone[group.rank].copy()), place(everyone[group.rank].copy())
+        calls = calls_on(group, x)
+        plain = [getattr(group, name)(*args, **options) for name, args, options in calls]
+        works = [getattr(group, name)(*args, **kw, async_op=True) for name, args, kw in calls]
+        for _ in range(2):
+            last = group.all_reduce(total, out=total, async_op=True)
+        x[...] = -1
+        assert last.wait() is total and all(work.is_completed() for work in works)
+        same(total, reduced(everyone, "sum") * group.size)
+        for work, expected in zip(works, plain, strict=True):
+            assert type(work.wait()) is type(expected) and np.array_equal(work.wait(), expected)
+
+
 def refusal(call, *args, **options):
     try:
         call(*args, **options)
@@ -128,6 +220,8 @@ def check_all(group):
     for place in (np.asarray, asarray):
         check_shapes(group, place)
         check_outputs(group, place)
+        check_async(group, place)
+    check_capture(group)
     assert type(group.all_reduce(asarray([1.0]))) is Array
     if group.size > 1:
         check_disagreements(group)

@@ -8,7 +8,7 @@ import pytest
 from treadle.compiler import global_idx
 from treadle.core import as_dtype
 from treadle.mesh import Mixed, agreement, init, spawn
-from treadle.mesh.communicator import DATA, HEADERS
+from treadle.mesh.communicator import DATA, HEADERS, Communicator
 from treadle.mesh.local import LocalCommunicator
 from treadle.runtime import Stream, asarray, kernel, zeros
 
@@ -37,6 +37,11 @@ def test_large_groups_relay_their_headers():
         assert mesh.group().all_reduce(1) == mesh.world_size
 
     spawn(run, agreement.DIRECT_RANKS + 3, timeout=120)
+
+
+def test_a_communicator_needs_no_collectives_of_its_own(monkeypatch):
+    monkeypatch.delattr(Communicator, "has_collectives")  # as one that has no base class
+    spawn(lambda mesh: checks.check_bits(mesh.group(), [1001]), 3, timeout=120)
 
 
 def test_messages_are_cut_into_pieces(monkeypatch):

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 from treadle.compiler import thread_idx
-from treadle.core import ArgumentError, KernelError, MeshError, TreadleError, UnsupportedError
+from treadle.core import ArgumentError, KernelError, MeshError, TreadleError
 from treadle.mesh import TensorParallel, init, spawn, starting
 from treadle.mesh.communicator import plugins
-from treadle.runtime import capture, kernel, zeros
+from treadle.runtime import kernel, zeros
 
 X = np.ones(4, np.float32)
 
@@ -142,11 +142,6 @@ def test_a_rank_that_never_arrives_is_named(monkeypatch):
 def test_bad_timeouts(timeout):
     with pytest.raises(ArgumentError, match="positive number of seconds"):
         spawn(print, 1, timeout=timeout)
-
-
-def test_a_capture_refuses_collectives():
-    with capture(), pytest.raises(UnsupportedError, match="collective"):
-        init().group().all_reduce(zeros(4))
 
 
 def test_a_launched_rank_without_its_plugin_is_no_world_of_one(monkeypatch):

@@ -22,7 +22,10 @@ def work(ranks):
         forever[1, 32](flags)
     while not flags[1]:
         time.sleep(0.01)
-    os.kill(os.getpid(), signal.SIGINT)
+    if os.name == "nt":
+        signal.raise_signal(signal.SIGINT)  # there, `kill` ends the process at once
+    else:
+        os.kill(os.getpid(), signal.SIGINT)
     time.sleep(0.3)
     try:
         forever[1, 32](flags)  # after the interrupt

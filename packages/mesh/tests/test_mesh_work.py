@@ -3,7 +3,7 @@ import threading
 import numpy as np
 import pytest
 
-from treadle import core
+from treadle import blas, core
 from treadle.compiler import global_idx
 from treadle.core import ArgumentError, KernelError
 from treadle.mesh import (
@@ -74,6 +74,64 @@ def test_column_then_row_is_the_whole_perceptron(ranks, hidden, unit):
     for gathered, result in spawn(run, ranks):
         np.testing.assert_allclose(gathered, middle, atol=1e-5)
         np.testing.assert_allclose(result, middle.clip(0) @ down.T + down_bias, atol=1e-4)
+
+
+def with_codes(random, rows, depth):
+    """A 4-bit weight in groups of 32, and its values."""
+    codes = random.integers(-8, 8, (rows, depth))
+    scales = random.uniform(0.01, 0.03, (rows, depth // 32)).astype(np.float16)
+    pairs = (codes[:, ::2] & 15 | (codes[:, 1::2] & 15) << 4).astype(np.uint8)
+    weight = blas.Quantized(pairs, scales, group_size=32, scale_dtype=np.float16)
+    return weight, codes * scales.astype(float).repeat(32, 1)
+
+
+@pytest.mark.parametrize(
+    ("form", "dtype", "ranks"),
+    [
+        ("quantized", "float32", 2),
+        ("sharded", "float32", 2),
+        pytest.param("quantized", "float16", 4, marks=pytest.mark.slow),
+        pytest.param("packed", "float32", 4, marks=pytest.mark.slow),
+        pytest.param("packed", "float16", 2, marks=pytest.mark.slow),
+    ],
+)
+def test_parallel_layers_on_quantised_weights(form, dtype, ranks):
+    """The shards have 64 and 32 of the hidden values, or 32, 32, 32 and none."""
+    random = np.random.default_rng(0)
+    x, up_bias, down_bias = (random.standard_normal(s).astype(dtype) for s in ((2, 64), 96, 8))
+    (up, up_values), (down, down_values) = with_codes(random, 96, 64), with_codes(random, 8, 96)
+
+    def run(mesh):
+        group, weights, bias = mesh.group(), (up, down), up_bias
+        if form == "sharded":
+            own = slice(0, 64) if mesh.rank == 0 else slice(64, 96)
+            weights = [blas.pack(q, activations="int8") for q in (up[own], down[:, own])]
+            bias = bias[own]
+        elif form == "packed":
+            weights = [blas.pack(q) for q in weights]
+        options = {"unit": 32, "sharded": form == "sharded"}
+        first = ColumnParallelLinear(group, weights[0], bias, **options)
+        second = RowParallelLinear(group, weights[1], down_bias, **options)
+        assert second._weight.nbytes <= blas.pack(down).nbytes * 0.9
+        return first(x, gather=True).numpy(), second(first(x, activation="relu")).numpy()
+
+    middle = x.astype(float) @ up_values.T + up_bias
+    expected = middle.clip(0) @ down_values.T + down_bias
+    error = 0.05 if form == "sharded" else 0.01 if dtype == "float16" else 1e-5
+    for gathered, result in spawn(run, ranks):
+        assert gathered.dtype == result.dtype == dtype
+        np.testing.assert_allclose(gathered, middle, atol=error)
+        np.testing.assert_allclose(result, expected, atol=error)
+
+
+def test_every_member_refuses_to_cut_within_a_group_of_codes():
+    weight, _ = with_codes(np.random.default_rng(0), 8, 96)
+
+    def run(mesh):
+        with pytest.raises(ArgumentError, match="Pass unit=32"):
+            RowParallelLinear(mesh.group(), weight)
+
+    spawn(run, 2)
 
 
 @pytest.mark.parametrize("place", [np.asarray, asarray])

@@ -24,7 +24,7 @@ def treadle_mesh_join(timeout: float) -> Communicator | None:
     # MPI_Init waits for every rank, for ever. Only this watchdog works without the GIL.
     faulthandler.dump_traceback_later(timeout, exit=True, file=sys.__stderr__ or 2)
     try:
-        communicator = _wait_for_every_rank_to_call_init()
+        communicator = _wait_for_every_rank_to_call_init(timeout)
     finally:
         faulthandler.cancel_dump_traceback_later()
     for name in _SIZES:
@@ -36,10 +36,10 @@ def treadle_mesh_join(timeout: float) -> Communicator | None:
     return communicator
 
 
-def _wait_for_every_rank_to_call_init() -> Communicator:
+def _wait_for_every_rank_to_call_init(timeout: float) -> Communicator:
     try:
         from treadle_mpi.communicator import MpiCommunicator
     except (ImportError, RuntimeError) as error:
         remedy = "Install an MPI library, for example with `pip install mpich`."
         raise PluginError(f"mpi4py cannot start: {error}", remedy) from error
-    return MpiCommunicator()
+    return MpiCommunicator(timeout)

@@ -12,6 +12,7 @@ from treadle.mesh.topologies import (
     TensorParallel,
     Topology,
 )
+from treadle.mesh.work import Work
 
 __all__ = [
     "SHARD_START",
@@ -25,6 +26,7 @@ __all__ = [
     "Split",
     "TensorParallel",
     "Topology",
+    "Work",
     "init",
     "pipeline",
     "spawn",

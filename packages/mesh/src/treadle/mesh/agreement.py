@@ -32,9 +32,11 @@ class Call(NamedTuple):
     shape: tuple[int, ...] | None = None
     is_treadle: bool = False  # no part of the agreement
     is_paired: bool = False  # between two ranks, not the whole group
+    is_captured: bool = False
 
     def fits(self, other: Call) -> bool:
-        return self[:3] == other[:3] and self.fits_array_of(other)
+        alike = self[:3] == other[:3] and self.is_captured == other.is_captured
+        return alike and self.fits_array_of(other)
 
     def fits_array_of(self, other: Call) -> bool:
         return self.shape is None or other.shape is None or self[3:5] == other[3:5]
@@ -43,7 +45,8 @@ class Call(NamedTuple):
         if self.operation == FAILED:
             return f"raised {self.options}"
         array = "" if self.shape is None else f"{self.dtype} {self.shape}".replace("-1", "any")
-        return f"called {self.operation}({', '.join(filter(None, [array, self.options]))})"
+        verb = "captured" if self.is_captured else "called"
+        return f"{verb} {self.operation}({', '.join(filter(None, [array, self.options]))})"
 
 
 @functools.lru_cache(maxsize=1024)

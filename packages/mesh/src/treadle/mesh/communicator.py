@@ -1,7 +1,8 @@
 """What a plugin implements to carry a mesh's messages.
 
 treadle.mesh checks arguments and agreement, stages arrays, and builds every collective from
-`Communicator.exchange`. A communicator for a device's own memory may also reduce by itself.
+`Communicator.exchange`. A communicator may also offer its library's own `Collectives`, and one for
+a device's own memory may reduce by itself.
 """
 
 from __future__ import annotations
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "DATA",
     "HEADERS",
+    "Collectives",
     "Communicator",
     "Members",
     "Messages",
@@ -40,6 +42,30 @@ class PeerError(Exception):
         super().__init__(self.peers, reason)
 
 
+class Collectives:
+    """A library's own collectives within one group, whose members have agreed on the call.
+
+    Buffers are NumPy vectors of bytes, which are not empty and do not overlap. Each method raises
+    PeerError, with no peers if it cannot tell, when one is lost or `timeout` seconds pass.
+    """
+
+    def broadcast(self, buffer: Any, root: int, timeout: float) -> None:
+        """Fills `buffer` from that of member `root`."""
+        raise NotImplementedError
+
+    def all_gather(self, source: Any, target: Any, timeout: float) -> None:
+        """Fills the r-th of the equal parts of `target` with the `source` of member r."""
+        raise NotImplementedError
+
+    def all_to_all(self, source: Any, target: Any, timeout: float) -> None:
+        """Sends member r the r-th of the equal parts of `source`, and fills that of `target`."""
+        raise NotImplementedError
+
+    def all_reduce(self, values: Any, op: str, timeout: float) -> None:
+        """The wrapping "sum" or "prod", or the "min" or "max", of int32 or int64, in place."""
+        raise NotImplementedError
+
+
 class Communicator:
     """Carries messages between `size` ranks, for one thread at a time."""
 
@@ -52,6 +78,8 @@ class Communicator:
     """How much of a reduction to fetch from each peer at once. Small pieces stay in the cache."""
     message_bytes = 1 << 30
     """The largest host buffer that `exchange` is given."""
+    has_collectives = False
+    """Whether to ask for `collectives`."""
 
     def exchange(self, sends: Messages, receives: Messages, channel: int, timeout: float) -> None:
         """Does all of these at once, and returns when the buffers may be used again.
@@ -59,6 +87,10 @@ class Communicator:
         Messages between two ranks on one channel, HEADERS or DATA, match in order and have equal,
         non-zero lengths. Raises PeerError if a peer is lost or `timeout` seconds pass.
         """
+        raise NotImplementedError
+
+    def collectives(self, ranks: Sequence[int], timeout: float) -> Collectives | None:
+        """On the host: the library's own for these ranks, which all call this, or None on all."""
         raise NotImplementedError
 
     def abort(self, reason: str) -> None:

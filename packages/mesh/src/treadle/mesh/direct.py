@@ -7,10 +7,24 @@ from typing import Any
 
 import numpy as np
 
-from treadle.mesh import agreement, reductions
+from treadle.mesh import agreement, native, reductions
 from treadle.mesh.communicator import DATA
 from treadle.mesh.steps import Step
 from treadle.runtime.internal import HostArray
+
+_KEPT = 256  # for each group
+
+
+def direct_reduction(step: Step, x: Any, op: str) -> DirectReduction | None:
+    """The group's own for this call, unless `x` is too large."""
+    kept = step.group._direct
+    key = x.shape, x.dtype, op if isinstance(op, str) else None, step.runtime is None
+    direct = kept.get(key)
+    if direct is None and DirectReduction.suits(step, x.nbytes):
+        if len(kept) == _KEPT:
+            kept.clear()
+        direct = kept[key] = DirectReduction(step, x, op)
+    return direct
 
 
 class DirectReduction:
@@ -28,6 +42,7 @@ class DirectReduction:
         self._quiet = contextvars.Context()  # far cheaper to enter than np.errstate
         self._quiet.run(np.seterr, all="ignore")
         rows = link.scratch(x.nbytes, np.dtype(np.uint8))
+        self._rows = rows.reshape(-1)
         self._values = [np.ndarray(x.shape, x.dtype, row) for row in rows]
         self._receives = [(link.ranks[peer], rows[peer]) for peer in link.others]
         if inbox is not None and x.nbytes <= agreement.HALF:
@@ -49,8 +64,11 @@ class DirectReduction:
         if self._receives:
             step.agree_on(self._call)
             data = x.ravel().view(np.uint8)
-            sends = [(rank, data) for rank, _ in self._receives]
-            step.job.communicator.exchange(sends, self._receives, DATA, step.job.timeout)
+            if own := native.collectives_of(step.host, self._rows.size):
+                own.all_gather(data, self._rows, step.job.timeout)
+            else:
+                sends = [(rank, data) for rank, _ in self._receives]
+                step.job.communicator.exchange(sends, self._receives, DATA, step.job.timeout)
         else:
             step.agree_on(self._call, x.tobytes())
         values = self._values.copy()

@@ -4,27 +4,27 @@ from __future__ import annotations
 
 import re
 import zlib
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
-import numpy as np
-
 from treadle.core import ArgumentError, Device, MeshError
-from treadle.mesh import agreement, arrays, checks, reductions
-from treadle.mesh.arrays import axis_of, resized, shard_lengths, split
+from treadle.mesh import agreement, arrays, checks, collectives, work
+from treadle.mesh.arrays import axis_of
+from treadle.mesh.capture import CapturedStep
 from treadle.mesh.direct import DirectReduction
 from treadle.mesh.job import Job, Link
 from treadle.mesh.local import alone
 from treadle.mesh.steps import Step
-
-_DIRECT_REDUCTIONS = 256  # kept for each group
+from treadle.runtime.internal import current_tape, recording, tell_tape
 
 
 class Group:
     """Some of a mesh's ranks. Every member must make the same calls, in the same order.
 
     A call returns when its result is complete. The result is `out` if one is given, and else an
-    array of the operand's kind. `src` and `dst` are ranks within the group.
+    array of the operand's kind. `src` and `dst` are ranks within the group. With `async_op=True`
+    it returns a `Work` at once, whose `wait()` gives that result.
     """
 
     name: str
@@ -69,126 +69,73 @@ class Group:
         members = checks.name_ranks(self.ranks) if self.ranks else "no rank"
         return f"<Group {self.name!r} of {members}, {self.backend}>"
 
-    def barrier(self) -> None:
+    def barrier(self, *, async_op: bool = False) -> Any:
         """Waits until every member has called it."""
-        with Step(self, "barrier") as step:
-            step.agree(None)
-            step.route()
-            step.finish()
+        return self._run("barrier", collectives.barrier, async_op, None, None)
 
-    def all_reduce(self, x: Any, op: str = "sum", out: Any = None) -> Any:
+    def all_reduce(
+        self, x: Any, op: str = "sum", out: Any = None, *, async_op: bool = False
+    ) -> Any:
         """The sum, prod, min, max or mean of every member's `x`."""
-        with Step(self, "all_reduce") as step:
-            x = step.take(x)
-            key = x.shape, x.dtype, op if isinstance(op, str) else None, step.runtime is None
-            direct = self._direct.get(key)
-            if direct is None and DirectReduction.suits(step, x.nbytes):
-                if len(self._direct) == _DIRECT_REDUCTIONS:
-                    self._direct.clear()
-                direct = self._direct[key] = DirectReduction(step, x, op)
-            dtype = direct.dtype if direct else reductions.result_dtype(x.dtype, op)
-            step.take_out(out, x.shape, dtype)
-            if direct:
-                direct.run(step, step.staged(x), step.target(x.shape, dtype))
-            else:
-                step.agree(x, op)
-                link, x = step.route(x.dtype, op), step.staged(x)
-                reductions.all_reduce(link, x, step.target(x.shape, dtype, x, in_place=True), op)
-            return step.finish()
+        return self._run("all_reduce", collectives.all_reduce, async_op, x, out, op)
 
-    def reduce_scatter(self, x: Any, op: str = "sum", axis: int = 0, out: Any = None) -> Any:
+    def reduce_scatter(
+        self, x: Any, op: str = "sum", axis: int = 0, out: Any = None, *, async_op: bool = False
+    ) -> Any:
         """This member's shard of what `all_reduce` would give."""
-        with Step(self, "reduce_scatter") as step:
-            x = step.take(x)
-            dtype, axis = reductions.result_dtype(x.dtype, op), axis_of(x.shape, axis)
-            lengths = shard_lengths(x.shape[axis], self.size)
-            shape = resized(x.shape, axis, lengths[step.host.rank])
-            step.take_out(out, shape, dtype)
-            step.agree(x, f"{op}, axis={axis}")
-            link, x = step.route(x.dtype, op), step.staged(x)
-            target = step.target(shape, dtype, x)
-            reductions.reduce_scatter(link, split(x, axis, lengths), target, op)
-            return step.finish()
+        return self._run("reduce_scatter", collectives.reduce_scatter, async_op, x, out, op, axis)
 
-    def all_gather(self, x: Any, axis: int = 0, out: Any = None) -> Any:
+    def all_gather(self, x: Any, axis: int = 0, out: Any = None, *, async_op: bool = False) -> Any:
         """Every member's `x`, joined along `axis`. A number counts as a vector of one."""
-        return self._gather("all_gather", x, None, axis, out)
+        return self._run("all_gather", collectives.gather, async_op, x, out, None, axis)
 
-    def gather(self, x: Any, dst: int = 0, axis: int = 0, out: Any = None) -> Any:
+    def gather(
+        self, x: Any, dst: int = 0, axis: int = 0, out: Any = None, *, async_op: bool = False
+    ) -> Any:
         """As `all_gather` on `dst`. The other members get None."""
-        return self._gather("gather", x, dst, axis, out)
+        return self._run("gather", collectives.gather, async_op, x, out, dst, axis)
 
-    def broadcast(self, x: Any = None, src: int = 0, out: Any = None) -> Any:
+    def broadcast(
+        self, x: Any = None, src: int = 0, out: Any = None, *, async_op: bool = False
+    ) -> Any:
         """The `x` of `src`. The others pass None, or an array of the same shape and dtype."""
-        with Step(self, "broadcast") as step:
-            src = checks.rank_among(self.size, src, "src")
-            x = step.take(x) if x is not None or src == self.rank else None
-            known = step.take_out(out) if x is None else x
-            if x is not None:
-                step.take_out(out, x.shape, x.dtype)
-            call = step.agree(known, f"src={src}")
-            link = step.route()
-            if src == self.rank:
-                x = step.staged(x)
-                link.broadcast(x, src)
-                step.target(x.shape, x.dtype, x, in_place=True)[...] = x
-            else:
-                link.broadcast(step.target_for(call, is_given=x is not None), src)
-            return step.finish()
+        return self._run("broadcast", collectives.broadcast, async_op, x, out, src)
 
-    def scatter(self, x: Any = None, src: int = 0, axis: int = 0, out: Any = None) -> Any:
+    def scatter(
+        self, x: Any = None, src: int = 0, axis: int = 0, out: Any = None, *, async_op: bool = False
+    ) -> Any:
         """This member's shard of the `x` of `src`. The others pass None, or an array like it."""
-        with Step(self, "scatter") as step:
-            src, axis = checks.rank_among(self.size, src, "src"), checks.integer(axis, "axis")
-            x = step.take(x) if x is not None or src == self.rank else None
-            if x is not None:
-                axis_of(x.shape, axis)
-            step.take_out(out)
-            call = step.agree(x, f"src={src}, axis={axis}")
-            whole = call.shape or ()
-            link, axis = step.route(), axis_of(whole, axis)
-            lengths = shard_lengths(whole[axis], self.size)
-            shape = resized(whole, axis, lengths[link.rank])
-            if src == self.rank:
-                x = step.staged(x)
-                parts = split(x, axis, lengths)
-                link.move([(peer, parts[peer]) for peer in link.others], ())
-                step.target(shape, x.dtype, x)[...] = parts[src]
-            else:
-                link.move((), [(src, step.target_for(call, shape, is_given=x is not None))])
-            return step.finish()
+        return self._run("scatter", collectives.scatter, async_op, x, out, src, axis)
 
     def all_to_all(
-        self, x: Any, axis: int = 0, concat_axis: int | None = None, out: Any = None
+        self,
+        x: Any,
+        axis: int = 0,
+        concat_axis: int | None = None,
+        out: Any = None,
+        *,
+        async_op: bool = False,
     ) -> Any:
         """Sends shard r of `x` to member r. What arrives joins along `concat_axis` or `axis`."""
-        with Step(self, "all_to_all") as step:
-            x = step.take(x)
-            axis = axis_of(x.shape, axis)
-            joined = axis if concat_axis is None else axis_of(x.shape, concat_axis)
-            lengths = shard_lengths(x.shape[axis], self.size)
-            arriving = resized(x.shape, axis, lengths[step.host.rank])
-            shape = resized(arriving, joined, arriving[joined] * self.size)
-            step.take_out(out, shape, x.dtype)
-            step.agree(x, f"axis={axis}, concat_axis={joined}")
-            link, x = step.route(), step.staged(x)
-            slots = split(step.target(shape, x.dtype, x), joined, [arriving[joined]] * self.size)
-            _trade(link, split(x, axis, lengths), slots)
-            return step.finish()
+        return self._run("all_to_all", collectives.all_to_all, async_op, x, out, axis, concat_axis)
 
-    def send(self, x: Any, dst: int) -> None:
+    def send(self, x: Any, dst: int, *, async_op: bool = False) -> Any:
         """Waits for the `recv` of `dst`, and hands it `x`."""
-        self._pair("send", x, self._other(dst, "dst"), None, None)
+        return self._run("send", collectives.pair, async_op, x, None, self._other(dst, "dst"), None)
 
-    def recv(self, src: int, out: Any = None) -> Any:
+    def recv(self, src: int, out: Any = None, *, async_op: bool = False) -> Any:
         """What `src` sends, as the same kind of array."""
-        return self._pair("recv", None, None, self._other(src, "src"), out)
+        return self._run(
+            "recv", collectives.pair, async_op, None, out, None, self._other(src, "src")
+        )
 
-    def send_recv(self, x: Any, dst: int, src: int, out: Any = None) -> Any:
+    def send_recv(
+        self, x: Any, dst: int, src: int, out: Any = None, *, async_op: bool = False
+    ) -> Any:
         """Sends and receives at once, as a ring or a halo needs."""
         if (dst, src) != (self.rank, self.rank):
             dst, src = self._other(dst, "dst"), self._other(src, "src")
-        return self._pair("send_recv", x, dst, src, out)
+        return self._run("send_recv", collectives.pair, async_op, x, out, dst, src)
 
     def shard(self, x: Any, axis: int = 0, unit: int = 1) -> Any:
         """A view of this member's part of `x`, cut at multiples of `unit`. It sends nothing."""
@@ -199,68 +146,23 @@ class Group:
         part = arrays.shard_slice(x.shape[axis], self.size, self._member("shard"), unit)
         return arrays.along(x, axis, part)
 
-    def unshard(self, x: Any, axis: int = 0, out: Any = None) -> Any:
+    def unshard(self, x: Any, axis: int = 0, out: Any = None, *, async_op: bool = False) -> Any:
         """As `all_gather`, for shards of any lengths along `axis`."""
-        with Step(self, "unshard") as step:
-            x = step.take(x)
-            axis = axis_of(x.shape, axis)
-            step.take_out(out)
-            step.agree(x, f"axis={axis}", resized(x.shape, axis, -1))
-            counts = np.full((self.size, 1), x.shape[axis], np.int64)
-            _trade(step.host, [counts[step.host.rank]] * self.size, list(counts))
-            link, x = step.route(), step.staged(x)
-            lengths = counts.ravel().tolist()
-            target = step.target(resized(x.shape, axis, sum(lengths)), x.dtype, x)
-            _trade(link, [x] * self.size, split(target, axis, lengths))
-            return step.finish()
+        return self._run("unshard", collectives.unshard, async_op, x, out, axis)
 
-    def _gather(self, operation: str, x: Any, dst: int | None, axis: int, out: Any) -> Any:
-        with Step(self, operation) as step:
-            given = step.take(x)
-            x = given if given.ndim else given.reshape(1)
-            axis = axis_of(x.shape, axis)
-            options = f"axis={axis}"
-            if operation == "gather":
-                dst = checks.rank_among(self.size, dst, "dst")
-                options = f"dst={dst}, {options}"
-            shape = resized(x.shape, axis, x.shape[axis] * self.size)
-            if dst in (None, self.rank):
-                step.take_out(out, shape, x.dtype)
-            step.agree(given, options)
-            link, x = step.route(), step.staged(x)
-            if dst is None or dst == self.rank:
-                slots = split(step.target(shape, x.dtype, x), axis, [x.shape[axis]] * self.size)
-                _trade(link, [x] * self.size, slots, sends=dst is None)
-            else:
-                link.move([(dst, x)], ())
-            return step.finish()
-
-    def _pair(self, operation: str, x: Any, dst: int | None, src: int | None, out: Any) -> Any:
-        with Step(self, operation) as step:
-            step.partners = [p for p in {dst, src} if p is not None and p != self.rank]
-            x = None if dst is None else step.take(x)
-            out = step.take_out(out)
-            if dst is not None and dst == self.rank:
-                step.take_out(out, x.shape, x.dtype)
-                step.agree_with({})
-                x = step.staged(x)
-                step.target(x.shape, x.dtype, x)[...] = x
-                return step.finish()
-            calls = {}
-            if src is not None:
-                calls[src] = step.call("recv", out)
-            if dst is not None:
-                calls[dst] = step.call("send_recv" if dst == src else "send", x)
-            answers = step.agree_with(calls)
-            link = step.route()
-            sends = [] if dst is None else [(dst, step.staged(x))]
-            receives = []
-            if src is not None:
-                source = sends[0][1] if sends else None
-                target = step.target_for(answers[src], source=source, is_given=x is not None)
-                receives.append((src, target))
-            link.move(sends, receives)
-            return step.finish()
+    def _run(
+        self, name: str, body: Callable[..., Any], async_op: bool, x: Any, out: Any, *options: Any
+    ) -> Any:
+        if current_tape():
+            run = partial(self._run, name, body, False, x, out, *options)
+            result = tell_tape("collective", name, x, out, run)
+            return work.completed(result) if async_op else result
+        is_captured = recording.get() is not None
+        if async_op and not is_captured:
+            return work.start(self, name, body, x, out, options)
+        with CapturedStep(self, name, body, options) if is_captured else Step(self, name) as step:
+            result = body(step, x, out, *options)
+        return work.completed(result) if async_op else result
 
     def _member(self, operation: str) -> int:
         if self.rank is None:
@@ -291,12 +193,3 @@ class Group:
         host = Link(job, self.ranks, job.communicator)
         self._inbox, self._direct, self._host = agreement.inbox(host), {}, host
         return host
-
-
-def _trade(link: Link, parts: Sequence[Any], slots: Sequence[Any], sends: bool = True) -> None:
-    """Sends `parts[r]` to each member r, and fills `slots[r]` from it."""
-    link.move(
-        [(peer, parts[peer]) for peer in link.others if sends],
-        [(peer, slots[peer]) for peer in link.others],
-    )
-    slots[link.rank][...] = parts[link.rank]

@@ -3,14 +3,23 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any
 
 import numpy as np
 
 from treadle.core import Device, MeshError
 from treadle.mesh.checks import name_ranks
-from treadle.mesh.communicator import DATA, Communicator, Members, Messages, PeerError, plugins
+from treadle.mesh.communicator import (
+    DATA,
+    Collectives,
+    Communicator,
+    Members,
+    Messages,
+    PeerError,
+    plugins,
+)
 from treadle.runtime.extend import temporary
 
 
@@ -26,6 +35,24 @@ class Job:
         # For each rank: the backend that serves its device, and what tells that device apart.
         self.offers: Sequence[tuple[str | None, str]] = ()
         self.links: dict[tuple[str, Sequence[int]], Link] = {}
+        self.collectives: dict[tuple[str, Sequence[int]], Collectives | None] = {}
+        # For collectives that return at once: their stream, and those that write host arrays.
+        self.stream: Any = None
+        self.works: list[Any] = []
+        self.last_queued: Future[Any] | None = None
+        self._thread: ThreadPoolExecutor | None = None
+
+    def submit(self, task: Callable[[], Any]) -> Future[Any]:
+        """Runs it in the background, after those before it."""
+        self._thread = self._thread or ThreadPoolExecutor(1, f"treadle-mesh-{self.rank}")
+        self.last_queued = future = self._thread.submit(task)
+        return future
+
+    def finish_writes(self, array: np.ndarray[Any, Any]) -> None:
+        """Waits for the background collectives that write this array, and raises their errors."""
+        for work in self.works:
+            if (out := work._out) is not None and np.may_share_memory(array, out):
+                work.wait()
 
     def fail(self, reason: str) -> None:
         if self.broken is None:
@@ -90,6 +117,14 @@ class Link:
         for (_, array), (_, landing) in zip(receives, landings, strict=True):
             if landing is not array:
                 array[...] = landing
+
+    def trade(self, parts: Sequence[Any], slots: Sequence[Any], sends: bool = True) -> None:
+        """Sends `parts[r]` to each member r, and fills `slots[r]` from it."""
+        self.move(
+            [(peer, parts[peer]) for peer in self.others if sends],
+            [(peer, slots[peer]) for peer in self.others],
+        )
+        slots[self.rank][...] = parts[self.rank]
 
     def broadcast(self, array: Any, root: int) -> None:
         """Down a binomial tree."""

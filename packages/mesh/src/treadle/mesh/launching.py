@@ -12,7 +12,14 @@ from treadle.core import ArgumentError, Device, Dim3, ceil_div
 from treadle.mesh import arrays
 from treadle.mesh.groups import Group
 from treadle.runtime import Array, Event, Kernel, asarray
-from treadle.runtime.internal import compile_kernel, converted_arguments, imported, note_write
+from treadle.runtime.internal import (
+    compile_kernel,
+    converted_arguments,
+    imported,
+    note_write,
+    refuse_in_capture,
+    require_kernel,
+)
 
 
 class _ShardStart:
@@ -52,8 +59,7 @@ class SplitLaunch:
         block: Any,
         shared_bytes: int,
     ) -> None:
-        if not isinstance(kernel, Kernel):
-            raise ArgumentError(f"{kernel!r} is no kernel. Decorate it with @td.kernel.")
+        require_kernel(kernel, "mesh.launch")
         if grid is not None and not callable(grid):
             raise ArgumentError(f"grid is {grid!r}, but must be a function of a shard's length.")
         self.kernel, self.args, self.block, self.shared_bytes = kernel, args, block, shared_bytes
@@ -67,7 +73,7 @@ class SplitLaunch:
         if len(lengths) != 1:
             raise ArgumentError(
                 "The Split arguments must be at least one, and equally long on their axes, but "
-                f"their lengths are {sorted(lengths)}."
+                f"their lengths are {sorted(lengths)}. A Split within a struct does not count."
             )
         (self.length,) = lengths
 
@@ -83,6 +89,7 @@ class SplitLaunch:
                 note_write(self.args[number].array)
 
     def on_ranks(self, group: Group, device: Device) -> None:
+        refuse_in_capture("launch on a running mesh")
         share = self._share(device, group.size, group._member("launch"))
         self._start(share)  # if it fails, unshard tells every rank
         for number in share.written:

@@ -9,7 +9,9 @@ import numpy as np
 
 from treadle.core import ArgumentError
 from treadle.mesh.arrays import shard_lengths, split
+from treadle.mesh.communicator import Collectives
 from treadle.mesh.job import Link
+from treadle.mesh.native import as_bytes, collectives_of
 from treadle.runtime.internal import HostArray
 
 _FUNCTIONS: dict[str, np.ufunc] = {
@@ -20,6 +22,10 @@ _FUNCTIONS: dict[str, np.ufunc] = {
     "mean": np.add,
 }
 _REFUSED = {"b": ("sum", "prod"), "c": ("min", "max")}
+# What gives the same bits in any order, on the signed integers of that size.
+_EXACT = {"i": ("sum", "prod", "min", "max"), "u": ("sum", "prod")}
+# Longer shards are bound by bandwidth, where a library's own collectives only add copies.
+_SHORT_SHARD = 64 << 10
 _FLOAT64 = np.dtype(np.float64)
 
 
@@ -57,6 +63,10 @@ def reduce_scatter(link: Link, parts: Sequence[Any], target: Any, op: str) -> No
     if link.on_device:
         link.communicator.reduce_scatter(parts, target, op, link.job.timeout)
         return
+    is_short = parts[0].size == parts[-1].size and parts[0].nbytes <= _SHORT_SHARD
+    if is_short and (own := collectives_of(link, parts[0].nbytes * link.size)):
+        _reduce_shards(own, link, np.concatenate(parts), target.reshape(-1), op)
+        return
     for piece in _pieces(link, parts):
         _reduce_piece(link, parts, piece, target.reshape(-1)[piece], op)
 
@@ -67,15 +77,35 @@ def all_reduce(link: Link, source: Any, target: Any, op: str) -> None:
     if link.on_device:
         link.communicator.all_reduce(source, target, op, link.job.timeout)
         return
+    each = source.size // link.size
+    is_short = 0 < each * source.itemsize <= _SHORT_SHARD
+    if is_short and (own := collectives_of(link, target.nbytes)):
+        if source.itemsize >= 4 and op in _EXACT.get(source.dtype.kind, ()):
+            target[...] = source
+            own.all_reduce(target.view(f"i{source.itemsize}"), op, link.job.timeout)
+            return
+        shard, even = np.empty(each, target.dtype), each * link.size
+        _reduce_shards(own, link, source[:even], shard, op)
+        own.all_gather(as_bytes(shard), as_bytes(target[:even]), link.job.timeout)
+        source, target = source[even:], target[even:]
     lengths = shard_lengths(source.size, link.size)
     parts, results = split(source, 0, lengths), split(target, 0, lengths)
     for piece in _pieces(link, parts):
-        own = results[link.rank][piece]
-        _reduce_piece(link, parts, piece, own, op)
+        shard = results[link.rank][piece]
+        _reduce_piece(link, parts, piece, shard, op)
         link.move(
-            [(peer, own) for peer in link.others],
+            [(peer, shard) for peer in link.others],
             [(peer, results[peer][piece]) for peer in link.others],
         )
+
+
+@np.errstate(all="ignore")
+def _reduce_shards(
+    own: Collectives, link: Link, shards: HostArray, out: HostArray, op: str
+) -> None:
+    values = link.scratch(out.size, shards.dtype)
+    own.all_to_all(as_bytes(shards), as_bytes(values), link.job.timeout)
+    combine(list(values), out, op)
 
 
 def _pieces(link: Link, parts: Sequence[HostArray]) -> list[slice]:

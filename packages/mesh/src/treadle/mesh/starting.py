@@ -32,9 +32,9 @@ from treadle.runtime.internal import stop_threads
 
 Result = TypeVar("Result")
 
-# Without its plugin, each process of such a job would take itself for the whole world.
 _POLL_SECONDS = 0.1
 _GRACE_SECONDS = 1.0
+# Without its plugin, each process of such a job would take itself for the whole world.
 _LAUNCHERS = (
     ("gloo", ("RANK", "WORLD_SIZE", "MASTER_ADDR")),
     ("mpi", ("PMI_SIZE",)),

@@ -19,7 +19,7 @@ from treadle.mesh.communicator import HEADERS, PeerError
 from treadle.mesh.job import Link
 from treadle.runtime import Array, Runtime, asarray, current_stream
 from treadle.runtime.extend import temporary
-from treadle.runtime.internal import note_write, refuse_in_capture, settle
+from treadle.runtime.internal import note_write, settle
 
 if TYPE_CHECKING:
     from treadle.mesh.groups import Group
@@ -36,6 +36,7 @@ class Step:
     with the one that the others have begun. An error after it breaks the job.
     """
 
+    is_captured = is_queued = False
     state = _PREPARING
     runtime: Runtime | None = None  # where the result belongs; None for NumPy
     partners: Sequence[int] | None = None  # who takes part, unless it is the whole group
@@ -53,7 +54,9 @@ class Step:
         self.job = self.host.job
 
     def __enter__(self) -> Step:
-        refuse_in_capture("use a collective")
+        if (earlier := self.job.last_queued) is not None and not self.is_queued:
+            earlier.exception()  # waits
+            self.job.last_queued = None
         self.job.lock.acquire()
         if self.job.broken:
             self.job.lock.release()
@@ -63,7 +66,7 @@ class Step:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if error is not None:
-                self._handle(error)
+                self.handle(error)
         finally:
             self.job.lock.release()
 
@@ -75,7 +78,10 @@ class Step:
             if self.group._backend == self.job.communicator.name:
                 return _on_host(array)
             settle(array, writes=False)
-        elif self.group._backend != self.job.communicator.name:
+            return array
+        if self.job.works and not self.is_queued:
+            self.job.finish_writes(array)
+        if self.group._backend != self.job.communicator.name:
             as_dtype(array.dtype)  # it may travel as a Treadle array
         return array
 
@@ -89,11 +95,11 @@ class Step:
         return self._out
 
     def call(self, operation: str, array: Any, options: str = "", shape: Any = None) -> Call:
-        label, is_paired = self.group._label, self.partners is not None
+        label, flags = self.group._label, (self.partners is not None, self.is_captured)
         if array is None:
-            return Call(label, operation, options, is_paired=is_paired)
+            return Call(label, operation, options, None, None, False, *flags)
         name, shape = arrays.name_of(array.dtype), array.shape if shape is None else shape
-        return Call(label, operation, options, name, shape, self.runtime is not None, is_paired)
+        return Call(label, operation, options, name, shape, self.runtime is not None, *flags)
 
     def agree(self, array: Any, options: str = "", shape: Any = None) -> Call:
         """Checks that all ranks made this call. Returns it, with the shape if any rank knew it."""
@@ -131,6 +137,7 @@ class Step:
         for peer, answer in answers.items():
             call = calls[peer]
             fits = answer[:2] == (call.group, _PARTNER.get(call.operation))
+            fits = fits and answer.is_captured == call.is_captured
             if not fits or not (call.operation == "send_recv" or call.fits_array_of(answer)):
                 in_step = len(calls) == 1 and answer.is_paired
                 raise self._disagreement({self.job.rank: call, ranks[peer]: answer}, in_step)
@@ -191,6 +198,10 @@ class Step:
         self._target = target
         return target
 
+    def defer(self, x: Any, shape: arrays.Shape | None = None, dtype: Any = None) -> Any:
+        """In a capture, after the agreement: gives the array that replays fill, if there is one."""
+        raise NotImplementedError
+
     def finish(self) -> Any:
         self.state = _DONE
         if self._refusal:
@@ -238,7 +249,8 @@ class Step:
             f"Ranks of group {self.group.name!r} disagree: {agreement.describe(calls)}. {remedy}"
         )
 
-    def _handle(self, error: BaseException) -> None:
+    def handle(self, error: BaseException) -> None:
+        """Tells the others of an error, or breaks the job if it is too late for that."""
         if self.state == _PREPARING and isinstance(error, Exception):
             with suppress(MeshError, PeerError):
                 self._announce(error)
@@ -251,7 +263,8 @@ class Step:
                 f"did not answer within {self.job.timeout:g} s. If it is only slow, raise "
                 "mesh.timeout or TREADLE_MESH_TIMEOUT"
             )
-            text = f"{where}: {name_ranks(peers)} {what.rstrip('.')}."
+            which = "one of " * (not error.peers and len(peers) > 1)
+            text = f"{where}: {which}{name_ranks(peers)} {what.rstrip('.')}."
             self.job.fail(text)
             raise MeshError(text) from None
         elif self.state != _DONE:
