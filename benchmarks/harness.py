@@ -59,7 +59,7 @@ class Probe(NamedTuple):
     name: str
     measure: Callable[[], float]
     unit: str
-    at_most: float
+    at_most: float | None = None
 
 
 class Goal(NamedTuple):
@@ -88,6 +88,7 @@ class Result:
     seconds: dict[str, list[float]] = field(default_factory=dict)
     peer: str | None = None
     speedup: float | None = None
+    value: float | None = None  # a probe's
     skipped: dict[str, str] = field(default_factory=dict)
     failed: dict[str, str] = field(default_factory=dict)
 
@@ -238,11 +239,11 @@ def _probe(
     probe: Probe, rows: Rows, options: argparse.Namespace, workers: _Workers
 ) -> tuple[Result, list[Goal]]:
     result = Result(probe.name)
-    value = workers.call(result, "probe", _measure, rows, options, probe.name)
+    value = result.value = workers.call(result, "probe", _measure, rows, options, probe.name)
     workers.close("probe")
     if value is None:
         return result, []
-    return result, [Goal(probe.name, value, at_most=probe.at_most, unit=f" {probe.unit}")]
+    return result, [Goal(probe.name, value, at_most=probe.at_most, unit=f" {probe.unit}".rstrip())]
 
 
 def _print_result(result: Result, at_least: float | None, figure: str = "") -> None:

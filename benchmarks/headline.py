@@ -28,6 +28,10 @@ def headline(page):
         speedups = [float(speedup) for _, speedup in rows]
         return peers, f"{min(speedups):.1f}x to {max(speedups):.1f}x"
 
+    def speedup(name):
+        (value,) = re.findall(rf"(?m)^\| {re.escape(name)} \|.*\| ([\d.]+) \|$", page)
+        return f"{float(value):.1f}x"
+
     rows = [
         *(
             (
@@ -49,6 +53,12 @@ def headline(page):
         ),
         ("Attention", *peer_and_range("attention|causal")),
         ("all-MiniLM-L6-v2", *peer_and_range("MiniLM")),
+        (
+            "SmolLM2-135M with 4-bit weights, on a Xeon with AMX",
+            "llama.cpp",
+            f"decode {speedup('decode Q4_0')}, or {speedup('decode Q4_0 at 2,000')} after 2,000 "
+            f"tokens; prefill {speedup('prefill Q4_0, 128 tokens')}",
+        ),
     ]
     head = ["| Work | Compared with | Speed-up |", "|---|---|--:|"]
     return "\n".join([*head, *(f"| {' | '.join(row)} |" for row in rows)])

@@ -38,11 +38,12 @@ def test_every_kernel_of_the_library():
         for dtype in (td.float16, td.bfloat16, td.float8_e4m3fn):
             a, b = x[:8].astype(dtype), w.astype(dtype)
             close(blas.linear(a, b, out_dtype=td.float32), a.astype("f8") @ b.astype("f8").T)
-        for format in ("int8", "int4"):
+        for format in ("int8", "int4", "q4_0"):
             weight = blas.quantize(w, format)
             restored = blas.dequantize(weight).numpy()
             close(restored, w, 0.3)
             close(blas.linear(x[:8], weight), x[:8] @ restored.T)
+        close(blas.gather(weight, np.int32([48, 0])), restored[[48, 0]])
         close(blas.linear(x[:8], blas.pack(w)), x[:8] @ w.T)
     scores = np.where(np.tri(9, dtype=bool), q @ q.swapaxes(2, 3) / 4, -np.inf)
     close(blas.attention(q, q, q, causal=True), softmax(scores) @ q)
@@ -54,6 +55,18 @@ def test_every_kernel_of_the_library():
     close(blas.transpose(x), x.T)
     close(blas.gather(x, np.array([3, 1], np.int32)), x[[3, 1]])
     close(blend(x, w[0]), 2 * x + w[0])
+
+    places = np.arange(9, dtype=np.int32)
+    close(
+        blas.rope(q[..., :2].copy(), places)[..., 0],
+        q[..., 0] * np.cos(places) - q[..., 1] * np.sin(places),
+    )
+    codes, scales = td.zeros((2, *q.shape), td.int8), td.zeros((2, *q.shape[:3]), td.float32)
+    options = {"k_scales": scales[0], "v_scales": scales[1]}
+    caches = blas.append_kv(q, q, *codes, places, **options)
+    close(blas.attention(q, *caches, window=1, softcap=9, return_lse=True, **options)[0], q, 0.02)
+    close(blas.sample(x, temperature=0), x.argmax(1))
+    close(blas.sample(x, top_k=5, top_p=1e-6), x.argmax(1))
 
     long = np.full((1, 1, 2100, 4), 0.1, np.float32)  # sums of so many are compensated
     column = long[0, 0, :, 0]

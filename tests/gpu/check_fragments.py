@@ -343,6 +343,22 @@ def test_attention_reads_only_the_pages_of_its_sequences(attends, queries):
         blas.attention(q, *caches, causal=True, lengths=lengths + 10).numpy()
 
 
+@pytest.mark.parametrize(("queries", "window"), [(1, 520), (40, 7)])
+def test_attention_with_a_window_a_soft_cap_and_its_log_sum_exp(attends, queries, window):
+    q, (k, v) = normal("float16", 1, 2, queries, 16), normal("float16", 2, 1, 1, 600, 16)
+    scores = 2 * np.tanh(wide(q) @ wide(k).swapaxes(2, 3) / 8)
+    behind = np.arange(600 - queries, 600)[:, None] - np.arange(600)
+    powers = np.exp(scores) * ((behind >= 0) & (behind < window))
+    expected, first = powers / powers.sum(-1, keepdims=True) @ wide(v), 601 - queries - window
+    k[:, :, :first] = v[:, :, :first] = np.nan
+    table = np.where(np.arange(60) < first // 10, -1, np.arange(60))[None]
+    pools = (x.reshape(60, 1, 10, 16) for x in (k, v))
+    options = {"window": window, "softcap": 2, "return_lse": True}
+    result, lse = blas.attention(q, *pools, page_table=table, **options)
+    attends(result, expected)
+    assert_allclose(wide(lse), np.log(powers.sum(-1)), 1e-5)
+
+
 def test_attention_with_huge_scores_and_a_nan(attends):
     q, (k, v) = normal("float16", 1, 1, 12, 16), normal("float16", 2, 1, 1, 520, 16)
     q *= np.geomspace(1, 1e4, 12, dtype=np.float32)[:, None]

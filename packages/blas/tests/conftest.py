@@ -40,8 +40,9 @@ def pytest_generate_tests(metafunc):
     """
     if "on" not in metafunc.fixturenames:
         return
+    count = 2 if getattr(metafunc.module, "ON_OPENCL_TOO", False) else 1
     others = ["webgpu", "opencl", "cpu/portable"][
-        : 3 if is_hypothesis_test(metafunc.function) else 1
+        : 3 if is_hypothesis_test(metafunc.function) else count
     ]
     targets = ["cpu", *(pytest.param(name, marks=pytest.mark.slow) for name in others)]
     chosen = os.environ.get("TREADLE_BLAS_TEST_DEVICES")

@@ -4,23 +4,27 @@ from hypothesis import example, given
 from hypothesis import strategies as st
 
 from treadle import blas
-from treadle.core import KernelError
+from treadle.core import ArgumentError, KernelError
 from treadle.runtime import Runtime, asarray, empty, memory_stats
 
 
-def reference(q, k, v, causal=False, mask=None, scale=None, lengths=None):
+def reference(q, k, v, causal=False, mask=None, scale=None, lengths=None, **extensions):
     q, k, v = (x.astype(np.float64) for x in (q, k, v))
     k, v = (np.repeat(x, q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = q @ k.swapaxes(2, 3) * (q.shape[3] ** -0.5 if scale is None else scale)
+    if softcap := extensions.get("softcap"):
+        scores = softcap * np.tanh(scores / softcap)
     if mask is not None:
         scores = np.where(mask, scores, -np.inf) if mask.dtype == bool else scores + mask
     queries, keys = scores.shape[2:]
     seen = keys if lengths is None else lengths[:, None, None, None]
-    if causal:
+    if causal or "window" in extensions:
         seen = seen - (queries - 1 - np.arange(queries)[:, None])
-    scores = np.where(np.arange(keys) < seen, scores, -np.inf)
+    is_near = np.arange(keys) >= seen - extensions.get("window", keys)
+    scores = np.where((np.arange(keys) < seen) & is_near, scores, -np.inf)
     weights = np.exp(scores - scores.max(-1, keepdims=True, initial=-1e300))
-    return weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
+    result = weights / np.maximum(weights.sum(-1, keepdims=True), 1e-300) @ v
+    return (result, np.logaddexp.reduce(scores, -1)) if extensions.get("return_lse") else result
 
 
 @pytest.mark.slow
@@ -115,3 +119,78 @@ def test_memory_is_linear_in_the_sequence(on):
         x = asarray(on.normal(1, 1, 1024, 16))
         blas.attention(x, x, x).numpy()
         assert memory_stats(runtime).peak < 3 * x.nbytes
+
+
+def check_pair(on, results, expected):
+    on.check(results[0], expected[0], floor=1)
+    on.check(results[1], expected[1], "float32", floor=1)
+
+
+@pytest.mark.parametrize("most", [1, pytest.param(5, marks=pytest.mark.slow), 150])
+@given(data=st.data(), window=st.integers(1, 70) | st.integers(500, 1300))
+def test_window_soft_cap_and_log_sum_exp(on, most, data, window):
+    """Whatever the windows hide from every query is NaN, and so must not be read."""
+    queries = data.draw(st.integers(most // 2 + 1, most))
+    lengths = np.int32([data.draw(st.integers(0, 200)), data.draw(st.integers(900, 1200))])
+    q, k, v = on.normal(2, 3, queries, 20), on.normal(2, 1, 1200, 20), on.normal(2, 1, 1200, 9)
+    options = {"mask": on.normal(1200), "lengths": lengths, "window": window, "softcap": 1.5}
+    expected = reference(q, k, v, return_lse=True, **options)
+    for i, length in enumerate(lengths):
+        for hidden in (np.s_[length:], np.s_[: max(length - queries + 1 - window, 0)]):
+            k[i, :, hidden] = v[i, :, hidden] = np.nan
+    check_pair(on, blas.attention(q, k, v, return_lse=True, **options), expected)
+
+
+@pytest.mark.parametrize("queries", [1, pytest.param(35, marks=pytest.mark.slow)])
+def test_paged_int8_caches_whose_old_pages_are_gone(on, queries):
+    q, k, v = on.normal(2, 6, queries, 32), on.normal(2, 2, 700, 32), on.normal(2, 2, 700, 32)
+    k *= on.random.uniform(0.2, 2, (700, 1)).astype(np.float32)
+    table = on.random.permutation(140).astype(np.int32).reshape(2, 70)
+    codes, scales = empty((2, 140, 2, 10, 32), "int8"), empty((2, 140, 2, 10), "float32")
+    paging = {"page_table": table, "k_scales": scales[0], "v_scales": scales[1]}
+    blas.append_kv(k, v, codes[0], codes[1], np.arange(700, dtype=np.int32), **paging)
+    stored = (codes.numpy() * scales.numpy()[..., None])[:, table].swapaxes(2, 3)
+    options = {"lengths": np.int32([693, 41]), "window": 600}
+    table[0, :5] = table[1, 5:] = -1
+    result = blas.attention(q, codes[0], codes[1], **paging, **options).numpy()
+    on.check(result, reference(q, *stored.reshape(2, *k.shape), **options))
+    exact = reference(q, k, v, **options)
+    assert np.linalg.norm(result - exact) < 0.015 * np.linalg.norm(exact)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("heads", "queries", "widths", "dtype"),
+    [(7, 3, (8, 100), "float8_e4m3fn"), (4, 1, (128, 128), "float16"), (19, 1, (3, 3), "int8")],
+    ids=str,
+)
+def test_decoding_with_large_groups_and_narrow_caches(cpu, heads, queries, widths, dtype):
+    q = cpu.normal(2, heads, queries, widths[0], scale=0.3)
+    k, v = (cpu.normal(1, 1, 333, width, dtype=dtype, scale=3) for width in widths)
+    options = {"causal": True, "return_lse": True}
+    if dtype == "int8":  # with one cache for the whole batch, and float values
+        scales, v = cpu.normal(1, 1, 333), v.astype(np.float32)
+        expected = reference(q, k * scales[..., None], v, **options)
+        options["k_scales"] = scales
+    else:
+        expected = reference(q, k, v, **options)
+    q, k, v = map(asarray, (q, k, v))
+    options = {name: x if x is True else asarray(x) for name, x in options.items()}
+    for _ in range(5):  # the later calls are replayed
+        check_pair(cpu, blas.attention(q, k, v, **options), expected)
+
+
+def test_bad_extensions(cpu):
+    x = cpu.normal(1, 2, 3, 4)
+    for change, message in [
+        ({"window": 0}, "window is 0"),
+        ({"window": 2.0}, "window is 2.0"),
+        ({"softcap": 0}, "softcap is 0.0"),
+        ({"k": x.astype(np.int8)}, "k_scales must be a float32 array"),
+        ({"v": x.astype(np.int8), "v_scales": x}, r"of shape \(1, 2, 3\)"),
+        ({"k_scales": x[..., 0]}, "only int8 takes k_scales"),
+        ({"v": x[..., :0], "return_lse": True}, "return_lse needs"),
+        ({"q": None, "return_lse": True}, "must be arrays"),
+    ]:
+        with pytest.raises(ArgumentError, match=message):
+            blas.attention(**{"q": x, "k": x, "v": x} | change)

@@ -61,7 +61,9 @@ def test_products(on, m, k, n, form):
             stored = blas.quantize(weight, form[-4:], group_size=64)
             weight = blas.dequantize(stored).numpy()
         stored = blas.pack(stored) if "packed" in form else stored
-        check(blas.linear(x, stored), lambda x, weight: x @ weight.T, x, weight)
+        # 512 equal terms in a row drift by 67 roundings, and OpenBLAS's best kernels by fewer.
+        least = 20 if form == "packed" else 4
+        check(blas.linear(x, stored), lambda x, weight: x @ weight.T, x, weight, roundings=least)
 
 
 @pytest.mark.slow

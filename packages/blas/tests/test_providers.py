@@ -52,12 +52,37 @@ def who_multiplies(a=SQUARE):
     return blas.matmul(a, SQUARE).numpy()[0, 0], blas.last_provider()
 
 
+def test_a_provider_is_not_asked_about_features_that_it_does_not_declare(install):
+    weight = np.ones((2, 64), np.float32)
+    q, words = blas.quantize(weight, "q4_0"), blas.pack(blas.quantize(weight, "int4"))
+    install(lambda runtime: [Sevens(runtime)])
+    for newer in (q, words):
+        assert blas.linear(weight, newer).numpy()[0, 0] == pytest.approx(64)
+    assert blas.linear(weight, blas.pack(blas.quantize(weight, "int4"))).numpy()[0, 0] == 7
+
+
 def test_the_best_provider_that_accepts_runs(install):
     assert who_multiplies() == (2, "cpu")
     install(lambda runtime: [Sevens(runtime)])
     assert blas.providers() == ["sevens", "cpu", "portable"]
     assert who_multiplies() == (7, "sevens")
     assert who_multiplies(SQUARE[:1]) == (2, "cpu")
+
+
+def test_attention_of_the_first_release_meets_no_extension(install):
+    class Released(Provider):
+        name, priority = "released", 100
+
+        def attention(self, problem):
+            return lambda q, k, v, mask, page_table, lengths, out, scale: out.fill(7)
+
+    install(lambda runtime: [Released()])
+    x = np.ones((1, 1, 1, 4), np.float32)
+    assert blas.attention(x, x, x, causal=True).tolist() == [[[[7] * 4]]]
+    int8 = {"v": x.astype(np.int8), "v_scales": x[..., 0]}
+    for extension in ({"window": 1}, {"softcap": 1}, {"return_lse": True}, int8):
+        with blas.use_provider("released"), pytest.raises(UnsupportedError, match="declines"):
+            blas.attention(**{"q": x, "k": x, "v": x} | extension)
 
 
 def test_forcing(install):

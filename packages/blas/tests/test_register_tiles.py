@@ -55,6 +55,12 @@ def test_attention(tiled):
     tiled.check(blas.attention(q, k, v, causal=True), weights / weights.sum(-1, keepdims=True) @ v)
 
 
+def test_decoding(tiled):
+    q, k, v = tiled.normal(1, 7, 1, 40), *tiled.normal(2, 1, 1, 300, 40, dtype="float16")
+    weights = np.exp(wide(q) @ wide(k).swapaxes(2, 3) / 40**0.5)
+    tiled.check(blas.attention(q, k, v), weights / weights.sum(-1, keepdims=True) @ wide(v))
+
+
 @pytest.mark.slow
 def test_the_widest_heads_fit_scratch_memory_with_many_keys(tiled):
     q, k, v = (

@@ -17,6 +17,7 @@ from treadle.blas.scalars import has_extreme, solve_extreme
 from treadle.blas.selection import Library, last, library_of, policy
 from treadle.core import ArgumentError, as_dtype, dtype_name
 from treadle.core.dtypes import scalar_type
+from treadle.core.protocols import own_array
 from treadle.runtime import Array, current_stream
 from treadle.runtime.extend import address_of, overlaps, temporary
 from treadle.runtime.internal import (
@@ -117,7 +118,7 @@ def call(
             "name, number, dtype, tuple or @td.func belongs."
         ) from None
     if plan is None or (plan.changed and plan.changed()):
-        plan = _Plan(state(*options, *map(_operand, arrays)), library, arrays, is_extreme)
+        plan = _Plan(state(*options, *map(operand_of, arrays)), library, arrays, is_extreme)
         if len(library.plans) >= _MAX_PLANS:
             library.plans.clear()
         library.plans[tuple(key)] = plan
@@ -152,6 +153,8 @@ def _call_with_foreign(
     numbers: tuple[Any, ...] | None,
 ) -> Array:
     """Returns once the work has ended, since it may be using the caller's own memory."""
+    if any(own_array(each) is not each for each in arrays):
+        return call(state, options, list(map(own_array, arrays)), numbers)
     out = imported(arrays[-1])
     on_host = isinstance(out, np.ndarray)
     if not (out is None or isinstance(out, Array) or (on_host and out.flags.writeable)):
@@ -171,13 +174,13 @@ def _call_with_foreign(
 def _clobbers(out: Array, arrays: Sequence[Any], in_place: Sequence[int]) -> bool:
     for i, array in enumerate(arrays[:-1]):
         if array is not None and overlaps(out, array):
-            same = address_of(array) == address_of(out) and _operand(array) == _operand(out)
+            same = address_of(array) == address_of(out) and operand_of(array) == operand_of(out)
             if not (same and i in in_place):
                 return True
     return False
 
 
-def _operand(array: Array | None) -> Operand | None:
+def operand_of(array: Array | None) -> Operand | None:
     if array is None:
         return None
     # By name, since NumPy has two scalar types for some integers.

@@ -117,9 +117,16 @@ def result_for(
             f"{operation}: out is {out.dtype.__name__}, but out_dtype is {dtype.__name__}. "
             "Pass only one of them."
         )
-    if math.prod(shape) and any(n > 1 and not s for n, s in zip(shape, out.strides, strict=True)):
-        raise ArgumentError(f"{operation}: out is a broadcast view, whose elements share memory.")
+    require_distinct(operation, "out", out)
     return out
+
+
+def require_distinct(operation: str, name: str, written: Operand) -> None:
+    shape, strides, _ = written
+    if math.prod(shape) and any(n > 1 and not s for n, s in zip(shape, strides, strict=True)):
+        raise ArgumentError(
+            f"{operation}: {name} is a broadcast view, whose elements share memory."
+        )
 
 
 def required(operation: str, name: str, operand: Operand | None) -> Operand:
@@ -199,3 +206,11 @@ def finite(operation: str, name: str, value: Any) -> float:
     if not real or is_huge or not math.isfinite(value):
         raise ArgumentError(f"{operation}: {name} is {value!r}, but must be a finite number.")
     return float(value)
+
+
+def integer(operation: str, name: str, value: Any, low: int, high: float = math.inf) -> int:
+    is_integer = type(value) is int or isinstance(value, np.integer)
+    if not (is_integer and low <= int(value) <= high):
+        allowed = f"of at least {low}" if high == math.inf else f"from {low} to {high}"
+        raise ArgumentError(f"{operation}: {name} is {value!r}, but must be an integer {allowed}.")
+    return int(value)

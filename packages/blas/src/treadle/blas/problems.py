@@ -12,6 +12,8 @@ Run = Callable[..., object]
 """Queues the work on the current stream. Its arguments are the problem's operands in order, as
 arrays or None, and then the problem's numbers. Any thread may call it."""
 
+BLOCK = 32  # the values of k that share a scale in "q4_0" and "q8_0"
+
 
 class Operand(NamedTuple):
     """An array's geometry. Strides count elements, and are 0 along an axis that is broadcast."""
@@ -28,6 +30,10 @@ class Encoding(NamedTuple):
     (panels, K, panel), padded with zeros. With `nibbles`, a byte holds two signed values, the
     even k in its low bits. One scale and zero point serve `group` values of k, or all of them if
     that is 0. `finite` promises that no element is NaN or infinite.
+
+    With `words`, panels hold int32s of four 8-bit codes or eight 4-bit ones, the first k in the
+    lowest bits. K is then padded to a multiple of 32, which also divides `group`.
+    `int8_activations` allows `a` to be rounded to 8 bits, with a scale for each 16 values of k.
     """
 
     transposed: bool = False
@@ -35,6 +41,8 @@ class Encoding(NamedTuple):
     nibbles: bool = False
     group: int = 0
     finite: bool = False
+    words: bool = False
+    int8_activations: bool = False
 
 
 class Matmul(NamedTuple):
@@ -73,6 +81,12 @@ class Matmul(NamedTuple):
     gated: bool
     allow_tf32: bool
 
+    @property
+    def extensions(self) -> frozenset[str]:
+        """What a provider must declare before it is given this problem."""
+        narrow = self.group_scales is not None and self.group_scales.dtype.__name__ == "float16"
+        return frozenset(["float16_scales"] * narrow + ["words"] * self.encoding.words)
+
 
 class Attention(NamedTuple):
     """out = softmax(scale * q @ k.T + mask) @ v. The one number is `scale`.
@@ -80,6 +94,12 @@ class Attention(NamedTuple):
     `q` and `out` are (batch, heads, queries, width), `mask` (batch, heads, queries, keys). `k` and
     `v` are (batch, fewer heads, keys, width), or (pages, fewer heads, page size, width) with a
     `page_table` of (batch, pages each). `lengths` counts each sequence's keys. Only keys can be 0.
+
+    The fields from `k_scales` on are extensions. If a problem has any, its function is also given
+    `k_scales`, `v_scales` and `lse`, before `out`. An int8 `k` or `v` is multiplied by its float32
+    scales, which lack the last axis. `lse` (batch, heads, queries) receives the log of each row's
+    sum. A `window` comes with `causal`, and shows a query only its last so many keys. `softcap`
+    makes each scaled score softcap * tanh(score / softcap), before the mask.
     """
 
     q: Operand
@@ -91,6 +111,18 @@ class Attention(NamedTuple):
     out: Operand
     causal: bool
     accumulator: type[Any]
+    k_scales: Operand | None = None
+    v_scales: Operand | None = None
+    lse: Operand | None = None
+    window: int | None = None
+    softcap: float | None = None
+
+    @property
+    def extensions(self) -> frozenset[str]:
+        """What a provider must declare before it is given this problem."""
+        names = ("kv_scales", "kv_scales", "lse", "window", "softcap")
+        fields = (self.k_scales, self.v_scales, self.lse, self.window, self.softcap)
+        return frozenset(name for name, field in zip(names, fields, strict=True) if field)
 
 
 class Normalize(NamedTuple):
@@ -124,6 +156,7 @@ class Provider:
     priority: int = 0
     vendor: bool = False  # whether `inhibit_vendor_providers` turns it off
     repeatable: bool = False  # its functions only launch kernels, the same for the same arguments
+    extensions: frozenset[str] = frozenset()  # it is asked only if these cover a problem's own
 
     def matmul(self, problem: Matmul) -> Run | None:
         return None

@@ -11,16 +11,16 @@ from treadle.blas.geometry import FLOATS, to_float32
 from treadle.blas.kernels.epilogue import FP8_LIMITS
 from treadle.blas.kernels.operands import Decoder
 from treadle.blas.portable import codes
-from treadle.blas.problems import Encoding
+from treadle.blas.problems import BLOCK, Encoding
+from treadle.blas.scaling import BLOCK_FORMATS, covering_scales, searched_scales
 from treadle.blas.weights import Parts, Stored, Weight
 from treadle.core import ArgumentError, as_dtype, ceil_div
-from treadle.runtime import Array, Runtime, asarray
+from treadle.runtime import Array, asarray
 from treadle.runtime.extend import temporary
 
 _LARGEST = {"int8": 127.0, "int4": 7.0, **FP8_LIMITS}
 _ALIASES = {"fp8": "float8_e4m3fn", "e4m3": "float8_e4m3fn", "e5m2": "float8_e5m2"}
 _DEFAULT_GROUP = 64
-_FLOAT32 = np.finfo(np.float32)
 
 
 # The first release's pickles name this and Quantized in this module.
@@ -37,7 +37,8 @@ class Quantized(Weight):
 
     With all axes but the last as rows, `values` is (rows, K) in int8 or FP8, or (rows, K / 2) in
     uint8 with two signed 4-bit codes to a byte, the first in its low bits. `scales` and
-    `zero_points` are float32: (1, 1), (rows, 1), or (rows, groups) with a `group_size`.
+    `zero_points` are (1, 1), (rows, 1), or (rows, groups) with a `group_size`. They are float32,
+    but `scale_dtype` may make the scales float16. `q[a:b]` and `q[:, a:b]` share its memory.
 
     `quantize` makes one. Call the class to use codes from elsewhere; `error` is then None.
     """
@@ -52,7 +53,10 @@ class Quantized(Weight):
         *,
         group_size: int | None = None,
         shape: tuple[int, ...] | None = None,
+        scale_dtype: Any = np.float32,
     ) -> None:
+        if (scale_dtype := as_dtype(scale_dtype)) not in (np.float32, np.float16):
+            raise ArgumentError(f"Quantized: scale_dtype is {scale_dtype}, not float32 or float16.")
         self.values = values = asarray(values)
         nibbles = values.dtype == np.uint8
         self.format: str = "int4" if nibbles else values.dtype.name
@@ -68,10 +72,10 @@ class Quantized(Weight):
             raise ArgumentError(f"Quantized: {self.format} values {values.shape} are not {shape}.")
         self.group_size = None if group_size is None else _group_size("Quantized", group_size)
         groups = max(ceil_div(depth, self.group_size), 1) if self.group_size else 1
-        self.scales = _by_group("scales", scales, values, groups)
+        self.scales = _by_group("scales", scales, values, groups, scale_dtype)
         self.zero_points = None
         if zero_points is not None:
-            self.zero_points = _by_group("zero_points", zero_points, values, groups)
+            self.zero_points = _by_group("zero_points", zero_points, values, groups, np.float32)
         self.error: ErrorStatistics | None = None
 
         zeros = None if self.zero_points is None else self.zero_points.broadcast_to((rows, groups))
@@ -87,6 +91,43 @@ class Quantized(Weight):
     def nbytes(self) -> int:
         arrays = (self.values, self.scales, self.zero_points)
         return sum(array.nbytes for array in arrays if array is not None)
+
+    def __getitem__(self, key: slice | tuple[slice, slice]) -> Quantized:
+        rows, columns = key if isinstance(key, tuple) and len(key) == 2 else (key, slice(None))
+        if len(self.shape) != 2 or not (isinstance(rows, slice) and isinstance(columns, slice)):
+            raise ArgumentError(
+                f"{self!r} cannot be indexed by {key!r}. One with two axes takes slices, as in "
+                "q[a:b] and q[:, a:b]; td.blas.gather decodes chosen rows."
+            )
+        start, stop, step = columns.indices(self.shape[1])
+        per_byte, group = 1 + (self.format == "int4"), self._parts.stored.encoding.group
+        unit = math.lcm(per_byte, group or 1)
+        if columns != slice(None) and (step != 1 or start % unit or stop <= start):
+            raise ArgumentError(
+                f"Columns of {self!r} must start at a multiple of {unit}, have a step of 1 and "
+                f"not be empty, but the slice is {columns}."
+            )
+        groups = slice(start // group, ceil_div(stop, group)) if group else slice(None)
+        scales, zero_points = (
+            None if array is None else array[rows if len(array) == self.shape[0] else ..., groups]
+            for array in (self.scales, self.zero_points)
+        )
+        values = self.values[rows, start // per_byte : ceil_div(stop, per_byte)]
+        part = Quantized(
+            values,
+            scales,
+            zero_points,
+            group_size=self.group_size,
+            shape=(len(values), stop - start),
+            scale_dtype=self.scales.dtype,
+        )
+        return part._as_finite() if self._parts.stored.encoding.finite else part
+
+    def _as_finite(self) -> Quantized:
+        stored = self._parts.stored
+        finite = stored._replace(encoding=stored.encoding._replace(finite=True))
+        self._parts = self._parts._replace(stored=finite)
+        return self
 
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"error": self.error and tuple(self.error)}
@@ -127,11 +168,18 @@ def quantize(
 
     There is a scale for the tensor, for each channel (a run along the last axis; the default), or
     for each `group_size` values of a channel. Unless `symmetric`, each scale has a zero point.
-    This waits for the device.
+    "q4_0" and "q8_0" are GGUF's formats: int4 or int8 codes, with a signed float16 scale for each
+    32. This waits for the device.
     """
     name = _ALIASES.get(format, format) if isinstance(format, str) else as_dtype(format).name
-    if name not in _LARGEST:
-        raise ArgumentError(f"quantize: format is {format!r}, not one of {', '.join(_LARGEST)}.")
+    if name not in (known := [*_LARGEST, *BLOCK_FORMATS]):
+        raise ArgumentError(f"quantize: format is {format!r}, not one of {', '.join(known)}.")
+    is_by_blocks = per in (None, "group") and group_size in (None, BLOCK) and symmetric
+    if name in BLOCK_FORMATS and not is_by_blocks:
+        raise ArgumentError(
+            f"quantize: {name} is always symmetric, in groups of {BLOCK}. For other scales, use "
+            f"{BLOCK_FORMATS[name].codes!r}."
+        )
     per = per or ("channel" if group_size is None else "group")
     if per not in ("tensor", "channel", "group"):
         raise ArgumentError(f"quantize: per is {per!r}, not one of tensor, channel, group.")
@@ -148,40 +196,27 @@ def quantize(
         raise ArgumentError("quantize: weight has shape (), but needs at least one axis.")
     matrix = weight.reshape(math.prod(weight.shape[:-1]), weight.shape[-1])
 
-    lows, highs = codes.ranges(matrix, group_size)
-    if not np.isfinite(highs - lows).all():
-        row = np.flatnonzero(~np.isfinite(highs - lows).all(axis=1))[0]
-        raise ArgumentError(
-            f"quantize: channel {row} of weight holds a value that is NaN, or infinite in float32."
-        )
-    if per == "tensor":
-        lows, highs = lows.min(keepdims=True, initial=0), highs.max(keepdims=True, initial=0)
-    largest = _LARGEST[name]
-    smallest = -largest - (name.startswith("int") and not symmetric)
-    steps = (
-        np.maximum(-lows, highs) / largest if symmetric else (highs - lows) / (largest - smallest)
-    )
-    scales = _as_scales(steps, weight.runtime)
-    zero_points, reach = None, largest
-    if not symmetric:
-        if name.startswith("int"):  # a whole zero point leaves 0.0 exact
-            zero_points = np.rint(smallest - lows / scales) * (highs > lows)
-        else:  # FP8 is finest around 0, which matters if the scale had to be raised
-            zero_points = (0 - lows - highs) / 2 / scales
-        reach = np.maximum(largest - zero_points, zero_points - smallest)
-    # Rounding must not take the last code's value to infinity.
-    scales = np.minimum(scales, float(_FLOAT32.max) * (1 - 2**-22) / reach, dtype=np.float64)
+    if blocks := BLOCK_FORMATS.get(name):
+        name, group_size = blocks.codes, BLOCK
+        found = searched_scales(matrix, blocks)
+    else:
+        is_whole, by_tensor = name.startswith("int"), per == "tensor"
+        found = covering_scales(matrix, _LARGEST[name], is_whole, group_size, by_tensor, symmetric)
 
     storage = as_dtype("uint8" if name == "int4" else name)
     shape = (matrix.shape[0], ceil_div(matrix.shape[1], 2) if name == "int4" else matrix.shape[1])
     values = temporary(weight.runtime, shape, storage)
-    result = Quantized(values, scales, zero_points, group_size=group_size, shape=weight.shape)
-    codes.encode(*result._matrix(), matrix, smallest, largest)
+    result = Quantized(
+        values,
+        found.scales,
+        found.zero_points,
+        group_size=group_size,
+        shape=weight.shape,
+        scale_dtype=np.float16 if blocks else np.float32,
+    )
+    codes.encode(*result._matrix(), matrix, found.smallest, found.largest)
     result.error = _statistics(*codes.errors(*result._matrix(), matrix), weight.size)
-    stored = result._parts.stored
-    finite = stored._replace(encoding=stored.encoding._replace(finite=True))
-    result._parts = result._parts._replace(stored=finite)
-    return result
+    return result._as_finite()
 
 
 def dequantize(weight: Quantized, dtype: Any = np.float32) -> Array:
@@ -189,23 +224,6 @@ def dequantize(weight: Quantized, dtype: Any = np.float32) -> Array:
     if not isinstance(weight, Quantized):
         raise ArgumentError(f"dequantize: weight is {weight!r}, but must come from quantize.")
     return weight._dequantize(dtype)
-
-
-def _as_scales(steps: Any, runtime: Runtime) -> Any:
-    """As float32, with 1 for a row of zeros. None is 0, or far below its step."""
-    scales = np.where(steps > 0, steps, 1).astype(np.float32)
-    is_subnormal = scales < _FLOAT32.tiny
-    if is_subnormal.any() and not _keeps_subnormals(runtime):
-        return np.maximum(scales, _FLOAT32.tiny)
-    return np.where(is_subnormal & (scales < steps), scales + _FLOAT32.smallest_subnormal, scales)
-
-
-def _keeps_subnormals(runtime: Runtime) -> bool:
-    """Some drivers flush them to zero, and none says so."""
-    scale = 2.0**-140
-    trial = Quantized(temporary(runtime, (1, 1), np.dtype(np.int8)), scale)
-    codes.encode(*trial._matrix(), asarray([[3 * scale]], runtime, dtype=np.float32), -127, 127)
-    return bool(trial._dequantize(np.float32).item() == 3 * scale)
 
 
 def _statistics(worst: float, noise: float, signal: float, size: int) -> ErrorStatistics:
@@ -219,8 +237,8 @@ def _group_size(operation: str, size: Any) -> int:
     return int(size)
 
 
-def _by_group(name: str, given: Any, values: Array, groups: int) -> Array:
-    array = asarray(given, values.runtime, dtype=np.float32)
+def _by_group(name: str, given: Any, values: Array, groups: int, dtype: Any) -> Array:
+    array = asarray(given, values.runtime, dtype=dtype)
     rows = values.shape[0]
     if groups == 1 and (array.size == 1 or array.shape == (rows,)):
         array = array.reshape(array.size, 1)

@@ -59,7 +59,8 @@ class Library:
 
     def solve(self, problem: Problem) -> tuple[str, Run]:
         for provider in self.allowed():
-            if run := _method(provider, problem)(problem):
+            understands = provider.extensions.issuperset(getattr(problem, "extensions", ()))
+            if understands and (run := _method(provider, problem)(problem)):
                 return provider.name, run
             offers = _method(type(provider), problem) is not _method(Provider, problem)
             if offers and provider.name == policy.get().forced:

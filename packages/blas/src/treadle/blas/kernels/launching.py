@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+from treadle.blas.kernels.ir_cache import lowered_once
 from treadle.blas.problems import Run
 from treadle.compiler import Func, ir
 from treadle.compiler.frontend import PythonSource
@@ -28,7 +29,9 @@ class _LibrarySource(PythonSource):
         )
         signature = signature._replace(args=tuple(args), debug=False)  # no one steps through these
         if not _holds_users_function(signature.args):
-            return super().lower(signature)._replace(changed=None)
+            if self.takes_structs:  # it has rules and a name of its own
+                return super().lower(signature)._replace(changed=None)
+            return lowered_once(self.fn, signature, super().lower)
         # The user's function keeps its checks, and its globals may change.
         checked = PythonSource(self.fn, checked=True, numbers=self.rules)
         checked.name = self.name
@@ -46,6 +49,15 @@ class _LibrarySource(PythonSource):
 class _WideSource(_LibrarySource):
     def lower(self, signature: Signature) -> Lowered:
         return super().lower(signature._replace(wide=True))
+
+
+class _CopyingSource(_LibrarySource):
+    def lower(self, signature: Signature) -> Lowered:
+        lowered = super().lower(signature)
+        body = lowered.kernel.body
+        if not _holds_users_function(signature.args):
+            body = ir.rewrite(body, lambda stmt: () if isinstance(stmt, ir.Check) else (stmt,))
+        return lowered._replace(kernel=replace(lowered.kernel, body=body, has_hints=True))
 
 
 class _FixedRules(NumberRules):
@@ -72,6 +84,14 @@ def library_kernel(function: Callable[..., None]) -> Kernel:
 def wide_kernel(function: Callable[..., None]) -> Kernel:
     """A `library_kernel` with 64-bit indices, which a CPU turns into plain pointer steps."""
     return Kernel(_WideSource(function, checked=False))
+
+
+def copying_kernel(function: Callable[..., None]) -> Kernel:
+    """A `library_kernel` that may call `tiles.start_copy`, and checks nothing, not even a divisor.
+
+    A thread that could have failed would run each copy, and each product, under a flag.
+    """
+    return Kernel(_CopyingSource(function, checked=False))
 
 
 def struct_kernel(

@@ -37,6 +37,12 @@ def batch_item(array: Any, batch: Any) -> Any:
 
 
 @func
+def panel_of(matrix: Any, index: Any) -> Any:
+    """One panel of a packed triple."""
+    return tuple(None if array is None else array[index] for array in matrix)
+
+
+@func
 def stored(array: Any, k: Any, n: Any, encoding: Any) -> Any:
     if encoding.panel:
         return array[n // encoding.panel, k, n % encoding.panel]
@@ -47,11 +53,19 @@ def stored(array: Any, k: Any, n: Any, encoding: Any) -> Any:
 
 
 @func
+def code_in(word: Any, k: Any, bits: Any) -> Any:
+    """The signed code that a word holds for `k`."""
+    return (word << int32(32 - bits - (k * bits & 31))) >> (32 - bits)
+
+
+@func
 def decode(code: Any, matrix: Any, k: Any, k_of_group: Any, n: Any, decoder: Any) -> Any:
     """The value of `code`, found at (k, n). `k_of_group` is any k of the same group."""
     _, scales, zero_points = matrix
     encoding = decoder.encoding
-    if encoding.nibbles:
+    if encoding.words:
+        value = decoder.dtype(code_in(code, k, 4 if encoding.nibbles else 8))
+    elif encoding.nibbles:
         value = decoder.dtype((int32(code) << (28 - 4 * (k & 1))) >> 28)
     elif decoder.factor != 1:
         bits = uint16((int32(bitcast(code, int8)) << 7) & 0xBFFF)
@@ -68,7 +82,9 @@ def decode(code: Any, matrix: Any, k: Any, k_of_group: Any, n: Any, decoder: Any
 
 @func
 def element(matrix: Any, k: Any, n: Any, decoder: Any) -> Any:
-    code = stored(matrix[0], k >> 1 if decoder.encoding.nibbles else k, n, decoder.encoding)
+    encoding = decoder.encoding
+    shift = encoding.nibbles + 2 * encoding.words
+    code = stored(matrix[0], k >> shift if shift else k, n, encoding)
     return decode(code, matrix, k, k, n, decoder)
 
 
@@ -85,11 +101,14 @@ def key_count(k: Any, page_table: Any, lengths: Any, batch: Any) -> Any:
 
 
 @func
-def cached_row(cache: Any, page_table: Any, batch: Any, head: Any, position: Any) -> Any:
-    """The key or value at one position of a sequence."""
+def cached_row(
+    cache: Any, page_table: Any, batch: Any, head: Any, position: Any, page_size: Any = None
+) -> Any:
+    """The key, value or scale at one position of a sequence. A constant `page_size` is quicker."""
     if page_table is None:
         return cache[batch, head, position]
     else:
-        page = page_table[batch, position // cache.shape[2]]
+        size = cache.shape[2] if page_size is None else page_size
+        page = page_table[batch, position // size]
         assert 0 <= page < cache.shape[0], "page_table names a page that k and v do not have"
-        return cache[int32(page), head, position % cache.shape[2]]
+        return cache[int32(page), head, position % size]

@@ -5,15 +5,35 @@ from typing import Any
 
 from numpy import bool_
 
-from treadle.blas.problems import Attention
+from treadle.blas.problems import Attention, Run
 from treadle.compiler import func
 from treadle.compiler.language import ops
+
+
+def with_extensions(run: Run, problem: Attention) -> Run:
+    """`run` always takes the extensions' arrays, and ends with the window and the soft cap."""
+    missing = () if problem.extensions else (None, None, None)
+    return lambda *given: run(*given[:6], *missing, *given[6:], problem.window, problem.softcap)
 
 
 @func
 def visible_keys(query: Any, queries: Any, keys: Any, causal: Any) -> Any:
     """How many keys a query sees, which may be negative. The last query sees them all."""
     return keys - (queries - 1 - query) if causal else keys
+
+
+@func
+def first_key(visible: Any, window: Any) -> Any:
+    """The first that a query sees, if its `visible_keys` are these."""
+    return 0 if window is None else max(visible - window, 0)
+
+
+@func
+def capped(score: Any, softcap: Any) -> Any:
+    if softcap is None:
+        return score
+    else:
+        return score.dtype(softcap) * math.tanh(score * (1 / score.dtype(softcap)))
 
 
 @func

@@ -2,17 +2,19 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
 
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
 from treadle.blas.geometry import broadcast
+from treadle.blas.ops.caches import check_page_table, check_scales
 from treadle.blas.problems import Attention, Operand
 from treadle.core import ArgumentError
-from treadle.runtime.internal import replayed
-
-if TYPE_CHECKING:
-    from treadle.runtime import Array
+from treadle.runtime import Array
+from treadle.runtime.extend import temporary
+from treadle.runtime.internal import choose_stream, imported, replayed
 
 _MAX_WIDTH = 1024  # a block keeps its queries and results in registers or scratch memory
 
@@ -28,9 +30,14 @@ def attention(
     scale: float | None = None,
     lengths: Any = None,
     page_table: Any = None,
+    k_scales: Any = None,
+    v_scales: Any = None,
+    window: int | None = None,
+    softcap: float | None = None,
+    return_lse: bool = False,
     out: Any = None,
     out_dtype: Any = None,
-) -> Array:
+) -> Any:
     """softmax(scale * q @ k.T + mask) @ v for (B, H, S, D) arrays, in memory linear in S.
 
     `k` and `v` may have fewer heads, each serving a run of q's. `causal` aligns the last query
@@ -38,16 +45,43 @@ def attention(
     sees no key gives zeros. `scale` is 1 / sqrt(D) by default.
 
     `lengths` (B,) limits each sequence's keys. With a `page_table` (B, pages), `k` and `v` are
-    pools of shape (pool pages, heads, page size, D).
+    pools of shape (pool pages, heads, page size, D). An int8 `k` or `v` has `k_scales` or
+    `v_scales`, with a float32 number for each token and head.
+
+    `window=n` shows a query its own position and the n - 1 before, and so implies `causal`.
+    `softcap=c` makes a scaled score c * tanh(score / c), before any mask. `return_lse` gives a
+    pair: the result, and the (B, H, S) natural log of the sum of each row's exp(score).
     """
     numbers = None if scale is None else (geometry.finite("attention", "scale", scale),)
-    operands = (q, k, v, mask, page_table, lengths, out)
-    return call(_state, ("attention", bool(causal), out_dtype), operands, numbers)
+    if window is not None:
+        causal, window = True, geometry.integer("attention", "window", window, 1)
+    if softcap is not None:
+        softcap = geometry.finite("attention", "softcap", softcap)
+        if not 1e-30 <= softcap <= 1e30:
+            raise ArgumentError(
+                f"attention: softcap is {softcap}, but must be None, or from 1e-30 to 1e30."
+            )
+    inputs = [q, k, v, mask, page_table, lengths]
+    lse = _new_lse(*inputs, k_scales, v_scales, out) if return_lse else None
+    if window or softcap or return_lse or k_scales is not None or v_scales is not None:
+        inputs += k_scales, v_scales, lse  # a provider without extensions takes no such arguments
+    options = ("attention", bool(causal), window, softcap, out_dtype)
+    result = call(_state, options, (*inputs, out), numbers)
+    return result if lse is None else (result, lse)
+
+
+def _new_lse(*given: Any) -> Array:
+    q, *_ = arrays = [imported(each) for each in given]
+    runtime = choose_stream("attention", [a for a in arrays if isinstance(a, Array)]).runtime
+    dtype = np.float64 if getattr(q, "dtype", None) == np.float64 else np.float32
+    return temporary(runtime, np.shape(q)[:3], np.dtype(dtype))
 
 
 def _state(
     operation: str,
     causal: bool,
+    window: int | None,
+    softcap: float | None,
     out_dtype: Any,
     q: Operand | None,
     k: Operand | None,
@@ -55,30 +89,33 @@ def _state(
     mask: Operand | None,
     page_table: Operand | None,
     lengths: Operand | None,
-    out: Operand | None,
+    *rest: Operand | None,
 ) -> Statement:
+    *extensions, out = rest
+    k_scales, v_scales, lse = extensions or (None, None, None)
     if q is None or k is None or v is None:
         raise ArgumentError("attention: q, k and v must be arrays, not None.")
-    geometry.require_floats(operation, q=q, k=k, v=v, out=out)
+    geometry.require_floats(operation, q=q, out=out)
+    check_scales(operation, "k", k, k_scales)
+    check_scales(operation, "v", v, v_scales)
     if mask and mask.dtype.__name__ not in ("bool", *geometry.FLOATS):
         raise ArgumentError(
             f"attention: mask is {mask.dtype.__name__}, but must be bool, and true where allowed. "
             "Convert one of 0s and 1s with td.asarray(mask, dtype=bool). A mask of floats is "
             "added to the scores, so its 0s would hide nothing."
         )
-    geometry.require_integers(operation, page_table=page_table, lengths=lengths)
+    geometry.require_integers(operation, lengths=lengths)
     _check_shapes(q, k, v, page_table is not None)
     batches, heads, queries, width = q.shape
     keys = k.shape[2]
     if page_table is None:
         k = broadcast(operation, "k", k, (batches, *k.shape[1:]))
         v = broadcast(operation, "v", v, (batches, *v.shape[1:]))
-    elif len(page_table.shape) != 2 or page_table.shape[0] != batches:
-        raise ArgumentError(
-            f"attention: page_table has shape {page_table.shape}, but must be ({batches}, pages) "
-            f"for q {q.shape}."
+        k_scales, v_scales = (
+            each and geometry.stretched(each, k.shape[:3]) for each in (k_scales, v_scales)
         )
     else:
+        check_page_table(operation, page_table, batches)
         keys *= page_table.shape[1]
     if lengths and lengths.shape != (batches,):
         raise ArgumentError(
@@ -90,8 +127,13 @@ def _state(
     out = geometry.result_for(operation, out, shape, geometry.float_result(q.dtype), out_dtype)
     geometry.require_floats(operation, out_dtype=out)
     accumulator = geometry.accumulator_for(q, k, v, out)
-    problem = Attention(q, k, v, mask, page_table, lengths, out, causal, accumulator)
-    return Statement(out, problem[:7], problem, numbers=(width**-0.5,))
+    if lse and not v.shape[3]:
+        raise ArgumentError(f"attention: v is {v.shape}, but return_lse needs a D of at least 1.")
+    window = window and min(window, max(keys, 1))
+    inputs, added = (q, k, v, mask, page_table, lengths), (k_scales, v_scales, lse)
+    problem = Attention(*inputs, out, causal, accumulator, *added, window, softcap)
+    operands = (*inputs, *(added if extensions else ()), out)
+    return Statement(out, operands, problem, numbers=(width**-0.5,))
 
 
 def _check_shapes(q: Operand, k: Operand, v: Operand, paged: bool) -> None:

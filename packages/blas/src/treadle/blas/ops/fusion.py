@@ -49,7 +49,7 @@ class Fused(Decorated):
             raise ArgumentError(f"fuse: {self._name} has keyword-only parameters. Remove the '*'.")
         functools.update_wrapper(self, self._func.fn)
         self._structs: StructFusion | None = None
-        self._needs_structs: set[tuple[Any, ...]] = set()  # the kinds of call that were found to
+        self._needs_structs: set[tuple[Any, ...]] = set()  # kinds of call, learnt by trying
         has_constants = any(parameter.is_const for parameter in self._parameters)
         # The user's function may loop for any time, however small the arrays.
         self._call = replayed(self._apply, numbers=not has_constants, bounded=False)

@@ -162,12 +162,4 @@ def _product(
     elif operation.startswith("batch"):
         a, b, scale_a, scale_b = b, a, scale_b, scale_a
     operands = (a, b, group_scales, zero_points, bias, c, scale_a, scale_b, scale_out, out)
-    multiply = _multiply if stored is None else _multiply_by_parts
-    return multiply((*options, stored, beta != 0), (alpha, beta, gain), *operands)
-
-
-def _multiply(options: tuple[Any, ...], numbers: tuple[float, ...], *operands: Any) -> Array:
-    return call(state_matmul, options, operands, numbers)
-
-
-_multiply_by_parts = replayed(_multiply)  # `linear` cannot see the arrays within a weight
+    return call(state_matmul, (*options, stored, beta != 0), operands, (alpha, beta, gain))

@@ -4,9 +4,12 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from treadle.blas import geometry
 from treadle.blas.dispatch import Statement, call
 from treadle.blas.problems import Operand, Transpose
+from treadle.blas.weights import Stored, Weight
 from treadle.core import ArgumentError
 from treadle.runtime.internal import replayed
 
@@ -22,7 +25,13 @@ def transpose(x: Any, *, out: Any = None) -> Array:
 
 @replayed
 def gather(table: Any, indices: Any, *, out: Any = None) -> Array:
-    """The rows `table[indices]`. An index outside 0..len(table) - 1 is a KernelError."""
+    """The rows `table[indices]`. An index outside 0..len(table) - 1 is a KernelError.
+
+    `table` may be the result of `pack` or `quantize`. Codes are decoded to float32.
+    """
+    if isinstance(table, Weight):
+        stored, *parts = table._parts
+        return call(_state_gather_by_parts, ("gather", stored), (*parts, indices, out), ())
     return call(_state_gather, ("gather",), (table, indices, out), ())
 
 
@@ -64,3 +73,34 @@ def _state_gather(
     )
     run = plan_gather(row.extent, column.extent)
     return Statement(result, operands, run, outer_loops + inner_loops)
+
+
+def _state_gather_by_parts(
+    operation: str,
+    stored: Stored,
+    values: Operand,
+    group_scales: Operand | None,
+    zero_points: Operand | None,
+    row_scales: Operand | None,
+    indices: Operand | None,
+    out: Operand | None,
+) -> Statement:
+    from treadle.blas.kernels.operands import Decoder
+    from treadle.blas.portable.gather import plan_decoding_gather
+
+    indices = geometry.required(operation, "indices", indices)
+    geometry.require_integers(operation, indices=indices)
+    geometry.require_floats(operation, out=out)
+    if len(stored.shape) != 2:
+        raise ArgumentError(f"gather: a quantised table must have two axes, not {stored.shape}.")
+    (height, depth), dtype = stored.shape, np.float32 if stored.quantized else values.dtype
+    result = geometry.result_for(operation, out, (*indices.shape, depth), dtype, None)
+    operands = [None, None, None, None, indices, result]
+    loops, rows = geometry.split_axes(geometry.merged_axes(indices.shape, operands), 1)
+    (row,) = geometry.padded(rows, 1, len(operands))
+    chosen = Operand((row.extent,), (row.strides[4],), indices.dtype)
+    target = Operand((row.extent, depth), (row.strides[5], result.strides[-1]), result.dtype)
+    decoder = Decoder(np.float64 if dtype is np.float64 else np.float32, stored.encoding)
+    parts = (values, group_scales, zero_points, row_scales)
+    run = plan_decoding_gather(row.extent, height, decoder)
+    return Statement(result, (*parts, chosen, target), run, loops)

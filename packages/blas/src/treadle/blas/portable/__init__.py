@@ -16,6 +16,7 @@ _LONG_ROW = 2048
 class PortableProvider(Provider):
     name = "portable"
     repeatable = True
+    extensions = frozenset(["float16_scales", "words", "kv_scales", "lse", "softcap", "window"])
 
     def __init__(self, driver: Driver) -> None:
         self._max_threads = driver.limits.threads_per_block or 256
@@ -33,14 +34,15 @@ class PortableProvider(Provider):
         return plan_matmul(problem, self._max_threads)
 
     def attention(self, problem: Attention) -> Run:
+        from treadle.blas.kernels.scores import with_extensions
         from treadle.blas.portable.attention import plan_attention
 
         if self._native_matrices:
             from treadle.blas.portable.fragment_attention import plan_by_fragments
 
             if run := plan_by_fragments(problem, self._native_matrices, self._shared_bytes):
-                return run
-        return plan_attention(problem)
+                return with_extensions(run, problem)
+        return with_extensions(plan_attention(problem), problem)
 
     def normalize(self, problem: Normalize) -> Run:
         from treadle.blas.kernels.rows import plan_rows

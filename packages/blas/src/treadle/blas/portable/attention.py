@@ -6,7 +6,15 @@ from typing import Any, NamedTuple
 from treadle.blas.kernels.activations import exp_of_negative, larger
 from treadle.blas.kernels.launching import library_kernel, with_constants
 from treadle.blas.kernels.operands import cached_row, key_count
-from treadle.blas.kernels.scores import finite_or_zero, key_room, masked, next_top, visible_keys
+from treadle.blas.kernels.scores import (
+    capped,
+    finite_or_zero,
+    first_key,
+    key_room,
+    masked,
+    next_top,
+    visible_keys,
+)
 from treadle.blas.kernels.summation import (
     carry,
     period_for,
@@ -46,7 +54,9 @@ def plan_attention(problem: Attention) -> Run:
 
 
 @func
-def _load_tile(tile: Any, cache: Any, sequence: Any, start: Any, end: Any, left: Any) -> None:
+def _load_tile(
+    tile: Any, cache: Any, scales: Any, sequence: Any, start: Any, end: Any, left: Any
+) -> None:
     page_table, batch, head = sequence
     column = thread_idx.x % _TILE
     for step in range(0, _TILE, _THREADS // _TILE):
@@ -56,6 +66,8 @@ def _load_tile(tile: Any, cache: Any, sequence: Any, start: Any, end: Any, left:
             value = tile.dtype(
                 cached_row(cache, page_table, batch, head, start + row)[left + column]
             )
+            if scales is not None:
+                value *= cached_row(scales, page_table, batch, head, start + row)
         tile[row, column] = value
 
 
@@ -67,8 +79,13 @@ def _flash(
     mask: Any,
     page_table: Any,
     lengths: Any,
+    k_scales: Any,
+    v_scales: Any,
+    lse: Any,
     out: Any,
     scale: Any,
+    window: Any,
+    softcap: Any,
     config: Const,
 ) -> None:
     dtype, sharers = config.dtype, _THREADS // config.queries
@@ -82,7 +99,8 @@ def _flash(
     query = min(first + row, queries - 1)
     keys = key_count(k, page_table, lengths, batch)
     last_query = min(first + config.queries, queries) - 1
-    begin, end = own_keys(visible_keys(last_query, queries, keys, config.causal), _TILE, out)
+    begin = first_key(visible_keys(first, queries, keys, config.causal), window)
+    begin, end = own_keys(begin, visible_keys(last_query, queries, keys, config.causal), _TILE, out)
     visible = visible_keys(query, queries, keys, config.causal)
 
     tile = shared((_TILE, _TILE + 1), dtype)
@@ -100,7 +118,7 @@ def _flash(
         for j in range(each):
             scores[j] = 0
         for left in range(0, width, _TILE):
-            _load_tile(tile, k, sequence, start, end, left)
+            _load_tile(tile, k, k_scales, sequence, start, end, left)
             for j in range(each):
                 column = left + j * sharers + part
                 value = dtype(q[batch, head, query, column]) if column < width else dtype(0)
@@ -113,7 +131,8 @@ def _flash(
 
         for j in range(each):
             key = start + j * sharers + part
-            if key >= visible:
+            scores[j] = capped(scores[j], softcap)
+            if key >= visible or key < first_key(visible, window):
                 scores[j] = -math.inf
             elif mask is not None:
                 scores[j] = masked(scores[j], mask[batch, head, query, key], mask.dtype)
@@ -132,7 +151,7 @@ def _flash(
 
         total *= correction
         for t in range(config.value_tiles):
-            _load_tile(tile, v, sequence, start, end, t * _TILE)
+            _load_tile(tile, v, v_scales, sequence, start, end, t * _TILE)
             sync_threads()
             for j in range(each):
                 result[t, j] *= correction
@@ -145,7 +164,7 @@ def _flash(
             sync_threads()
 
         owed *= correction
-        if config.period and ((start + _TILE) % config.period == 0 or start + _TILE >= end):
+        if config.period and ((start - begin + _TILE) % config.period == 0 or start + _TILE >= end):
             for t in range(config.value_tiles):
                 for j in range(each):
                     carried[t, j], result[t, j] = carry(carried[t, j] * owed, result[t, j])
@@ -162,4 +181,4 @@ def _flash(
                 if column < v.shape[3]:
                     own[column] = 0 if total == 0 else carried[t, j] / total
         if part == 0:
-            note_weight(own, top, total, out)
+            note_weight(out, lse, (batch, head, query), top, total)

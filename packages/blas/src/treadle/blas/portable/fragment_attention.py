@@ -10,9 +10,16 @@ from typing import Any, NamedTuple
 from numpy import bool_, float32, int32
 
 from treadle.blas.kernels.blocks import WARP
-from treadle.blas.kernels.launching import library_kernel, with_constants
+from treadle.blas.kernels.launching import copying_kernel, library_kernel, with_constants
 from treadle.blas.kernels.operands import cached_row, key_count
-from treadle.blas.kernels.scores import finite_or_zero, key_room, masked, visible_keys
+from treadle.blas.kernels.scores import (
+    capped,
+    finite_or_zero,
+    first_key,
+    key_room,
+    masked,
+    visible_keys,
+)
 from treadle.blas.portable.split_keys import (
     note_weight,
     own_keys,
@@ -25,7 +32,6 @@ from treadle.blas.portable.tiles import (
     Staging,
     await_copies,
     commit_copies,
-    copying_kernel,
     has_runs,
     in_runs,
     is_aligned,
@@ -124,9 +130,9 @@ def _with_check(attend: Run, problem: Attention) -> Run:
     check = _check_sequences[problem.q.shape[0], _CHECKERS]
 
     def run(*arguments: Any) -> None:
-        _, k, _, _, page_table, lengths, out, _ = arguments
+        _, k, _, _, page_table, lengths, _, _, lse, out, _, window, _ = arguments
         attend(*arguments)
-        check(k, page_table, lengths, out)
+        check(k, page_table, lengths, lse, out, window)
 
     return run
 
@@ -174,7 +180,7 @@ def _start_tile(
 
 
 @func
-def _scores(q: Any, k: Any, factor: Any, config: Any) -> Any:
+def _scores(q: Any, k: Any, scale: Any, softcap: Any, config: Any) -> Any:
     """For each of this lane's rows, its scores."""
     down, across = config.tiles.rows // SIDE, config.tiles.keys // SIDE
     sums = (matrix.fill(0, float32),) * (down * across)
@@ -184,7 +190,11 @@ def _scores(q: Any, k: Any, factor: Any, config: Any) -> Any:
         sums = tuple(
             matrix.mma(left[n // across], right[n % across], sums[n]) for n in range(len(sums))
         )
-    return tuple(tuple(x * factor for x in row) for row in _by_rows(sums, across))
+    unit, rows = float32(config.unit), _by_rows(sums, across)
+    if softcap is None:
+        return tuple(tuple(x * (scale * unit) for x in row) for row in rows)
+    else:
+        return tuple(tuple(capped(x * scale, softcap) * unit for x in row) for row in rows)
 
 
 @func
@@ -236,9 +246,11 @@ def _add_weighted(results: Any, weights: Any, v: Any, config: Any) -> Any:
 
 
 @func
-def _hide(scores: Any, start: Any, end: Any) -> Any:
+def _hide(scores: Any, start: Any, end: Any, visible: Any, window: Any) -> Any:
+    low, high = first_key(visible, window) - start, min(visible, end) - start
     return tuple(
-        x if _column(j) < end - start else float32(-math.inf) for j, x in enumerate(scores)
+        x if _column(j) < high and (window is None or _column(j) >= low) else float32(-math.inf)
+        for j, x in enumerate(scores)
     )
 
 
@@ -272,8 +284,13 @@ def _flash_by_fragments(
     mask: Any,
     page_table: Any,
     lengths: Any,
+    k_scales: Any,
+    v_scales: Any,
+    lse: Any,
     out: Any,
     scale: Any,
+    window: Any,
+    softcap: Any,
     config: Const,
 ) -> None:
     tiles, height, unit = config.tiles, config.q.rows, config.unit
@@ -286,8 +303,10 @@ def _flash_by_fragments(
     if lengths is not None:
         keys = max(min(int32(lengths[batch]), keys), 0)
     last_query = _query_and_head(first + height - 1, q, group, key_head)[0]
-    begin, end = own_keys(visible_keys(last_query, queries, keys, config.causal), tiles.keys, out)
-    seen_by_all = min(end, visible_keys(first // group, queries, keys, config.causal))
+    fewest = visible_keys(first // group, queries, keys, config.causal)
+    most = visible_keys(last_query, queries, keys, config.causal)
+    begin, end = own_keys(first_key(fewest, window), most, tiles.keys, out)
+    seen_by_all = min(end, fewest)
     y, lines = thread_idx.x // WARP * tiles.rows, tuple(range(tiles.rows // 8))
     rows = tuple(first + y + place_of(0)[0] + 8 * i for i in lines)
 
@@ -304,7 +323,7 @@ def _flash_by_fragments(
     start = begin
     while sync_any(start < end):  # unlike a loaded length, a vote is known to be the same for all
         _start_tile(v_tile, _cached, v, sequence, start, end, config.v)
-        scores = _scores(shifted(q_tile, y, 0), k_tile, float32(scale) * float32(unit), config)
+        scores = _scores(shifted(q_tile, y, 0), k_tile, float32(scale), softcap, config)
         await_copies(0)
         sync_threads()
         following = start + tiles.keys
@@ -315,9 +334,9 @@ def _flash_by_fragments(
                 _with_mask(scores[i], mask[batch, places[i][1], places[i][0]], start, end)
                 for i in lines
             )
-        if following > seen_by_all:
+        if following > seen_by_all or (window is not None and start < most - window):
             ends = tuple(visible_keys(row // group, queries, keys, config.causal) for row in rows)
-            scores = tuple(_hide(scores[i], start, min(ends[i], end)) for i in lines)
+            scores = tuple(_hide(scores[i], start, end, ends[i], window) for i in lines)
         previous, tops = tops, tuple(_new_top(scores[i], tops[i]) for i in lines)
         shifts = tuple(finite_or_zero(top) for top in tops)
         corrections = tuple(_power(previous[i] - shifts[i], unit) for i in lines)
@@ -340,16 +359,21 @@ def _flash_by_fragments(
                     for each in (j, j + 1):
                         own[_column(each)] = 0 if totals[i] == 0 else results[i][each] * factor
             if _column(0) == 0:
-                note_weight(own, tops[i] / unit, totals[i], out)
+                note_weight(out, lse, (batch, head, query), tops[i] / unit, totals[i])
 
 
 @library_kernel
-def _check_sequences(k: Any, page_table: Any, lengths: Any, out: Any) -> None:
+def _check_sequences(
+    k: Any, page_table: Any, lengths: Any, lse: Any, out: Any, window: Any
+) -> None:
     """Reports the lengths and pages that the kernel before it had to clamp."""
     batch = block_idx.x
     keys = key_count(k, page_table, lengths, batch)
     if page_table is not None:
-        for page in range(thread_idx.x, ceil_div(keys, k.shape[2]), _CHECKERS):
+        first = first_key(visible_keys(0, out.shape[2], keys, True), window) // k.shape[2]
+        for page in range(first + thread_idx.x, ceil_div(keys, k.shape[2]), _CHECKERS):
             cached_row(k, page_table, batch, 0, page * k.shape[2])
     if thread_idx.x == 0:  # a failure marks only what the kernel writes
         out[batch, 0, 0, 0] = out[batch, 0, 0, 0]
+        if lse is not None:
+            lse[batch, 0, 0] = lse[batch, 0, 0]

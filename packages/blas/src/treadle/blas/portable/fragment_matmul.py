@@ -11,7 +11,7 @@ from numpy import float32
 
 from treadle.blas.kernels.blocks import WARP
 from treadle.blas.kernels.epilogue import Epilogue, batch_terms, finish
-from treadle.blas.kernels.launching import with_constants
+from treadle.blas.kernels.launching import copying_kernel, with_constants
 from treadle.blas.kernels.operands import batch_item, stored
 from treadle.blas.kernels.summation import carry, period_for
 from treadle.blas.portable.factors import (
@@ -27,7 +27,6 @@ from treadle.blas.portable.tiles import (
     SIDE,
     await_copies,
     commit_copies,
-    copying_kernel,
     pack,
     place_of,
     reshaped,

@@ -1,16 +1,11 @@
 """What the kernels on matrix fragments share: the moving of tiles, and a look inside fragments."""
 
 import math
-from collections.abc import Callable
-from dataclasses import replace
 from typing import Any, NamedTuple
 
-from treadle.blas.kernels.launching import _holds_users_function, _LibrarySource
 from treadle.blas.problems import Operand
-from treadle.compiler import func, ir, thread_idx
+from treadle.compiler import func, thread_idx
 from treadle.compiler.language import Intrinsic
-from treadle.compiler.source import Lowered, Signature
-from treadle.runtime import Kernel
 
 SIDE = 16  # of the fragments
 RUN_BYTES = 16  # of the widest access, and of the padding that keeps rows in different banks
@@ -30,23 +25,6 @@ start_copy = _intrinsic("start_copy(target, source): of 16 aligned bytes, to sha
 commit_copies = _intrinsic("commit_copies(): ends a group of this thread's copies.")
 await_copies = _intrinsic("await_copies(but): waits for all its groups but so many of the latest.")
 sync_any = _intrinsic("sync_any(vote): `sync_threads`, which gives whether any vote was true.")
-
-
-class _CopyingSource(_LibrarySource):
-    def lower(self, signature: Signature) -> Lowered:
-        lowered = super().lower(signature)
-        body = lowered.kernel.body
-        if not _holds_users_function(signature.args):
-            body = ir.rewrite(body, lambda stmt: () if isinstance(stmt, ir.Check) else (stmt,))
-        return lowered._replace(kernel=replace(lowered.kernel, body=body, has_hints=True))
-
-
-def copying_kernel(function: Callable[..., None]) -> Kernel:
-    """A `library_kernel` that may call `start_copy`, and that checks nothing, not even a divisor.
-
-    A thread that could have failed would run each copy, and each product, under a flag.
-    """
-    return Kernel(_CopyingSource(function, checked=False))
 
 
 def has_runs(operand: Operand, run: int) -> bool:
