@@ -121,8 +121,8 @@ def test_the_demo_gives_the_same_picture(backend, tmp_path):
 @pytest.fixture(scope="module")
 def heat(tmp_path_factory):
     """A CUDA program with a plain Makefile."""
-    if not (shutil.which("make") and shutil.which("c++")):
-        pytest.skip("needs make and a C++ compiler")
+    if os.name == "nt" or not (shutil.which("make") and shutil.which("c++")):
+        pytest.skip("needs make and a C++ compiler, on Linux or macOS")
     folder = tmp_path_factory.mktemp("example") / "heat"
     shutil.copytree(DEMO.with_name("heat"), folder, ignore=shutil.ignore_patterns("heat", "*.o"))
     subprocess.run(["make", f"NVCC='{sys.executable}' -m treadle cc"], cwd=folder, check=True)
@@ -140,7 +140,9 @@ def test_the_plate_cools_as_the_exact_answer_does(heat, backend):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler is installed")
+@pytest.mark.skipif(
+    os.name == "nt" or not shutil.which("c++"), reason="needs a C++ compiler, on Linux or macOS"
+)
 @pytest.mark.parametrize("backend", BACKENDS[1:])
 def test_the_runtime_api_on_devices_with_their_own_memory(backend, tmp_path):
     find(backend)

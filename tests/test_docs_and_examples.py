@@ -15,11 +15,11 @@ ROOT = Path(__file__).parents[1]
 PAGES = sorted(
     page for glob in ("*.md", "docs/**/*.md", "p*/*/README.md") for page in ROOT.glob(glob)
 )
-# An example with a test of its own, tests/test_NAME_example.py, is left to that.
+# An example with a tests/test_NAME_example.py is left to that, and so are its modules, NAME_*.py.
 EXAMPLES = sorted(
     example
     for example in ROOT.glob("examples/*.py")
-    if not (ROOT / f"tests/test_{example.stem}_example.py").exists()
+    if not (ROOT / f"tests/test_{example.stem.partition('_')[0]}_example.py").exists()
 )
 FENCE = re.compile(r"^( *)```(\w*).*\n((?:.*\n)*?)\1```", re.MULTILINE)
 

@@ -13,8 +13,10 @@ NAMED_TUPLES = {"_asdict", "_field_defaults", "_fields", "_make", "_replace"}
 # Members of a part's own classes, which happen to be named as another part's are.
 HOMONYMS = {
     "blas": {"_parameters", "_parts"},
+    "cudacpp": {"_start"},
     "runtime": {"_open", "_definition"},  # the second is what Kernel sets for its base class
     "sim": {"_attributes"},  # that of Python's `ast`
+    "triton": {"_grid", "_kernel", "_prepare", "_values"},
 }
 
 # All that another part may import of the runtime.

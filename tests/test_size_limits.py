@@ -9,12 +9,14 @@ import pytest
 from treadle.compiler import limits
 
 START = """\
-import resource
+import sys
 import numpy as np
 import treadle as td
 
-resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
-resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
+if sys.platform == "linux":
+    import resource
+    resource.setrlimit(resource.RLIMIT_DATA, (4 << 30, 4 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (120, 120))
 out, more = np.zeros(1, np.int32), ()
 """
 END = """
@@ -56,7 +58,6 @@ def statements(n):
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="it caps its child with Linux's limits")
 @pytest.mark.parametrize(
     ("shape", "within", "beyond", "refusal"),
     [

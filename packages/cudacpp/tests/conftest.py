@@ -1,6 +1,7 @@
 """These tests run on the default device. Set TREADLE_DEVICE to try another."""
 
 import ctypes
+import os
 import shutil
 import subprocess
 
@@ -62,8 +63,8 @@ class Twins:
 
 @pytest.fixture(scope="session")
 def twins(tmp_path_factory):
-    if not shutil.which("g++"):
-        pytest.skip("g++, the reference, is not installed")
+    if os.name == "nt" or not shutil.which("g++"):  # there, its `long` has 32 bits
+        pytest.skip("needs g++, on Linux or macOS")
     return lambda text: Twins(text, tmp_path_factory.mktemp("twins"))
 
 

@@ -6,9 +6,11 @@ import numpy as np
 import pytest
 from numpy.testing import assert_array_equal
 
-from treadle.core import ArgumentError, KernelError, UnsupportedError
+from treadle.core import ArgumentError, KernelError, UnsupportedError, use_device
 from treadle.cudacpp import AddressSpace, CudaModule, Pointer
-from treadle.runtime import asarray, capture, zeros
+from treadle.cudacpp.address_table import AddressTable
+from treadle.cudacpp.addresses import Region
+from treadle.runtime import asarray, capture, from_dlpack, zeros
 
 TEXT = """__device__ int* kept;
 struct Span { int* data; long long size; };
@@ -125,6 +127,20 @@ def test_arguments_that_overlap_compare_by_their_addresses(module):
     assert out[0] == 2 + 3 + 4
     module.kernel("count")[1, 1](Pointer(x, 32), Pointer(x, 40), out)
     assert out[0] == 8 + 9
+
+
+@pytest.mark.parametrize("kind", ["borrowed", "tensor"])
+def test_other_libraries_arrays_that_overlap_do_too(kind):
+    same = CudaModule("__global__ void same(int* a, int* b, int* out) { *out = a == b; }")
+    x, out = np.zeros(4, np.int32), np.zeros(1, np.int32)
+    if kind == "tensor":
+        a = b = pytest.importorskip("torch").from_numpy(x)
+    else:
+        a, b = from_dlpack(x), x
+    with use_device("cpu"):
+        for other, expected in ((b, 1), (b[1:], 0), (x.copy(), 0)):
+            same.kernel("same")[1, 1](a, other, out).wait()
+            assert out[0] == expected
 
 
 def test_such_a_launch_cannot_be_captured(module):
@@ -257,3 +273,15 @@ def test_a_block_shares_what_one_thread_allocated_and_recurses_together():
     x, out = np.random.default_rng(0).integers(0, 99, (3, 64), np.int32), np.zeros(3, np.int32)
     module.kernel("k")[3, 64](x, zeros(0, np.int32), out)
     assert_array_equal(out, x.sum(1))
+
+
+def test_a_table_finds_ranges_by_any_address_in_them():
+    table, low, high = AddressTable(), Region(100, 10, True), Region(110, 5, True)
+    table.add(high)
+    table.add(low)
+    assert table.all() == table.overlapping(109, 2) == [low, high]
+    found = [table.holding(address) for address in (99, 109, 110, 115, 116)]
+    assert found == [None, low, high, high, None]
+    assert table.overlapping(90, 10) == table.overlapping(115, 10) == []
+    table.remove(high)
+    assert (table.holding(110), table.starting_at(110)) == (low, None)

@@ -13,12 +13,15 @@ import ml_dtypes
 import numpy as np
 import pytest
 
-from treadle.core import ArgumentError, CompileError, UnsupportedError
-from treadle.cudacpp.cc import flags
+from treadle.core import ArgumentError, CompileError, KernelError, UnsupportedError
+from treadle.cudacpp import CudaModule
+from treadle.cudacpp.cc import build, flags, units
 from treadle.cudacpp.commands import cc as command
 
 PROGRAMS = Path(__file__).parent / "programs"
-pytestmark = pytest.mark.skipif(not shutil.which("c++"), reason="no C++ compiler is installed")
+pytestmark = pytest.mark.skipif(
+    os.name == "nt" or not shutil.which("c++"), reason="needs a C++ compiler, on Linux or macOS"
+)
 
 
 def cc(*words):
@@ -186,6 +189,21 @@ def test_files_that_read_a_header_differently_are_not_linked(write):
     assert not Path("a.out").exists()
 
 
+@pytest.mark.parametrize("is_first_checked", [False, True])
+def test_linked_files_are_checked_if_any_of_them_is(write, is_first_checked):
+    write(
+        a_cu="__device__ int next(int*);\n__global__ void k(int* x) { *x = next(x); }",
+        b_cu="__device__ int next(int* x) { return x[1]; }",
+    )
+    first = CudaModule.from_file("a.cu", checked=is_first_checked)
+    second = CudaModule.from_file("b.cu", checked=not is_first_checked)
+    joined, _ = units.linked(
+        [units.Unit(first, ["k(int*)"], True, False), units.Unit(second, [], True, False)]
+    )
+    with pytest.raises(KernelError, match=r"b.cu:1: index 1 is out of bounds"):
+        joined.kernel("k")[1, 1](np.zeros(2, np.int32)[:1]).wait()
+
+
 @pytest.mark.slow
 def test_halves_on_the_host_round_as_numpy_does(write):
     write(
@@ -269,6 +287,34 @@ def test_nvccs_flags():
     assert (options.defines, options.include_dirs) == ({"A": "1", "B": "x=y"}, ["inc", "a", "b"])
     assert options.host[:3] == ["-O3", "-Wall", "-fopenmp"]
     assert options.inputs == ["a.cu", "-lm", "-Wl,-rpath,lib"]
+
+
+@pytest.mark.parametrize(
+    ("words", "defines"),
+    [
+        (["-DA=1,B=2,C"], {"A": "1", "B": "2", "C": "1"}),
+        (["--define-macro", "A,B,C=", "-UA,B"], {"C": ""}),
+        ([r"-DA=1\,2,B=','"], {"A": "1,2", "B": "','"}),
+        (['-DF(a,b)=g(a,b),S="a,(b",V={1,2}'], {"F(a,b)": "g(a,b)", "S": '"a,(b"', "V": "{1,2}"}),
+    ],
+)
+def test_lists_of_macros(words, defines):
+    assert flags.parse(words).defines == defines
+
+
+def test_a_comma_before_what_is_no_macro():
+    with pytest.raises(ArgumentError, match="For a comma within a value"):
+        flags.parse(["-DBLOCK=16,16"])
+
+
+def test_flags_that_change_what_device_code_computes(write):
+    write(a_cu="__global__ void k(float* x) { *x = *x * *x + TERM; }")
+    words = ["-fmad=false", "-Xcompiler", "-Wall,-DTERM=-16785408.f", "-Xcompiler=-I inc"]
+    options = flags.parse(words)
+    assert options.host == ["-Wall", "-I", "inc"]
+    x = np.float32([4097])  # its square is 1 more than it rounds to
+    build._Build(options, Path()).device_code("a.cu").kernel("k")[1, 1](x).wait()
+    assert x[0] == 0
 
 
 @pytest.mark.slow

@@ -191,6 +191,12 @@ def test_faults_name_their_line_and_touch_nothing(faulty, line):
     assert not memory.any()
 
 
+def test_too_little_dynamic_shared_memory_is_blamed_on_the_launch():
+    text = "__global__ void k(int* out) { extern __shared__ int s[]; s[*out] = 1; }"
+    with pytest.raises(KernelError, match="The launch sets its size"):
+        CudaModule(text).kernel("k")[1, 1](np.zeros(1, np.int32))
+
+
 def test_checks_can_be_dropped():
     text = "__global__ void k(int* out) { assert(*out); out[1] = 5; }"
     module = CudaModule(text, defines={"NDEBUG": None}, checked=False)

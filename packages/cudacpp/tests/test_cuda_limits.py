@@ -109,9 +109,11 @@ RUNAWAYS = {
         "x = f<1>()", "template <long N> __device__ int f() { return f<2 * N>() + f<2 * N + 1>(); }"
     ),
 }
-CAPPED = f"""import resource, sys
-resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
-resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
+CAPPED = f"""import sys
+if sys.platform == "linux":
+    import resource
+    resource.setrlimit(resource.RLIMIT_AS, (8 << 30, 8 << 30))
+    resource.setrlimit(resource.RLIMIT_CPU, (60, 60))
 import {trial_parse.__name__} as trial_parse
 from treadle.cudacpp import CudaModule
 trial_parse.SECONDS = 2
@@ -120,7 +122,6 @@ CudaModule('#include "deep.h"').kernel("k")
 
 
 @pytest.mark.slow
-@pytest.mark.skipif(sys.platform != "linux", reason="the cap on memory is Linux's")
 @pytest.mark.parametrize("name", RUNAWAYS)
 def test_what_would_crash_or_hang_clang_is_refused(tmp_path, name):
     (tmp_path / "deep.h").write_text(RUNAWAYS[name])

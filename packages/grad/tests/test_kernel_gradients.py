@@ -9,7 +9,7 @@ import pytest
 
 from treadle import compiler as td
 from treadle import xp
-from treadle.core import CompileError, KernelError
+from treadle.core import CompileError, KernelError, TreadleError, device
 from treadle.grad import Tape
 from treadle.runtime import asarray, kernel, zeros
 
@@ -411,3 +411,23 @@ def test_a_loop_remembers_a_bounded_number_of_trips(cpu):
     with pytest.raises(KernelError, match=r"over 1024\. Pass a larger max_trips"):
         gradient(1025)
     assert gradient(1025, max_trips=1025) == pytest.approx(slope)
+
+
+@pytest.mark.parametrize("selector", ["webgpu", "opencl"])
+def test_the_bound_is_lowered_to_a_devices_local_memory(selector):
+    @kernel
+    def iterate(x, y, trips):
+        value = x[td.thread_idx.x]
+        for _ in range(trips[0]):
+            value *= value
+        y[td.thread_idx.x] = value
+
+    try:
+        place = device(selector)
+    except TreadleError as error:
+        pytest.skip(str(error))
+    x, y = xp.ones(64, device=place), xp.zeros(64, device=place)
+    trips = xp.asarray([3], device=place)
+    with Tape(max_trips=8192) as tape:
+        iterate[1, 64](x, y, trips)
+    assert tape.grad(y, x)[0].tolist() == [8] * 64

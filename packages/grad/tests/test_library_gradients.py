@@ -21,6 +21,19 @@ def attending(x, y, **options):
     return blas.attention(q, k, k[..., :3], **options)
 
 
+def with_extensions(x, y):
+    result, lse = attending(x, y, window=2, softcap=0.7, return_lse=True)
+    return result * lse[..., None]
+
+
+def rotated_and_cached(x, y):
+    k = (x * y)[None, None]
+    caches = xp.zeros((2, 1, 1, 6, 8), dtype=x.dtype)
+    positions = xp.asarray([4, 0, 1, 2, 5])
+    blas.append_kv(blas.rope(k, positions, out=k), x[None, None], caches[0], caches[1], positions)
+    return caches[0] * caches[1]
+
+
 cubed = func(lambda value: value**3)
 ARRAYS = {
     "operators": lambda x, y: xp.where(x > 0.5, x / y, -(x**y)) + xp.clip(x, 0.3, y) + x[1, 2],
@@ -46,6 +59,8 @@ BLAS = {
     "norms": lambda x, y: blas.layer_norm(x, y, y) * blas.rms_norm(x, y) + blas.softmax(x, 0),
     "movement": lambda x, y: blas.gather(blas.transpose(x), np.int32([1, 1, 7])) * blas.sum(y),
     "attention": lambda x, y: attending(x, y, causal=True, mask=y[:5], lengths=np.int32([4])),
+    "extended attention": with_extensions,
+    "rope and append_kv": rotated_and_cached,
     "masked attention": lambda x, y: attending(x, y, mask=np.arange(10).reshape(2, 5) > 5),
 }
 
@@ -83,3 +98,12 @@ def test_stored_weights_are_constants(cpu):
     assert tape.grad(y, x)[0].tolist() == [weight.sum(0).tolist()] * 2
     with pytest.raises(UnsupportedError, match="packed or quantised"):
         tape.grad(z, weight)
+
+
+@pytest.mark.parametrize(("depth", "columns"), [(0, 4), (4, 0)])
+def test_a_product_with_an_empty_factor(cpu, depth, columns):
+    a, b = xp.ones((3, depth)), xp.ones((depth, columns))
+    with Tape() as tape:
+        y = blas.matmul(a, b)
+    d_a, d_b = tape.grad(y, [a, b], allow_unused=True)
+    assert (d_a.tolist(), d_b.shape) == ([[0] * depth] * 3, b.shape)

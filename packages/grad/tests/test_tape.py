@@ -116,6 +116,9 @@ def through_a_graph(x):
         (lambda x: x + x.view("int32").copy().view("float32"), UnsupportedError, "also used as"),
         (lambda x: (x.numpy(copy=False).fill(2), +x)[1], UnsupportedError, "was shared with"),
         (lambda x: x * xp.asarray([x[0], x[1]]), UnsupportedError, "read on the host"),
+        (lambda x: x + (x - np.ones(2)).sum(), UnsupportedError, "took a NumPy float"),
+        (lambda x: (+x).__iadd__(np.sum(x)), UnsupportedError, "took a NumPy float"),
+        (lambda x: (x - np.ones(2)).sum(), ArgumentError, "upload data with td.asarray"),
         (through_a_graph, UnsupportedError, "must pass through graph"),
         (lambda x: x[xp.asarray([2])], KernelError, "out of range"),
         (lambda x: x > 0, ArgumentError, "must be td.Arrays of floats"),
@@ -135,6 +138,16 @@ def test_numbers_and_text_are_constants(cpu):
         assert str(x) == "[2. 3.]"
         y = x * x[0].item() * xp.asarray([1.0, 10.0])
     assert tape.grad(y, x)[0].tolist() == [2, 20]
+
+
+def test_numpys_floats_are_constants_unless_an_input_may_have_made_them(cpu):
+    x, data = xp.asarray([2.0, 3.0]), xp.asarray([1.0, 3.0])
+    with Tape() as tape:
+        y = x * np.sum(data)
+        y += np.float32(1)
+        y = y * float(np.sum(x))
+        _ = y * np.sum(x)
+    assert tape.grad(y, x)[0].tolist() == [20, 20]
 
 
 def test_misuse(cpu):

@@ -1,12 +1,15 @@
 """Kernels as they are written for Numba, against NumPy and plain Python."""
 
+import ast
 import enum
 import math
 import types
+from pathlib import Path
 
 import numpy as np
 import pytest
 
+from treadle.compiler import frontend
 from treadle.core import ArgumentError, CompileError, KernelError
 from treadle.numba import cuda, errors, float32, int32, njit
 from treadle.runtime import sanitize
@@ -62,6 +65,26 @@ def test_indices_and_slices_count_from_the_end(on):
     bounds = on.integers(-12, 12, (40, 3))
     bounds[:, 2] = on.choice([-3, -1, 1, 2, 20], 40)
     as_in_python(function, np.arange(9) ** 2, bounds, np.zeros((40, 12), np.int64))
+
+
+def test_a_slice_may_be_set_to_one_that_overlaps_it(on):
+    def function(x, grid):
+        x[1:] = x[:-1]
+        x[:-3] = x[3:]
+        x[-2::-1] = x[:0:-1]
+        x[:2] = x[:-5:-2]
+        grid[1:, :-1] = grid[:-1, 1:]
+        grid[:, 0] = grid[:, 2]
+
+    for order in "CF":
+        as_in_python(function, np.arange(20), np.arange(20).reshape(4, 5).copy(order))
+
+    @cuda.jit
+    def reverse(x):
+        x[:] = x[::-1]
+
+    with pytest.raises(KernelError, match=r"overlaps .* cuda.local.array"):
+        reverse[1, 1](np.arange(20))
 
 
 def test_loops_over_arrays_of_any_length(on):
@@ -444,10 +467,19 @@ def test_an_exception_names_its_function_and_line(cpu, defined):
         outer[1, 1](np.ones(1, int))
 
 
+def test_each_reworded_phrase_is_one_of_the_front_ends():
+    """Else a change of a message would silently show Treadle's names again."""
+    trees = (ast.parse(file.read_bytes()) for file in Path(frontend.__file__).parent.glob("*.py"))
+    constants = (node for tree in trees for node in ast.walk(tree) if type(node) is ast.Constant)
+    texts = "\n".join(str(node.value) for node in constants)
+    assert [phrase for phrase in errors._REMEDIES if phrase not in texts] == []
+
+
 @pytest.mark.parametrize(
     ("statement", "error", "remedy"),
     [
         ("cuda.grid(n)", errors.RequireLiteralValue, "Use a literal or a global."),
+        ("cuda.local.array(2, np.int8).astype", errors.TypingError, "np.int32(a[i])"),
         ("np.empty(3)", errors.TypingError, "cuda.local.array"),
         ("float.hex(1.0)", errors.TypingError, "@cuda.jit(device=True)"),
     ],

@@ -163,3 +163,20 @@ def test_integers_are_narrowed_only_where_they_fit(on):
         kernel[1, 1](ours, n, m)
         function(wanted, n, m)
         np.testing.assert_array_equal(ours, wanted)
+
+
+@cuda.jit
+def rounded_twice(x, out):
+    i = cuda.grid(1)
+    a, large = np.float32(x[i]), np.float32(2**24)
+    out[0, i] = cuda.libdevice.fmul_rn(a, a) - large
+    out[1, i] = cuda.libdevice.fadd_rn(a * a, -large)
+    out[2, i] = cuda.libdevice.fsub_rn(a * a, large)
+
+
+def test_libdevices_rounded_operations_never_fuse(on):
+    x, out = np.arange(4097, 4097 + 64, dtype=np.int32), np.zeros((3, 64), np.float32)
+    rounded_twice[1, 64](x, out)
+    expected = np.float32(x) ** 2 - np.float32(2**24)
+    assert (expected != np.float32(x**2 - 2**24)).any()
+    np.testing.assert_array_equal(out, [expected] * 3)

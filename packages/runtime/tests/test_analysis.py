@@ -131,5 +131,5 @@ def test_grid_syncs_and_children_are_counted_and_their_upkeep_is_not():
 
 
 def test_it_needs_a_kernel():
-    with pytest.raises(ArgumentError, match="takes a kernel"):
+    with pytest.raises(ArgumentError, match="is no kernel"):
         analyze(print, grid=1, block=1)

@@ -261,6 +261,17 @@ def test_source_needs_no_device_and_runs_nothing():
 
 
 @pytest.mark.unsanitized("it expects a fault after the launch has returned")
+def test_a_kernel_may_print_where_there_is_no_standard_output(runtime, monkeypatch):
+    @td.kernel
+    def chatty(x):
+        print("size", x.size)
+        x[0] = 7
+
+    monkeypatch.setattr("sys.stdout", None)  # as under pythonw
+    chatty[1, 1](x := td.zeros(1))
+    assert x.item() == 7
+
+
 def test_what_a_kernel_printed_before_its_fault_is_shown(runtime, capsys):
     @td.kernel
     def chatty(x):

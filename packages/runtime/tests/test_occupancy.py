@@ -1,6 +1,7 @@
 """td.occupancy agrees with NVIDIA's calculator, and with AMD's rule for waves."""
 
 import itertools
+import os
 import shutil
 import subprocess
 from importlib import metadata
@@ -50,8 +51,8 @@ def test_a_sweep_agrees_with_cuda_occupancy_h(tmp_path):
         files = metadata.files("nvidia-cuda-runtime-cu12")
     except metadata.PackageNotFoundError:
         pytest.skip("nvidia-cuda-runtime-cu12, which has the header, is not installed")
-    if not shutil.which("g++"):
-        pytest.skip("g++ is not installed")
+    if os.name == "nt" or not shutil.which("g++"):
+        pytest.skip("needs g++, on Linux or macOS")
     (header,) = [file.locate() for file in files if file.name == "cuda_occupancy.h"]
     oracle = tmp_path / "oracle"
     build = ["g++", "-xc++", "-", "-I", header.parent, "-o", oracle]

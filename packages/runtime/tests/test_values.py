@@ -284,3 +284,23 @@ def test_composite_arrays_travel(cpu):
 def test_unknown_number_rules_are_refused():
     with pytest.raises(ArgumentError, match='"gpu" or "python"'):
         kernel(lambda: None, numbers="c")
+
+
+@kernel
+def compare_integers(a, b, close, logs, rests):
+    i = tc.thread_idx.x
+    close[i] = np.isclose(a[i], b[i], atol=3)
+    logs[i] = np.logaddexp(a[i], b[i])
+    rests[i] = np.fmod(a[i], b[i])
+
+
+@pytest.mark.parametrize("dtype", [np.uint32, np.int32, np.int64])
+def test_numpys_functions_of_integers_do_not_wrap(runtime, dtype):
+    low, high = np.iinfo(dtype).min, np.iinfo(dtype).max
+    pairs = [(3, 5), (5, 3), (low, 3), (7, low or 9), (high, low or 1), (low, high), (low + 1, 7)]
+    a, b = np.array(pairs, dtype).T.copy()
+    close, logs, rests = np.zeros(len(a), bool), np.zeros(len(a), np.float32), np.zeros_like(a)
+    compare_integers[1, len(a)](a, b, close, logs, rests)
+    np.testing.assert_array_equal(close, np.isclose(a, b, atol=3))
+    np.testing.assert_allclose(logs, np.logaddexp(a, b), rtol=1e-6)
+    np.testing.assert_array_equal(rests, np.fmod(a, b))

@@ -1,11 +1,13 @@
 """`treadle run` and `treadle emit`, on files as users save them."""
 
+import io
 import os
 import shlex
 import subprocess
 import sys
 import zipfile
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -270,3 +272,17 @@ def test_structs_that_are_only_read_are_not_saved(treadle):
     np.save("s.npy", records)
     assert treadle("run b.cu k s.npy x.npy") == "saved x.out.npy: float32[2]\n"
     assert held("x.out.npy")[1] == [7, 2]
+
+
+def test_a_pipe_as_windows_opens_it_takes_any_name(treadle, monkeypatch):
+    pipe = io.TextIOWrapper(io.BytesIO(), "cp1252", "surrogateescape")
+    monkeypatch.setattr(sys, "stdout", pipe)
+    treadle("run a.py fill é数.npy=int32:1 7")
+    assert b"saved \xe9\\u6570.npy" in pipe.buffer.getvalue()
+
+
+@pytest.mark.parametrize(("platform", "quote"), [("win32", '"'), ("linux", "'")])
+def test_a_remedy_is_quoted_for_the_systems_shell(treadle, monkeypatch, platform, quote):
+    monkeypatch.setattr("treadle.cli.inputs.sys", SimpleNamespace(platform=platform))
+    np.save("my v.npy", [1.0])
+    assert f"write {quote}my v.npy=int32{quote}" in treadle("run a.cu bump 'my v.npy'", 1)

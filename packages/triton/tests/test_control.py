@@ -1,5 +1,6 @@
 """Control flow, functions, constants, and what is refused."""
 
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import numpy as np
@@ -96,6 +97,32 @@ def test_a_changed_global_is_noticed(cpu, monkeypatch):
         monkeypatch.setitem(globals(), "GAIN", tl.constexpr(value))
         f[(1,)](out := np.zeros(1, "i4"))
         assert out[0] == value
+
+
+def test_a_change_inside_a_list_or_a_dict_compiles_again(cpu):
+    nested, table, settings = [[1]], {"row": {"gain": 10}}, SimpleNamespace(sizes=[100])
+
+    @triton.jit
+    def f(out):
+        tl.store(out, nested[0][0] + table["row"]["gain"] + settings.sizes[0])
+
+    out = np.zeros(1, "i4")
+    f[(1,)](out)
+    for container, key in ((nested[0], 0), (table["row"], "gain"), (settings.sizes, 0)):
+        wanted = out[0] + container[key]
+        container[key] *= 2
+        f[(1,)](out)
+        assert out[0] == wanted
+
+
+def test_constants_keep_pythons_meaning(cpu):
+    @triton.jit
+    def f(out, n):
+        tl.store(out, max(-3, 2, key=abs) + min(4, 5, propagate_nan=tl.PropagateNan.ALL))
+        tl.store(out + 1, 0.0 if n > 5 else -0.0)
+
+    f[(1,)](out := np.zeros(2, "f4"), 2)
+    assert (out[0], np.signbit(out[1])) == (1, True)
 
 
 def test_asserts_and_prints_cover_each_element_once(on, capfd):

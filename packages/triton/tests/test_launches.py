@@ -142,6 +142,14 @@ def test_a_script_runs_unchanged(tmp_path, monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_script_that_asks_pytorch_for_a_gpu_is_told_what_to_do(tmp_path, monkeypatch):
+    pytest.importorskip("torch", reason="needs PyTorch")
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
+    (tmp_path / "script.py").write_text("import torch; torch.ones(1, device='cuda')")
+    assert 'device="cpu"' in python("-m", "treadle.triton", tmp_path / "script.py").stderr
+
+
+@pytest.mark.slow
 def test_pytorchs_compiler_still_imports_and_compiles_around_a_launch(tmp_path, monkeypatch):
     pytest.importorskip("torch", reason="needs PyTorch")
     monkeypatch.setenv("TREADLE_DEVICE", "cpu")

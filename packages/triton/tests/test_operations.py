@@ -234,3 +234,19 @@ def test_normal_numbers_have_the_right_moments(cpu):
 
     f[(1,)](out := np.zeros(2**16, "f4"))
     assert abs(out.mean()) < 0.02 and abs(out.std() - 1) < 0.02 and abs((out**4).mean() - 3) < 0.1
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_ldexp_rounds_once(cpu, dtype):
+    @triton.jit
+    def f(x, n):
+        at = tl.arange(0, 1024)
+        tl.store(x + at, libdevice.ldexp(tl.load(x + at), tl.load(n + at)))
+
+    info = np.finfo(dtype)
+    x = (cpu.uniform(-1, 1, (256, 4)) * [info.tiny, 1, info.max, info.tiny]).astype(dtype)
+    n = cpu.integers(-3 * info.maxexp, 3 * info.maxexp, x.shape, np.int32)
+    n[:, 0], n[0, 1:3] = cpu.integers(-9, 0, 256), (-(2**31), 2**31 - 1)
+    wanted = np.ldexp(x, n)
+    f[(1,)](x, n)
+    assert_array_equal(x, wanted)

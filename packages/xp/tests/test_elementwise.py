@@ -203,3 +203,9 @@ def test_faults_and_other_runtimes(cpu):
         (xp.arange(3) ** xp.asarray([-1])).numpy()
     with pytest.raises(DomainError, match="add"):
         xp.ones(1) + xp.ones(1, device=Runtime("cpu"))
+
+
+@pytest.mark.parametrize("bound", [300, -1])
+def test_clip_refuses_equal_bounds_that_the_dtype_cannot_hold(bound):
+    with pytest.raises(ArgumentError):
+        xp.clip(xp.asarray([5, 250], dtype=xp.uint8), bound, bound)

@@ -1,6 +1,7 @@
 """The IR knows each of its statements, and the pipeline shows and checks each pass."""
 
 import dataclasses
+import os
 import typing
 
 import pytest
@@ -46,6 +47,7 @@ def test_each_statement_is_listed_by_the_fields_that_it_has(kind):
     assert set(ir.bodies(stmt)) == fields & {"body", "then", "otherwise"}
 
 
+@pytest.mark.skipif(os.environ.get("TREADLE_VERIFY_IR") == "0", reason="TREADLE_VERIFY_IR is 0")
 def test_the_tests_verify_after_each_pass(monkeypatch):
     def forget_buffers(kernel):
         return dataclasses.replace(kernel, buffers=())

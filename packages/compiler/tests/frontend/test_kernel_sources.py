@@ -128,6 +128,26 @@ def test_inlining_into_other_ir(monkeypatch):
     assert changed() == "settings.scale"
 
 
+@pytest.mark.parametrize("owner", [types.ModuleType("options"), type("Options", (), {})])
+def test_hasattr_is_guarded(owner, monkeypatch):
+    changed = guard_function(td.func(lambda: hasattr(owner, "flag")), [])
+    assert changed() is None
+    assert all(eval(each, known) for known, each in conditions_of(changed))
+    monkeypatch.setattr(owner, "flag", 1, raising=False)
+    assert changed().endswith("ptions.flag")
+    assert not all(eval(each, known) for known, each in conditions_of(changed))
+
+
+def conditions_of(changed):
+    known = {}
+
+    def known_as(value):
+        known[name := f"v{id(value)}"] = value
+        return name
+
+    return [(known, each) for each in changed.conditions(known_as)]
+
+
 def test_outside_a_kernel():
     assert scaled(2, float) == (6, 2.0)
     assert (td.global_idx.x, td.block_dim.x, td.grid_dim.y, td.sync_threads()) == (0, 256, 1, None)
@@ -195,7 +215,10 @@ def test_private_names_and_calls_on_globals_that_are_not_imports(module, lower):
     assert stored(lower(module(text)["Owner"]().make())) == [7]
 
 
-def test_an_assert_that_pytest_has_rewritten(lower):
+def test_an_assert_that_pytest_has_rewritten(lower, pytestconfig):
+    if pytestconfig.getoption("assertmode") == "plain":
+        pytest.skip("--assert=plain rewrites nothing")
+
     def k(x):
         assert x.size > 2 * 3
         x[0] = 7

@@ -2,6 +2,7 @@
 
 import ctypes
 import math
+import os
 import shutil
 import subprocess
 from dataclasses import replace
@@ -45,8 +46,8 @@ class Host(Dialect):
 @pytest.fixture
 def build(tmp_path):
     """Compiles kernels into functions of (arrays, scalar), which give the claim word."""
-    if not shutil.which("g++"):
-        pytest.skip("g++ is not installed")
+    if os.name == "nt" or not shutil.which("g++"):
+        pytest.skip("needs g++, on Linux or macOS")
 
     def build(*kernels):
         kernels = [status.attach(replace(k, name=f"k{n}")) for n, k in enumerate(kernels)]
@@ -149,8 +150,8 @@ def test_constant_bytes_punned_arrays_and_awkward_names(build):
 
 
 def test_a_compiler_names_the_users_line(tmp_path):
-    if not shutil.which("g++"):
-        pytest.skip("g++ is not installed")
+    if os.name == "nt" or not shutil.which("g++"):
+        pytest.skip("needs g++, on Linux or macOS")
     b, dialect = ir.Builder(ir.Position('a "b"\\??/é.py', 41)), Host()
     for _ in range(2):
         b.emit(ir.Fence(pos=b.pos))

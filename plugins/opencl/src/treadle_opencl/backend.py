@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from treadle.compiler import ir
 from treadle.core import ArgumentError, Device, UnsupportedError
+from treadle.core.errors import LocalMemoryError
 from treadle.runtime.driver import Backend, Code, CodeGenerator, Driver
 from treadle_opencl.features import ARCHITECTURES, SOUND_POCL_VERSION, Features
 
@@ -42,7 +43,14 @@ class OpenCLGenerator(CodeGenerator):
         _require(kernel, "constant arrays", source.constant_bytes, features.constant_bytes, remedy)
         if features.is_cpu:
             needed, remedy = source.local_bytes * kernel.threads, "Use smaller arrays or blocks"
-            _require(kernel, "local arrays in a block", needed, _CPU_LOCAL_BYTES, remedy)
+            _require(
+                kernel,
+                "local arrays in a block",
+                needed,
+                _CPU_LOCAL_BYTES,
+                remedy,
+                LocalMemoryError,
+            )
         options = ["-w"]
         if features.rounds_division:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -60,9 +68,16 @@ class OpenCLGenerator(CodeGenerator):
         return Code(source.text, info, source.shared_bytes)
 
 
-def _require(kernel: ir.Kernel, what: str, needed: int, allowed: int, remedy: str) -> None:
+def _require(
+    kernel: ir.Kernel,
+    what: str,
+    needed: int,
+    allowed: int,
+    remedy: str,
+    error: type[UnsupportedError] = UnsupportedError,
+) -> None:
     if needed > allowed:
-        raise UnsupportedError(
+        raise error(
             f"Kernel {kernel.name} needs {needed} bytes for its {what}, but this OpenCL device "
             f"allows {allowed}. {remedy}."
         )

@@ -111,6 +111,9 @@ class Lowered(NamedTuple):
     extents: tuple[tuple[int, int], ...] = ()
     """The arguments and axes whose extents in `Signature.shapes` were compiled in."""
 
+    known_key: tuple[ir.Kernel, str] | None = None
+    """A kernel and the cache's key for its text, which count only while it is `kernel`."""
+
 
 @runtime_checkable
 class KernelSource(Protocol):

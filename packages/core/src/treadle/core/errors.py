@@ -23,6 +23,10 @@ class UnsupportedError(TreadleError):
     """The device or the installation lacks what was asked for."""
 
 
+class LocalMemoryError(UnsupportedError):
+    """A kernel's local arrays are larger than its device allows."""
+
+
 class DeviceNotFoundError(TreadleError):
     """No usable device matches a selector."""
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import random
 import threading
 import weakref
-from bisect import bisect_left, bisect_right
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import partial
@@ -14,6 +13,7 @@ from typing import Any
 import numpy as np
 
 from treadle.core import ArgumentError
+from treadle.cudacpp.address_table import AddressTable
 from treadle.runtime import Array
 from treadle.runtime.extend import address_of
 from treadle.runtime.internal import (
@@ -79,8 +79,7 @@ class AddressSpace:
         self._regions_lock = threading.RLock()
         self._is_used = False
         self._launch_state: Any = None  # `indirect_launch`'s, with the heap
-        self._addresses: list[int] = []
-        self._regions: dict[int, Region] = {}
+        self._regions = AddressTable[Region]()
         self._by_key: dict[Hashable, Region] = {}
         self._dead: list[Region] = []
         # By chance, so that another space's pointers are unknown here.
@@ -105,7 +104,7 @@ class AddressSpace:
         with self._regions_lock:
             self._forget_dead()
             key = memory_of(array)
-            for other in (self._by_key.get(key), *self._meeting(address, array.nbytes)):
+            for other in (self._by_key.get(key), *self._regions.overlapping(address, array.nbytes)):
                 if other:
                     raise ArgumentError(
                         f"This array, or part of its place at {address:#x}, already belongs to the "
@@ -116,9 +115,9 @@ class AddressSpace:
     def remove(self, address: int) -> None:
         """Forgets the allocation that starts there. A kernel that then reaches it fails."""
         with self._regions_lock:
-            if address not in self._regions:
+            if (region := self._regions.starting_at(address)) is None:
                 raise ArgumentError(f"No allocation starts at {address:#x}.")
-            self._remove(self._regions[address])
+            self._remove(region)
 
     def address_of(self, array: Any) -> int:
         """The pointer to an array's first element. The array is known from now on."""
@@ -149,12 +148,12 @@ class AddressSpace:
     def _known(self) -> list[Region]:
         """In the order of their addresses. Hold the lock."""
         self._forget_dead()
-        return [self._regions[address] for address in self._addresses]
+        return self._regions.all()
 
     def _foreign(self, given: Any, value: Array | HostArray, first: int) -> Region:
         """Memory of another library's, of which any two views may overlap."""
         region, owner = _describe(given, value)
-        met = self._meeting(region.address, region.nbytes)
+        met = self._regions.overlapping(region.address, region.nbytes)
         for other in met:
             covers = other.address <= first and first + value.nbytes <= other.address + other.nbytes
             if covers and other.key is None:
@@ -174,14 +173,8 @@ class AddressSpace:
         """An address that has never been used, so that a stale pointer stays unknown."""
         while True:
             address, self._next = self._next, self._next + (nbytes // ALIGNMENT + 2) * ALIGNMENT
-            if not self._meeting(address, nbytes):
+            if not self._regions.overlapping(address, nbytes):
                 return address
-
-    def _meeting(self, address: int, nbytes: int) -> list[Region]:
-        first = max(bisect_right(self._addresses, address) - 1, 0)
-        last = bisect_left(self._addresses, address + max(nbytes, 1))
-        near = (self._regions[each] for each in self._addresses[first:last])
-        return [each for each in near if each.address + max(each.nbytes, 1) > address]
 
     def _learn(self, region: Region, owner: object) -> None:
         weakref.finalize(owner, self._dead.append, region).atexit = False
@@ -189,20 +182,18 @@ class AddressSpace:
 
     def _insert(self, region: Region) -> None:
         self._is_used = True
-        self._addresses.insert(bisect_left(self._addresses, region.address), region.address)
-        self._regions[region.address] = region
+        self._regions.add(region)
         if region.key:
             self._by_key[region.key] = region
 
     def _remove(self, region: Region) -> None:
-        del self._addresses[bisect_left(self._addresses, region.address)]
-        del self._regions[region.address]
+        self._regions.remove(region)
         self._by_key.pop(region.key, None)
 
     def _forget_dead(self) -> None:
         while self._dead:
             region = self._dead.pop()
-            if self._regions.get(region.address) is region:
+            if self._regions.starting_at(region.address) is region:
                 self._remove(region)
 
 

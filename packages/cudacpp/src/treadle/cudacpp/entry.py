@@ -10,6 +10,11 @@ from treadle.compiler.source import Arg, ArrayArg
 from treadle.cudacpp.program import ArraySlot, Memory
 
 
+def param_type(type: ir.Type) -> ir.Type:
+    """A launch passes no number of fewer than 32 bits."""
+    return type if type.bits >= 32 else ir.F32 if type.is_float else ir.I32
+
+
 class Entry:
     def __init__(self) -> None:
         self.b = ir.Builder()
@@ -21,8 +26,8 @@ class Entry:
         return param
 
     def number(self, var: ir.Var, number: int) -> None:
-        carrier = var.type if var.type.bits >= 32 else ir.F32 if var.type.is_float else ir.I32
-        self.b.assign(var, ir.cast(self.param(ir.Param(var.name, carrier, number)), var.type))
+        param = self.param(ir.Param(var.name, param_type(var.type), number))
+        self.b.assign(var, ir.cast(param, var.type))
 
     def array(self, slot: ArraySlot, number: int, arg: ArrayArg | None) -> None:
         name, size_type = slot.ref.name, slot.nbytes.type

@@ -25,8 +25,8 @@ from treadle.cudacpp.program import ArraySlot, Translation, Variant
 from treadle.cudacpp.query_cache import QueryCache
 from treadle.cudacpp.variables import Variables
 from treadle.runtime import Array, Kernel, Runtime, asarray
-from treadle.runtime.extend import overlaps
-from treadle.runtime.internal import choose_stream, imported
+from treadle.runtime.extend import address_of, overlaps
+from treadle.runtime.internal import choose_stream, host, imported, is_foreign, is_tensor
 
 # Below this, byte counts and the steps added to them fit in 32 bits.
 _LARGE_BYTES = 2**31 - 2**21
@@ -67,8 +67,7 @@ class CudaSource:
         self._module = module
         self._compile = partial(queries.compile, name, switches.checked)
         self._variables = variables
-        self._strict, self._fast_math = switches.strict, switches.fast_math
-        self._switches, self._checked = switches, switches.checked
+        self._switches = switches
         self.layout, outcome, doubts = self._compile(Variant())
         self._variants = {Variant(): outcome}
         for doubt in doubts:
@@ -186,8 +185,7 @@ class CudaSource:
         space, translation = self._module.address_space, self._translated(Variant())
         pointers = [number for number in self._pointers if number not in self._textures]
         if not translation.reach:
-            pairs = itertools.combinations((array_in(flat[n]) for n in pointers), 2)
-            if not any(itertools.starmap(_overlap, pairs)):
+            if not _any_overlap([array_in(flat[n]) for n in pointers]):
                 return None
             translation = self._translated(Variant(indirect=True))
         elif (
@@ -261,9 +259,9 @@ class CudaSource:
             tuple(entry.params),
             entry.b.body() + body,
             tuple(entry.b.messages),
-            strict=self._strict,
+            strict=self._switches.strict,
             wide=signature.wide or variant.indirect,
-            fast_math=self._fast_math,
+            fast_math=self._switches.fast_math,
             has_hints=translation.has_hints,
         )
         if not (translation.sites or ir.holds(translation.body, ir.GridSync)):
@@ -283,7 +281,7 @@ class CudaSource:
             return False
         if self._textures or self._extents or found.reach or ir.holds(found.body, ir.GridSync):
             return False
-        if found.asks_hardware or self._checked:
+        if found.asks_hardware or self._switches.checked:
             return found.asks_hardware
         # Fragments gain most by it, and have checks of their own that do not count.
         multiplies = any(isinstance(s, ir.Warp) and "mma" in s.op for s in ir.walk(found.body))
@@ -330,10 +328,23 @@ def _pack_one(type: t.CppType, label: str, value: Any) -> Any:
     return arguments.pack(type, [value], label)
 
 
+def _any_overlap(given: Sequence[Any]) -> bool:
+    arrays = [imported(x.detach() if is_tensor(x) else x) for x in given if x is not None]
+    return any(itertools.starmap(_overlap, itertools.combinations(arrays, 2)))
+
+
 def _overlap(a: Any, b: Any) -> bool:
     if isinstance(a, Array) and isinstance(b, Array):
         return overlaps(a, b)
+    a, b = _borrowed_bytes(a), _borrowed_bytes(b)
     return isinstance(a, np.ndarray) and isinstance(b, np.ndarray) and np.may_share_memory(a, b)
+
+
+def _borrowed_bytes(array: Any) -> Any:
+    """An Array over another library's host memory becomes a NumPy array of that memory."""
+    if isinstance(array, Array) and is_foreign(array) and array.runtime.capabilities.host_memory:
+        return host.bytes_at(address_of(array), arguments.span_of(array), array)
+    return array
 
 
 def _example(type: t.CppType) -> Any:

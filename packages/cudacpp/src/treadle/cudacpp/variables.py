@@ -14,8 +14,8 @@ from treadle.cudacpp.arguments import pack
 from treadle.cudacpp.program import Variable
 from treadle.cudacpp.textures import Texture, is_texture_variable
 from treadle.runtime import Array, Runtime, asarray
+from treadle.runtime.internal import HostArray
 
-HostArray = np.ndarray[Any, Any]
 Key = tuple[str, int]
 Snapshot = dict[Key, tuple[str, bytes] | Texture]  # the element type's name, and the bytes
 

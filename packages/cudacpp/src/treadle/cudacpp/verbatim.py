@@ -11,6 +11,7 @@ from treadle.compiler.source import ArrayArg, Lowered, ScalarArg, Signature
 from treadle.core import CompileError
 from treadle.cudacpp import arguments, textures
 from treadle.cudacpp import cpp_types as t
+from treadle.cudacpp.entry import param_type
 from treadle.cudacpp.program import read_if_present
 
 if TYPE_CHECKING:
@@ -56,10 +57,8 @@ def lower_verbatim(
         if textures.is_handle(leaf) and isinstance(signature.args[number], ScalarArg):
             leaf = t.scalar(ir.U64)
         if isinstance(leaf, t.Scalar):
-            type = leaf.type
-            pieces.append(Piece(place, offset, type.name, len(params)))
-            carrier = type if type.bits >= 32 else ir.F32 if type.is_float else ir.I32
-            params.append(ir.Param(parameter.name, carrier, number))
+            pieces.append(Piece(place, offset, leaf.type.name, len(params)))
+            params.append(ir.Param(parameter.name, param_type(leaf.type), number))
             continue
         label = f"{source.name}'s {parameter.name}{t.path_to(parameter.type, offset)}"
         if array := arguments.check_array(label, leaf, signature.args[number]):

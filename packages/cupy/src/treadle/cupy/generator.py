@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 
 from treadle.compiler import ir
 from treadle.core import UnsupportedError, ceil_div
+from treadle.core.errors import LocalMemoryError
 from treadle.cupy.device_code import REGULAR
 from treadle.runtime.driver import Code, CodeGenerator
 
@@ -41,12 +42,12 @@ class CudaLikeGenerator(CodeGenerator):
         size = 8 * len(kernel.buffers)
         for type in (*(param.type for param in kernel.params), ir.I32):
             size = (ceil_div(size, type.size) + 1) * type.size
-        for what, needed, allowed in (
-            ("arguments", size, _PARAMETER_BYTES),
-            ("local arrays", source.local_bytes, self.local_bytes),
+        for what, needed, allowed, error in (
+            ("arguments", size, _PARAMETER_BYTES, UnsupportedError),
+            ("local arrays", source.local_bytes, self.local_bytes, LocalMemoryError),
         ):
             if needed > allowed:
-                raise UnsupportedError(
+                raise error(
                     f"Kernel {kernel.name} needs {needed} bytes for its {what}, but this GPU "
                     f"allows {allowed}. Use fewer or smaller ones."
                 )

@@ -120,9 +120,7 @@ class Stream(Queue):
         with context.current("create a stream"):
             flags = self._runtime.streamNonBlocking
             self.native_handle = self._runtime.streamCreateWithFlags(flags)
-        self._baton = Event(
-            context, self.native_handle, False
-        )  # passed to and from foreign streams
+        self._sync_event = Event(context, self.native_handle, False)  # orders foreign streams
 
     def launch(self, launch: Launch) -> None:
         context, program = self.context, launch[0]
@@ -146,8 +144,8 @@ class Stream(Queue):
 
     def _order(self, first: int, then: int) -> None:
         with self.context.current("order its work with another library's"):
-            self._runtime.eventRecord(self._baton.handle, first)
-            self._runtime.streamWaitEvent(then, self._baton.handle)
+            self._runtime.eventRecord(self._sync_event.handle, first)
+            self._runtime.streamWaitEvent(then, self._sync_event.handle)
 
     def write(self, target: Region, data: memoryview) -> None:
         data, address = data.cast("B"), target.memory + target.offset

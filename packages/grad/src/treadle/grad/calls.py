@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Hashable, Set
 from typing import Any
 
@@ -76,7 +77,7 @@ def _of_product(a: Array, b: Array, gradient: Array, name: str) -> Array:
         return result[..., 0, :] if a.ndim == 1 else result
     if columns.ndim == 2:  # one product then adds up the batch too
         rows, gradient = (
-            xp.reshape(x, (x.size // max(x.shape[-1], 1), x.shape[-1])) for x in (rows, gradient)
+            xp.reshape(x, (math.prod(x.shape[:-1]), x.shape[-1])) for x in (rows, gradient)
         )
     result = xp.matmul(rows.mT, gradient)
     return result[..., 0] if b.ndim == 1 else result

@@ -80,12 +80,19 @@ def transpose(x: Array) -> Array:
     return x.mT
 
 
-def _weights(scores: Array, axis: int) -> Array:
-    """A softmax, but zeros where nothing is seen. The shift is rounded, and so a constant."""
+def _powers(scores: Array, axis: int) -> tuple[Array, Array, Array]:
+    """exp(scores - shift), its sum or else 1, and the shift, which is rounded and so a constant."""
     top = xp.ceil(xp.max(scores, axis=axis, keepdims=True))
-    powers = xp.exp(scores - xp.where(xp.isfinite(top), top, 0))
+    shift = xp.where(xp.isfinite(top), top, 0)
+    powers = xp.exp(scores - shift)
     total = xp.sum(powers, axis=axis, keepdims=True)
-    weights: Array = powers / xp.where(total > 0, total, 1)
+    return powers, xp.where(total > 0, total, 1), shift
+
+
+def _weights(scores: Array, axis: int) -> Array:
+    """A softmax, but zeros where nothing is seen."""
+    powers, total, _ = _powers(scores, axis)
+    weights: Array = powers / total
     return weights
 
 
@@ -103,33 +110,57 @@ def layer_norm(x: Array, weight: Any = None, bias: Any = None, eps: float = 1e-5
     return result if bias is None else result + bias
 
 
-def attention(
+def attention(q: Array, k: Array, v: Array, v_scales: Any = None, **options: Any) -> Array:
+    scores, is_seen = _scores(q, k, **options)
+    return xp.matmul(_weights(scores, -1), _by_query_head(v, v_scales, is_seen, q.shape[1]))
+
+
+def attention_lse(q: Array, k: Array, v: Array, v_scales: Any = None, **options: Any) -> Array:
+    """The second result of `attention`. Its gradient is 0 where nothing is seen."""
+    _, total, shift = _powers(_scores(q, k, **options)[0], -1)
+    result: Array = (xp.log(total) + shift)[..., 0]
+    return result
+
+
+def _by_query_head(cache: Array, scales: Any, is_seen: Array, heads: int) -> Array:
+    """Rows that no query sees may hold anything, and become zeros."""
+    is_read = xp.any(is_seen, axis=-2)[..., None]
+    cache = xp.where(is_read, cache, 0)
+    if scales is not None:
+        cache = xp.astype(cache, scales.dtype) * xp.where(is_read, scales[..., None], 0)
+    return xp.repeat(cache, heads // cache.shape[1], axis=1)
+
+
+def _scores(
     q: Array,
     k: Array,
-    v: Array,
     causal: bool = False,
     mask: Any = None,
     scale: float | None = None,
     lengths: Any = None,
     page_table: Any = None,
-) -> Array:
+    k_scales: Any = None,
+    window: int | None = None,
+    softcap: float | None = None,
+) -> tuple[Array, Array]:
+    """The scores, which are -inf where hidden, and the keys that each query's position shows."""
     if page_table is not None:
         raise UnsupportedError("Paged attention has no derivative. Gather the pages first.")
     (_, heads, queries, width), keys = q.shape, k.shape[2]
     place = xp.arange(keys, device=q.runtime)
     ends = keys if lengths is None else xp.astype(lengths, xp.int32)[:, None, None, None]
-    is_seen = place < ends
-    if lengths is not None:  # later keys may hold anything
-        k, v = (xp.where(is_seen.mT, each, 0) for each in (k, v))
-    k, v = (xp.repeat(each, heads // each.shape[1], axis=1) for each in (k, v))
+    if causal or window:
+        ends = xp.arange(1 - queries, 1, device=q.runtime)[:, None] + ends
+    is_seen = place[None] < ends
+    if window:
+        is_seen = is_seen & (place >= ends - min(int(window), keys))
+    k = _by_query_head(k, k_scales, is_seen, heads)
     scores = q @ k.mT * (width**-0.5 if scale is None else scale)
-    if causal:
-        is_seen = place <= xp.arange(-queries, 0, device=q.runtime)[:, None] + ends
-    if mask is not None and mask.dtype == xp.bool:
-        is_seen = is_seen & mask
-    elif mask is not None:
-        scores = scores + mask
-    return xp.matmul(_weights(xp.where(is_seen, scores, -math.inf), -1), v)
+    if softcap:
+        scores = xp.tanh(scores / float(softcap)) * float(softcap)
+    if mask is not None:
+        scores = xp.where(mask, scores, -math.inf) if mask.dtype == xp.bool else scores + mask
+    return xp.where(is_seen, scores, -math.inf), is_seen
 
 
 COMPOSITES: dict[object, Callable[..., Array]] = {
@@ -142,4 +173,5 @@ COMPOSITES: dict[object, Callable[..., Array]] = {
     blas.rms_norm: rms_norm,
     blas.layer_norm: layer_norm,
     blas.attention: attention,
+    attention_lse: attention_lse,
 }

@@ -12,7 +12,8 @@ import numpy as np
 from treadle.compiler import ir
 from treadle.compiler.limits import room_to_recurse
 from treadle.compiler.source import Lowered, Parameter, Signature
-from treadle.core import CompileError, UnsupportedError
+from treadle.core import CompileError
+from treadle.core.errors import LocalMemoryError
 from treadle.grad.adjoint.accesses import Accesses, Extents, analyse, steering_params
 from treadle.grad.adjoint.normal_form import normalise
 from treadle.grad.adjoint.reverse import backward_kernel
@@ -118,8 +119,8 @@ class Launch(Step):
         while True:
             try:
                 return self.run(storage, request)
-            except UnsupportedError as error:
-                if "local arrays" not in str(error) or request.max_trips == 1:
+            except LocalMemoryError:
+                if request.max_trips == 1:
                     raise
                 request = request._replace(max_trips=request.max_trips // 2, fits_no_more=True)
                 self.derivatives.fitted[asked] = request

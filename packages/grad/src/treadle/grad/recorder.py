@@ -11,11 +11,11 @@ import numpy as np
 
 from treadle.compiler.abi.verbatim import VerbatimKernel
 from treadle.core import ArgumentError, CompileError, UnsupportedError, as_dtype
-from treadle.core.protocols import is_dlpack_array
+from treadle.core.protocols import is_dlpack_array, own_array
 from treadle.grad.calls import Call, Differentiate
-from treadle.grad.composites import COMPOSITES
+from treadle.grad.composites import COMPOSITES, attention_lse
 from treadle.grad.launches import GivenLaunch, Launch, is_number
-from treadle.grad.steps import Copy, Saved, Step, Unknown, Upload
+from treadle.grad.steps import Copy, NumpyOperand, Saved, Step, Unknown, Upload
 from treadle.grad.storage import is_float
 from treadle.runtime import Array, Event, asarray
 from treadle.runtime.internal import (
@@ -125,7 +125,25 @@ class Recorder:
                 f"{array!r} was shared with another library within the tape, which cannot see "
                 "what that wrote. Read it with a.numpy(), or share it after the tape."
             )
-            self.steps += [Unknown([], [array], error), *self.save(array)]
+            self.steps += [Unknown(list(self.fetched), [array], error), *self.save(array)]
+
+    def numpy_operand(self, result: Array) -> None:
+        if self.fetched and is_float(result.dtype):
+            self.steps.append(NumpyOperand(list(self.fetched), [result]))
+
+    def collective(self, name: str, x: Any, out: Any, action: Callable[[], Any]) -> Any:
+        """Its result may depend on all that has left this rank."""
+        x, out = own_array(x), own_array(out)
+        self.fetched += [x] if type(x) is Array else []
+        saved = self.save(out) if type(out) is Array else []
+        result = action()
+        if type(written := own_array(result)) is Array:
+            error = UnsupportedError(
+                f"A gradient must pass through {name}, which a tape cannot follow. Take each "
+                "rank's own gradients, and combine those after the tape."
+            )
+            self.steps += [Unknown(list(self.fetched), [written], error), *saved]
+        return result
 
     def other_work(self, name: str, reads: Sequence[Any], writes: Sequence[Any]) -> None:
         """On these memories. It is about to be submitted."""
@@ -140,27 +158,30 @@ class Recorder:
         """Whether to record a library's function as one step, rather than as its launches."""
         return function in COMPOSITES
 
-    def call(
-        self, function: Callable[..., Array], args: Sequence[Any], named: dict[str, Any]
-    ) -> Array:
+    def call(self, function: Callable[..., Any], args: Sequence[Any], named: dict[str, Any]) -> Any:
         given = inspect.signature(function).bind(*args, **named).arguments
         given |= given.pop("options", {})
+        given = {name: own_array(value) for name, value in given.items()}
         out = given.pop("out", None)
         given.pop("out_dtype", None)
+        has_lse = given.pop("return_lse", False)
         if out is not None and type(out) is not Array:
             raise ArgumentError("Within a tape, out must be a td.Array. Make one with td.asarray.")
         for array in Call.reads_of(given):
             self.need(array)
         saved = [] if out is None else self.save(out)
-        result = function(*args, **named)
+        returned = function(*args, **named)
+        result = returned[0] if has_lse else returned
         for name, value in given.items():
             if type(value) is not Array and (
                 is_dlpack_array(value) or isinstance(value, list | tuple)
             ):
                 given[name] = asarray(value, result.runtime, copy=True)
         given = {name: value for name, value in given.items() if value is not None}
+        if has_lse:
+            self.steps.append(Call(attention_lse, given, returned[1], self.differentiate))
         self.steps += [Call(function, given, result, self.differentiate), *saved]
-        return result
+        return returned
 
 
 def _bytes(array: Array, extent: tuple[float, float]) -> tuple[int, int]:

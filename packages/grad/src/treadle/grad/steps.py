@@ -45,6 +45,19 @@ class Upload(Step):
         storage.clear(self.writes[0])
 
 
+class NumpyOperand(Step):
+    """An operator's NumPy float, which may have been worked out from the arrays that it reads."""
+
+    def backward(self, storage: Storage, varying: Set[Hashable]) -> None:
+        if any(memory_of(array) in varying for array in self.reads):
+            raise UnsupportedError(
+                "Within the tape, an array was read on the host, as in `a - ndarray`, and an "
+                "operator then took a NumPy float, which no gradient can follow. Compute with "
+                "td.xp, and upload data with td.asarray before the tape. If the number is a "
+                "constant, write float(number)."
+            )
+
+
 class Unknown(Step):
     """Work that has no derivative, which matters only if a gradient must pass it."""
 

@@ -7,6 +7,7 @@ from contextlib import AbstractContextManager
 from typing import Any
 
 from treadle.core import ArgumentError, UnsupportedError
+from treadle.core.protocols import own_array
 from treadle.grad.recorder import Recorder
 from treadle.grad.steps import Saved, Step, Unknown
 from treadle.grad.storage import Storage, is_float
@@ -16,11 +17,19 @@ from treadle.runtime.internal import (
     current_tape,
     is_foreign,
     memory_of,
+    refuse_in_capture,
     taping,
     unwatch,
     watch,
     whole_of,
 )
+
+_REMEDIES = {
+    "inputs": " List arrays, not the structs that hold them. For a number's gradient, put it in a "
+    "td.Array before the tape, and index that in the kernel.",
+    "outputs": " NumPy's functions, and operators with its operands, compute on the host: "
+    "use td.xp, and upload data with td.asarray before the tape.",
+}
 
 
 class Tape:
@@ -41,6 +50,7 @@ class Tape:
             raise UnsupportedError(
                 "A tape records once, and not within another. Make a new td.Tape."
             )
+        refuse_in_capture("record a tape")
         self._began, self._scope = Epoch(), taping(self._recorder)
         self._scope.__enter__()
         return self
@@ -79,7 +89,7 @@ class Tape:
         """
         if self._began is None or current_tape() not in (None, self._recorder):
             raise UnsupportedError("Call grad after `with tape:`, and outside any other tape.")
-        is_one = type(outputs) is Array and not isinstance(grad_outputs, list | tuple)
+        is_one = type(own_array(outputs)) is Array and not isinstance(grad_outputs, list | tuple)
         results, wanted = _arrays("outputs", outputs), _arrays("inputs", inputs)
         seeds = (
             [None] * len(results)
@@ -140,11 +150,13 @@ def _varying_before(steps: list[Step], inputs: list[Array]) -> list[tuple[Step, 
 
 
 def _arrays(name: str, given: Any) -> list[Array]:
-    arrays = list(given) if isinstance(given, list | tuple) else [given]
+    arrays = list(map(own_array, given if isinstance(given, list | tuple) else [given]))
     for array in arrays:
         if type(array) is not Array or not is_float(array.dtype):
-            what = array if type(array) is Array else f"a {type(array).__name__}"
-            raise ArgumentError(f"{name} must be td.Arrays of floats, but one is {what!r}.")
+            what, remedy = repr(array), ""
+            if type(array) is not Array:
+                what, remedy = f"of type {type(array).__name__}", _REMEDIES[name]
+            raise ArgumentError(f"{name} must be td.Arrays of floats, but one is {what}.{remedy}")
     return arrays
 
 

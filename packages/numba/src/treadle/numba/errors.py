@@ -58,6 +58,7 @@ _REMEDIES = {
     "a literal, a global or a td.Const parameter": "a literal or a global",
     "a td.Const parameter": "a literal or a global",
     "td.shared(": "cuda.shared.array(",
+    "td.int32(": "np.int32(",
     "td.local": "cuda.local.array",
     "td.atomic": "cuda.atomic",
     "td.random.generator": "cuda.random",

@@ -13,7 +13,7 @@ from treadle.core import ArgumentError, UnsupportedError
 from treadle.runtime.arrays.array import Array, choose_stream, temporary
 from treadle.runtime.cache import cached, make_key, source_stamp
 from treadle.runtime.driver import ExternalCall
-from treadle.runtime.execution import context, failures
+from treadle.runtime.execution import context, failures, host_work
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import BufferView
 from treadle.runtime.execution.programs import Binary
@@ -100,6 +100,7 @@ def _call_on_host(call: ExternalCall, run: BoundLaunch) -> Event:
     stream, step = context.stream.get(), run.step()
     assert stream is not None
     _, reads, writes, _ = step
+    host_work.finish_writes([*reads, *writes])
     stream._drain()
     if context.current_tape():  # now, since the work is done before it is submitted
         context.tell_tape("other_work", call.name, reads, writes)

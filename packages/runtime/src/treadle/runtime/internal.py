@@ -34,8 +34,10 @@ from treadle.runtime.arrays.memories import (
     weak_whole_of,
     whole_of,
 )
+from treadle.runtime.arrays.replay_keys import Composite
 from treadle.runtime.arrays.replays import replayed
 from treadle.runtime.arrays.transfers import settle
+from treadle.runtime.execution import context, host_work
 from treadle.runtime.execution.context import (
     active_tool,
     current_tape,
@@ -44,10 +46,13 @@ from treadle.runtime.execution.context import (
     skip_launches,
     skipping_launches,
     taping,
+    tell_tape,
 )
 from treadle.runtime.execution.failures import CTRL_C, Interrupted
+from treadle.runtime.execution.host_steps import HostStep
 from treadle.runtime.execution.memory import BufferView
 from treadle.runtime.execution.packets import SHAPE, Packet, packet_format
+from treadle.runtime.execution.process import install_hooks
 from treadle.runtime.execution.programs import Binary, compiling, param_value
 from treadle.runtime.execution.runtime import driver_for, runtime_for, stop_threads
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, Scheduler, StreamQueue
@@ -65,7 +70,7 @@ from treadle.runtime.formats.layout import (
 from treadle.runtime.formats.torch_interop import graph_break, is_tensor, note_write
 from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launch.arguments import StagedArguments
-from treadle.runtime.launch.kernels import Configuration, Kernel, signature_of
+from treadle.runtime.launch.kernels import Configuration, Kernel, require_kernel, signature_of
 from treadle.runtime.launch.pending import PendingLaunch
 
 __all__ = [
@@ -75,9 +80,11 @@ __all__ = [
     "Binary",
     "BoundLaunch",
     "BufferView",
+    "Composite",
     "DeviceFailure",
     "Epoch",
     "HostArray",
+    "HostStep",
     "Interrupted",
     "Layout",
     "Packet",
@@ -103,9 +110,12 @@ __all__ = [
     "current_tape",
     "dlpack",
     "driver_for",
+    "entered_stream",
     "graph_break",
     "host",
+    "host_work",
     "imported",
+    "install_hooks",
     "is_foreign",
     "is_tensor",
     "launch_converted",
@@ -121,6 +131,7 @@ __all__ = [
     "refuse_in_capture",
     "refuse_replay",
     "replayed",
+    "require_kernel",
     "reshaped",
     "runtime_for",
     "settle",
@@ -134,6 +145,7 @@ __all__ = [
     "stop_threads",
     "strided",
     "taping",
+    "tell_tape",
     "tuned",
     "unchecked_view",
     "unwatch",
@@ -145,6 +157,7 @@ __all__ = [
 # These are on the path of each blas call, so they add no Python frame.
 layout_of: Callable[[BufferView], Layout] = attrgetter("_layout")
 unchecked_view = Array._view
+entered_stream = context.stream.get
 
 compile_kernel = Kernel._compile
 converted_arguments = Kernel._converted

@@ -20,11 +20,13 @@ class AutogradLaunches:
     def launch(self, prepare: Callable[[], PendingLaunch]) -> Event:
         with torch.no_grad():
             launch = prepare()
-        twins = _twins(launch)
-        numbers = sorted(set(twins.values()))
-        written = sorted({twins[n] for n in launch.written if n in twins})
+        aliases = _aliases(launch)
+        numbers = sorted(set(aliases.values()))
+        written = sorted({aliases[n] for n in launch.written if n in aliases})
         events: list[Event] = []
-        results = _Launch.apply(launch, twins, written, events, *(launch.given[n] for n in numbers))
+        results = _Launch.apply(
+            launch, aliases, written, events, *(launch.given[n] for n in numbers)
+        )
         for number, result in zip(written, results, strict=True):
             launch.given[number].copy_(result)
         return events[0]
@@ -35,6 +37,12 @@ class AutogradLaunches:
     def fetch(self, array: Array, may_write: bool) -> None:
         pass
 
+    def numpy_operand(self, result: Array) -> None:
+        pass
+
+    def collective(self, name: str, x: Any, out: Any, action: Callable[[], Any]) -> Any:
+        return action()
+
     def other_work(self, name: str, reads: Any, writes: Any) -> None:
         pass
 
@@ -42,9 +50,9 @@ class AutogradLaunches:
         return False
 
 
-def _twins(launch: PendingLaunch) -> dict[int, int]:
+def _aliases(launch: PendingLaunch) -> dict[int, int]:
     """For each tensor of floats, the first argument that is the same view."""
-    values, twins = launch.values, dict[int, int]()
+    values, aliases = launch.values, dict[int, int]()
     for n, value in enumerate(values):
         if type(value) is not Array or not is_float(value.dtype):
             continue
@@ -55,8 +63,8 @@ def _twins(launch: PendingLaunch) -> dict[int, int]:
                     "it. Make it with torch.empty, or give td.torch.op a backward."
                 )
             continue
-        twins[n] = n
-        for m in twins:
+        aliases[n] = n
+        for m in aliases:
             if (
                 m < n
                 and (m in launch.written or n in launch.written)
@@ -70,8 +78,8 @@ def _twins(launch: PendingLaunch) -> dict[int, int]:
                         f"{launch.label(n)} overlaps another argument, and one is written, so no "
                         "gradient can be derived. Pass a clone, or give td.torch.op a backward."
                     )
-                twins[n] = twins[m]
-    return twins
+                aliases[n] = aliases[m]
+    return aliases
 
 
 def _tensor(array: Array, like: Any) -> Any:
@@ -85,14 +93,14 @@ class _Launch(torch.autograd.Function):  # type: ignore[misc]
     def forward(
         ctx: Any,
         launch: PendingLaunch,
-        twins: dict[int, int],
+        aliases: dict[int, int],
         written: list[int],
         events: list[Event],
         *tensors: Any,
     ) -> tuple[Any, ...]:
-        copies = {n: launch.values[n].copy() for n in sorted(set(twins.values()))}
+        copies = {n: launch.values[n].copy() for n in sorted(set(aliases.values()))}
         with Tape() as ctx.tape:
-            events.append(launch.submit({n: copies[twin] for n, twin in twins.items()}))
+            events.append(launch.submit({n: copies[first] for n, first in aliases.items()}))
         ctx.inputs, ctx.outputs = list(copies.values()), [copies[n] for n in written]
         ctx.devices = [tensor.device for tensor in tensors]
         return tuple(_tensor(copies[n].copy(), launch.given[n].device) for n in written)

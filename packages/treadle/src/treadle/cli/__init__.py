@@ -8,6 +8,7 @@ exit status or None. A TreadleError or OSError is shown without a traceback, and
 from __future__ import annotations
 
 import argparse
+import io
 import os
 import sys
 from collections.abc import Sequence
@@ -25,6 +26,7 @@ _OPTIONAL = {"cc": "cudacpp", "check": "cudacpp"}
 
 def main(argv: Sequence[str] | None = None) -> int:
     words = list(sys.argv[1:] if argv is None else argv)
+    _escape_unencodable_output()
     try:
         arguments = build_parser(words[0] if words else None).parse_args(words)
         status: int | None = arguments._subcommand(arguments)
@@ -38,6 +40,14 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     return status or 0
+
+
+def _escape_unencodable_output() -> None:
+    """A pipe on Windows has a small code page, and "surrogateescape", which raises beyond that."""
+    if isinstance(out := sys.stdout, io.TextIOWrapper):
+        is_narrow = not out.encoding.lower().startswith("utf")
+        if out.errors == "strict" or (out.errors == "surrogateescape" and is_narrow):
+            out.reconfigure(errors="backslashreplace")
 
 
 def build_parser(chosen: str | None = None) -> argparse.ArgumentParser:

@@ -8,10 +8,11 @@ import numpy as np
 
 from treadle.cli.array_files import HostArray
 from treadle.core import ArgumentError, as_dtype
+from treadle.core.dtypes import COMPLEX_NAMES
 
 
 def dtype_named(name: str) -> np.dtype[Any]:
-    return np.dtype(name) if name in ("complex64", "complex128") else as_dtype(name)
+    return np.dtype(name) if name in COMPLEX_NAMES else as_dtype(name)
 
 
 def convert(array: HostArray, dtype: np.dtype[Any], label: object) -> HostArray:

@@ -7,6 +7,7 @@ import ast
 import itertools
 import re
 import shlex
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple, Protocol, runtime_checkable
@@ -158,8 +159,14 @@ def _require_dtype(argument: Argument, allowed: Sequence[np.dtype[Any]], label: 
         conversion.convert(stored, wanted, location)  # if this fails, the advice would too
     raise ArgumentError(
         f"{label} takes an array of {wanted}, but {location} is {array.dtype}. "
-        f"To convert it, write {shlex.quote(word)}"
+        f"To convert it, write {_quoted(word)}"
     )
+
+
+def _quoted(word: str) -> str:
+    """Windows's command prompt would keep single quotes as part of the word."""
+    quoted = shlex.quote(word)
+    return f'"{word}"' if sys.platform == "win32" and quoted != word else quoted
 
 
 def _python_values(kernel: Kernel, values: list[Any], block: tuple[int, ...]) -> list[Any]:

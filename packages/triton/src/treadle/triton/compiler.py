@@ -4,7 +4,7 @@ import sys
 
 from treadle.triton.errors import CompilationError, CompileTimeAssertionFailure
 from treadle.triton.runtime.driver import GPUTarget
-from treadle.triton.runtime.jit import Launch as CompiledKernel
+from treadle.triton.runtime.jit import CompiledKernel
 
 __all__ = ["CompilationError", "CompileTimeAssertionFailure", "CompiledKernel", "GPUTarget"]
 

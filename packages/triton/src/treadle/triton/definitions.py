@@ -23,7 +23,7 @@ class Definition:
         if not isinstance(fn, FunctionType) or fn.__name__ == "<lambda>":
             raise ArgumentError(f"triton.jit takes a function made by def, but got {fn!r}.")
         functools.update_wrapper(self, fn, updated=())
-        self.fn, self.library, self.file = fn, library, fn.__code__.co_filename
+        self.fn, self._is_library, self._file = fn, library, fn.__code__.co_filename
         self.signature = inspect.signature(fn)
         self.arg_names = list(self.signature.parameters)
         self._code, self._texts = fn.__code__, texts_of(fn)
@@ -34,17 +34,17 @@ class Definition:
         from treadle.compiler.frontend.definitions import find
 
         if self._code is not self.fn.__code__:  # a notebook's autoreload swaps it
-            Definition.__init__(self, self.fn, self.library)
+            Definition.__init__(self, self.fn, self._is_library)
         if self._found is None:
-            (self.file, lines, _), tree = find(self._code, self._texts)
+            (self._file, lines, _), tree = find(self._code, self._texts)
             if not isinstance(tree, ast.FunctionDef):
                 message = "kernels cannot be async. Write a plain def."
-                raise CompileError(message, self.file, tree.lineno)
+                raise CompileError(message, self._file, tree.lineno)
             self._found = tree, textwrap.dedent("".join(lines[tree.lineno - 1 : tree.end_lineno]))
         return self._found
 
     @property
-    def tree(self) -> ast.FunctionDef:
+    def _tree(self) -> ast.FunctionDef:
         return self._source()[0]
 
     @property
@@ -53,7 +53,7 @@ class Definition:
         return self._source()[1]
 
     def _unsafe_update_src(self, text: str) -> None:
-        tree = ast.increment_lineno(ast.parse(text), self.tree.lineno - 1).body[0]
+        tree = ast.increment_lineno(ast.parse(text), self._tree.lineno - 1).body[0]
         assert isinstance(tree, ast.FunctionDef)
         self._found = tree, text
 

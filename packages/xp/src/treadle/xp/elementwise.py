@@ -262,17 +262,20 @@ def clip(x: Any, /, min: Any = None, max: Any = None) -> Array:
     dtypes.require_kind("clip", common, _REAL)
     dtype = x.dtype if RANKS[kind_of(common)] == RANKS[kind_of(x.dtype)] else common
 
-    def operand(value: Any) -> Any:
+    def operand(value: Any, is_upper: bool = False) -> Any:
         try:
             return read_as("clip", value, common)
         except TooLargeError:
             limits = np.iinfo(common)
-            if (value > 0) != (value is max):
+            if (value > 0) != is_upper:
                 raise  # no value of this dtype lies within the bounds
             return common.type(limits.max if value > 0 else limits.min)
 
     remaining = iter(given)
-    operands = [Constant(None) if b is None else operand(next(remaining)) for b in bounds]
+    operands = [
+        Constant(None) if bound is None else operand(next(remaining), is_upper)
+        for bound, is_upper in ((min, False), (max, True))
+    ]
     return _result("clip", formulas.clip, [x, *given], [operand(x), *operands], dtype)
 
 

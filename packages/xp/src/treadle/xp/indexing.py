@@ -221,12 +221,12 @@ def _assign(x: Array, key: Any, value: Array) -> Array:
     if selection.is_distinct or value.size == 1:
         pointwise(lookups.scatter, selection.shape, operands)
     elif workers_of(x.runtime).lanes == 1 and selection.shape == selection.common:
-        # One thread that stores in order beats a contest for each element.
+        # One thread that stores in order beats an atomic for each element.
         span, shape = span_of(selection.view), selection.shape
         places = computed(lookups.place, x, shape, index_dtype(span.size), *selection.operands())
         lookups.scatter_in_order[1, 1](span, places.ravel(), in_c_order(_fitted(value, shape)))
     else:
-        pointwise(lookups.scatter_if_last, selection.shape, [*_last_turns(selection), *operands])
+        pointwise(lookups.scatter_if_last, selection.shape, [*_last_writers(selection), *operands])
     return x
 
 
@@ -239,7 +239,7 @@ def _fitted(value: Array, shape: Shape) -> Array:
         ) from None
 
 
-def _last_turns(selection: _Selection) -> list[Any]:
+def _last_writers(selection: _Selection) -> list[Any]:
     """Finds which of equal indices comes last, whose value NumPy would leave."""
     view, common = selection.view, selection.common
     extents = tuple(view.shape[axis] for axis in selection.indices)
@@ -248,11 +248,15 @@ def _last_turns(selection: _Selection) -> list[Any]:
     )
     operands = (part for term in terms for part in term)
     cells = computed(lookups.place, view, common, index_dtype(math.prod(extents)), 0, *operands)
-    winners = Table(temporary(view.runtime, (math.prod(extents),), index_dtype(cells.size)))
-    turns = contiguous(common, object).strides
-    pointwise(lookups.forget, common, [winners, cells])
-    pointwise(lookups.compete, common, [winners, cells, Position(turns)])
-    return [winners, selection.aligned(cells), Position(selection.spread((0,) * view.ndim, turns))]
+    last_writers = Table(temporary(view.runtime, (math.prod(extents),), index_dtype(cells.size)))
+    order = contiguous(common, object).strides
+    pointwise(lookups.clear_writer, common, [last_writers, cells])
+    pointwise(lookups.mark_last_writer, common, [last_writers, cells, Position(order)])
+    return [
+        last_writers,
+        selection.aligned(cells),
+        Position(selection.spread((0,) * view.ndim, order)),
+    ]
 
 
 def nonzero(x: Any, /) -> tuple[Array, ...]:

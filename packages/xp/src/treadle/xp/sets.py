@@ -9,16 +9,15 @@ from treadle.blas.portable.pointwise import pointwise
 from treadle.compiler import Func
 from treadle.runtime import Array
 from treadle.runtime.extend import temporary
-from treadle.runtime.internal import current_tape, replayed
+from treadle.runtime.internal import replayed
 from treadle.xp import dtypes
 from treadle.xp.dtypes import DType
 from treadle.xp.elementwise import imag, real
 from treadle.xp.indexing import take
 from treadle.xp.kernels import lookups
 from treadle.xp.kernels.compaction import compact_with_room, first
-from treadle.xp.kernels.radix import sort_rows
 from treadle.xp.operands import array_of, computed, in_c_order
-from treadle.xp.sorting import argsort
+from treadle.xp.sorting import argsort, sorted_rows
 from treadle.xp.statistics import cumulative_sum
 
 
@@ -43,12 +42,9 @@ def _sorted(flat: Array, with_order: bool) -> tuple[Array, Array | None]:
     if flat.dtype.kind == "c":
         order = argsort(imag(flat))
         order = take(order, argsort(real(take(flat, order))))
-    elif current_tape():  # which can follow a gather
-        order = argsort(flat)
-    else:
-        values, found = sort_rows(flat[None], False, with_order)
-        return values[0], None if found is None else found[0]
-    return take(flat, order), order
+        return take(flat, order), order
+    values, found = sorted_rows(flat[None], False, with_order)
+    return values[0], None if found is None else found[0]
 
 
 @replayed

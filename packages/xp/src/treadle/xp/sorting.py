@@ -42,13 +42,22 @@ class _Lines:
         return in_c_order(result, result.shape)
 
 
+def sorted_rows(
+    rows: Array, descending: bool, with_indices: bool, k: int | None = None
+) -> tuple[Array, Array | None]:
+    """As `sort_rows`, or with `k`, only the largest. A gradient can pass through the values."""
+    is_taped = bool(current_tape())  # a tape can follow a gather, but not a radix sort
+    values, indices = (
+        sort_rows(rows, descending, with_indices or is_taped) if k is None else _largest(rows, k)
+    )
+    return take_along_axis(rows, indices) if is_taped else values, indices
+
+
 @replayed
 def sort(x: Any, /, *, axis: int = -1, descending: bool = False, stable: bool = True) -> Array:
     """A sorted copy. It is always stable."""
-    if current_tape():  # which can follow a gather
-        return take_along_axis(x, argsort(x, axis=axis, descending=descending), axis=axis)
     lines = _Lines("sort", x, axis)
-    return lines.restored(sort_rows(lines.rows, bool(descending), False)[0])
+    return lines.restored(sorted_rows(lines.rows, bool(descending), False)[0])
 
 
 @replayed
@@ -74,8 +83,7 @@ def top_k(x: Any, k: int, /, *, axis: int = -1) -> TopK:
             _largest(temporary(rows.runtime, (2, width), rows.dtype), 2)
 
     compile_ahead(rows.runtime, (top_k, rows.dtype), both_ways)
-    values, indices = _largest(rows, k)
-    values = take_along_axis(rows, indices) if current_tape() else values
+    values, indices = sorted_rows(rows, True, True, k)
     return TopK(lines.restored(values), lines.restored(indices))
 
 

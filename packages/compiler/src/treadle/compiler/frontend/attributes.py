@@ -68,7 +68,9 @@ def attribute(cx: Context, owner: Value, name: str) -> Value:
 
 def has_attribute(cx: Context, owner: Value, name: str) -> bool:
     if isinstance(owner, type):
-        return hasattr(owner, name)
+        if hasattr(owner, name):  # not guarded, since a class method is a new object each time
+            return True
+        return cx.guards.attribute(owner, name, f"{owner.__name__}.{name}") is not MISSING
     heap = cx.heap
     with cx.b.collect():
         found, _ = _look_up(cx, owner, name)

@@ -26,7 +26,7 @@ class Dialect:
     """
 
     counts_from_end = False  # any negative index or slice bound does, and not only a written one
-    refuses_slips = True  # such as code with no effect, or a read of a variable that has no value
+    is_pedantic = True  # refuses code with no effect, and a read of a variable that has no value
     has_optionals = False  # a value may be None on some paths, where only `is None` may read it
 
     def admit(self, cx: Context, found: object, name: str) -> Value:

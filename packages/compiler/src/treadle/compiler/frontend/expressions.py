@@ -176,7 +176,7 @@ class Expressions:
         if isinstance(value, Maybe):
             if value.may_be_none:
                 self.b.check(value.is_bound, f"{name} is used where it is None")
-            elif self.cx.dialect.refuses_slips:
+            elif self.cx.dialect.is_pedantic:
                 self.b.check(value.is_bound, f"{name} is used before it has a value")
             value = value.value
         if isinstance(value, Conflict):

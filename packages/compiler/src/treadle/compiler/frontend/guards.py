@@ -65,9 +65,9 @@ class GuardCheck:
                 return label
         try:
             for owner, name, value, label in self.attributes:
-                if getattr(owner, name) is not value:
+                if getattr(owner, name, MISSING) is not value:
                     return label
-        except (AttributeError, ValueError):  # it was deleted
+        except ValueError:  # a closure's variable was deleted
             return label
         for container, held, label in self.containers:
             if not _still_holds(container, held):
@@ -82,6 +82,9 @@ class GuardCheck:
             else:
                 yield f"{known_as(scope)}[{key!r}] is {known_as(value)}"
         for owner, name, value, _ in self.attributes:
-            yield f"{known_as(owner)}.{name} is {known_as(value)}"
+            if value is MISSING:
+                yield f"not {known_as(hasattr)}({known_as(owner)}, {name!r})"
+            else:
+                yield f"{known_as(owner)}.{name} is {known_as(value)}"
         for container, held, _ in self.containers:
             yield f"{known_as(_still_holds)}({known_as(container)}, {known_as(held)})"

@@ -220,6 +220,9 @@ def _operation(name: str, cx: Context, *values: Value) -> Value:
         kind = shared_kind(cx, values[1:])
         sides = [convert(cx, value, kind.type) for value in values[1:]]
         return kind.holding(ir.select(truth(cx, values[0]), *sides))
+    if name.startswith("native_"):  # on int32s, for a backend's own library
+        operands = tuple(convert(cx, value, ir.I32) for value in values)
+        return Scalar(ir.make(name.replace("_", ":", 1), ir.I32, operands))
     if name in ("shl", "shr"):
         kind = common(cx, values[:1])
         return apply(cx, name, kind, values[0], Scalar(integer(cx, values[1], "a count")))

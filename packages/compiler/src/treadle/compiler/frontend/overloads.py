@@ -85,7 +85,7 @@ def updated(cx: Context, name: str, old: Value, operand: Value) -> Value:
     if isinstance(old, Listed):
         raise LoweringError("a list cannot be changed in a kernel. Write `a = a + b`.")
     if isinstance(old, Array) and old.ndim:
-        if _is_whole_argument(old) and cx.dialect.refuses_slips:
+        if _is_whole_argument(old) and cx.dialect.is_pedantic:
             raise LoweringError(
                 f"every thread would update all of {old.name}. Write to an element, as in "
                 f"{old.name}[{example_index(old)}], or use td.atomic.add."

@@ -80,7 +80,7 @@ class Statements(Expressions):
     def lower_Expr(self, node: ast.Expr) -> None:
         self.unused = node.value
         value = self.lower(node.value)
-        if not self.cx.dialect.refuses_slips:
+        if not self.cx.dialect.is_pedantic:
             return
         if (callable(value) or isinstance(value, Method | BoundMethod)) and not isinstance(
             node.value, ast.Call
@@ -132,7 +132,7 @@ class Statements(Expressions):
         """`total: td.int64 = 0` reads as a declaration, but an annotation converts nothing."""
         if not isinstance(annotation, ast.Name | ast.Attribute) or not is_number(value):
             return
-        if not self.cx.dialect.refuses_slips:
+        if not self.cx.dialect.is_pedantic:
             return
         try:
             wanted = self.lower(annotation)
@@ -182,7 +182,7 @@ class Statements(Expressions):
         is_computed = is_number(value) or is_complex(value) or isinstance(value, Tensor)
         if self.exit is not None or not isinstance(target, ast.Name) or not is_computed:
             return
-        if not self.cx.dialect.refuses_slips:
+        if not self.cx.dialect.is_pedantic:
             return
         name = target.id
         if all(name != parameter.arg for parameter in self.syntax.tree.args.args):

@@ -256,14 +256,15 @@ class _Writer:
         def holds_value() -> ir.Expr:
             return op("eq", ir.cast(b.load(raw, stmt.address), ir.U64), ir.cast(bits, ir.U64))
 
+        # A core that sees the stamp must see the bits. Volatile accesses keep that order on Arm.
         for cell in cells:
-            written = b.load(ir.U64, cell.planes[0])
+            written = b.load(ir.U64, cell.planes[0], volatile=cell.is_global)
             with b.if_(op("not", self.clock.is_before(written, cell.is_global))):
                 cell.require(holds_value(), written)
             cell.require_reads_before()
-        b.emit(replace(stmt, value=value))  # first: a core that sees the stamp must see the bits
+        b.emit(replace(stmt, value=value))
         for cell in cells:
-            b.store(cell.planes[0], cell.mine)
+            b.store(cell.planes[0], cell.mine, volatile=cell.is_global)
         winner = b.load(ir.U64, cells[0].planes[0], volatile=True)  # among this warp's lanes
         with b.if_(op("ne", winner, cells[0].mine)):
             cells[0].require(holds_value(), winner)

@@ -8,6 +8,7 @@ clz and ctz of 0 are the width. in_range(i, n) is 0 <= i < n, for n >= 0.
 
 Floats follow IEEE 754, and add may fuse with mul. min and max ignore a NaN. Of the comparisons
 only ne holds for a NaN. rint rounds ties to even. MATH follows C's functions of the same names.
+`op("unfused", x)` is made of the others. It equals x, but no add fuses with a mul across it.
 
 cast rounds once, to nearest even; float to integer truncates and saturates, with NaN as 0; to bool
 is `!= 0`; overflow to float8_e4m3fn is NaN, as in ml_dtypes.
@@ -115,7 +116,20 @@ def op(name: str, *operands: Expr | bool | int | float) -> Expr:
         return op("l" + name[1], *reversed(operands))
     type = next(x.type for x in operands if not isinstance(x, int | float))
     args = tuple(const(type, x) if isinstance(x, int | float) else x for x in operands)
+    if name == "unfused":
+        return _unfused(*args)
     return make(name, BOOL if name in PREDICATES else type, args)
+
+
+def _unfused(x: Expr) -> Expr:
+    """Two choices that change nothing, since the largest floats are whole.
+
+    A compiler drops the test for NaN where x is a product of converted integers, and may drop the
+    other where it knows that x is whole.
+    """
+    is_ordinary = op("lt", op("abs", x), 2.0 ** (127 if x.type.bits == 32 else 1023))
+    same = select(is_ordinary, x, op("trunc", x))
+    return select(op("isnan", x), const(x.type, float("nan")), same)
 
 
 def select(cond: Expr, if_true: Expr, if_false: Expr) -> Expr:

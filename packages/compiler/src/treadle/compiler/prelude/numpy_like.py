@@ -71,12 +71,19 @@ def around(a: Any, decimals: Any = 0) -> Any:
 def fmod(a: Any, b: Any) -> Any:
     if isinstance(a, float) or isinstance(b, float):
         return math.fmod(a, b)
-    rest = abs(a) % abs(b)
-    return -rest if a < 0 else rest
+    rest = a % b  # not of absolute values, since the least integer has none
+    return rest - b if rest != 0 and (rest < 0) != (a < 0) else rest
+
+
+def _distance(a: Any, b: Any) -> Any:
+    """`abs(a - b)`, where a difference of integers does not wrap."""
+    if not (isinstance(a, int) and isinstance(b, int)):
+        return abs(a - b)
+    return float(max(a, b) - min(a, b)) if (a < 0) == (b < 0) else abs(float(a) - float(b))
 
 
 def logaddexp(a: Any, b: Any) -> Any:
-    return a + math.log(2) if a == b else maximum(a, b) + math.log1p(math.exp(-abs(a - b)))
+    return a + math.log(2) if a == b else maximum(a, b) + math.log1p(math.exp(-_distance(a, b)))
 
 
 def sinc(x: Any) -> Any:
@@ -116,7 +123,8 @@ def logical_not(a: Any) -> Any:
 
 
 def isclose(a: Any, b: Any, rtol: Any = 1e-5, atol: Any = 1e-8) -> Any:
-    return a == b or (abs(a - b) <= atol + rtol * abs(b) and math.isfinite(abs(b)))
+    size = abs(float(b) if isinstance(b, int) else b)
+    return a == b or (_distance(a, b) <= atol + rtol * size and math.isfinite(size))
 
 
 def long_sum(row: Any, total: Any) -> Any:

@@ -149,14 +149,14 @@ class _Build:
     def device_code(self, source: str) -> CudaModule:
         options = self.options
         defines = options.defines | ({"__CUDACC_RDC__": "1"} if options.is_relocatable else {})
-        checked = "--unchecked" not in options.switches
+        switches = {"checked": "--unchecked" not in options.switches, "strict": options.is_strict}
         if not options.pre_includes:
-            return CudaModule.from_file(source, options.include_dirs, defines, checked=checked)
+            return CudaModule.from_file(source, options.include_dirs, defines, **switches)
         files = [*options.pre_includes, source]
         text = "".join(
             f'#include "{os.path.abspath(f) if os.path.exists(f) else f}"\n' for f in files
         )
-        return CudaModule(text, options.include_dirs, defines, checked=checked)
+        return CudaModule(text, options.include_dirs, defines, **switches)
 
     def link(self, inputs: list[str], output: str) -> None:
         from find_libpython import find_libpython
@@ -206,7 +206,10 @@ class _Build:
 
 def _compiler(asked: str | None) -> str:
     if sys.platform == "win32":
-        raise UnsupportedError("`treadle cc` needs Linux or macOS. On Windows, run it in WSL.")
+        raise UnsupportedError(
+            "`treadle cc` needs Linux or macOS, with g++ or clang++ for host code. Run it in WSL, "
+            "or launch the file's kernels here with `treadle run` or treadle.cudacpp.CudaModule."
+        )
     candidates = [asked] if asked else ["c++", "g++", "clang++"]
     for candidate in candidates:
         if found := shutil.which(candidate):

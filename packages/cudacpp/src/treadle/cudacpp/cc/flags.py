@@ -22,7 +22,7 @@ _VALUED = _aliases(
     -U|--undefine-macro -include|--pre-include -L|--library-path -l|--library -O|--optimize
     -std|--std -Xcompiler|--compiler-options -Xlinker|--linker-options -ccbin|--compiler-bindir
     -rdc|--relocatable-device-code -x|--x -MF|--dependency-output -MT|--dependency-target-name
-    -odir|--output-directory"""
+    -odir|--output-directory -fmad|--fmad"""
 )
 _SWITCHES = _aliases(
     """-c|--compile -dc|--device-c -dlink|--device-link -shared|--shared -lib|--lib -run|--run
@@ -33,7 +33,7 @@ _SWITCHES = _aliases(
 _IGNORED_VALUED = _aliases(
     """-arch|--gpu-architecture -code|--gpu-code -gencode|--generate-code -Xptxas|--ptxas-options
     -Xcudafe -Xnvlink|--nvlink-options -Xfatbin -maxrregcount|--maxrregcount -ftz|--ftz
-    -prec-div|--prec-div -prec-sqrt|--prec-sqrt -fmad|--fmad -t|--threads -cudart|--cudart
+    -prec-div|--prec-div -prec-sqrt|--prec-sqrt -t|--threads -cudart|--cudart
     -default-stream|--default-stream -diag-suppress|--diag-suppress -Werror|--Werror
     -m|--machine -dopt|--dopt -keep-dir|--keep-dir -split-compile|--split-compile"""
 )
@@ -47,6 +47,8 @@ _IGNORED = _aliases(
     -extra-device-vectorization|--extra-device-vectorization -Wreorder|--Wreorder"""
 )
 _ATTACHED = re.compile(r"(-isystem|-[IDULlOo])(.+)", re.DOTALL)
+_PIECE = re.compile(r"""\\,|"(?:\\.|[^"\\])*"|'\\?.'|.""", re.DOTALL)
+_MACRO = re.compile(r"(?!\d)[\w$]+([=(]|$)")
 _FOR_THE_HOST = re.compile(r"-([Wfg]|m[a-z]|pthread$|pedantic).*")
 _TOOLKIT_LIBRARY = re.compile(
     r"(cuda|cudart|cudadevrt|culibos|cublas(Lt)?|curand|cufft|cusparse|cusolver|nvToolsExt)"
@@ -71,6 +73,7 @@ class Options:
     language: str | None = None
     standard: str = "c++17"
     is_relocatable: bool = False
+    is_strict: bool = False
 
     @property
     def files(self) -> list[str]:
@@ -104,8 +107,7 @@ def parse(words: Sequence[str]) -> Options:
             case "-Xlinker":
                 options.inputs.append("-Wl," + ",".join(shlex.split(value)))
             case "-Xcompiler":
-                for word in shlex.split(value):
-                    options.host += [word] if word.startswith("-Wl,") else word.split(",")
+                options.host.append(value)
             case "-O" | "-g" | "-pg" | "-w":
                 options.host.append(flag + value)
             case "-MF" | "-MT":
@@ -124,6 +126,8 @@ def parse(words: Sequence[str]) -> Options:
                 options.standard = value
             case "-rdc":
                 options.is_relocatable = _choice(flag, value, "true", "false") == "true"
+            case "-fmad":
+                options.is_strict = _choice(flag, value, "true", "false") == "false"
             case "-dc":
                 options.switches.add("-c")
                 options.is_relocatable = True
@@ -143,21 +147,52 @@ def _pairs(words: Iterator[str]) -> Iterator[tuple[str, str]]:
         elif name in _VALUED or name in _IGNORED_VALUED:
             if not equals and not (value := next(words, "")):
                 raise ArgumentError(f"{word} needs a value after it.")
-            if name in _VALUED:
-                yield _VALUED[name], value
+            if _VALUED.get(name) == "-Xcompiler":
+                yield from _host_pairs(shlex.split(value))
+            elif name in _VALUED:
+                yield from _listed(_VALUED[name], value)
         elif word in _IGNORED or re.fullmatch(r"-t\d+", word):
             continue
         elif word.startswith("-Wl,"):
             yield "-Xlinker", shlex.quote(word[4:])
         elif _FOR_THE_HOST.fullmatch(word) and word != "-fatbin":
-            yield "-Xcompiler", shlex.quote(word)
+            yield from _host_pairs([word])
         elif (attached := _ATTACHED.fullmatch(word)) and not word.startswith(("-opt", "-lto")):
-            yield attached[1], attached[2]
+            yield from _listed(attached[1], attached[2])
         else:
             raise ArgumentError(
                 f"`treadle cc` has no flag {word}. It builds objects and programs, not PTX or "
                 f"cubins. If the flag is for the host's compiler, write -Xcompiler {word}."
             )
+
+
+def _listed(flag: str, value: str) -> list[tuple[str, str]]:
+    r"""A flag for each item of a list. A comma in quotes or brackets, or as `\,`, parts none."""
+    if flag not in ("-D", "-U", "-include"):
+        return [(flag, value)]
+    items, depth = [""], 0
+    for piece in _PIECE.findall(value):
+        depth += (piece in ("(", "[", "{")) - (piece in (")", "]", "}"))
+        if piece == "," and depth <= 0:
+            items.append("")
+        else:
+            items[-1] += piece.replace(r"\,", ",")
+    if flag != "-include" and not all(_MACRO.match(item) for item in items):
+        raise ArgumentError(
+            f"{flag}{value} must be a list of macros, parted by commas. "
+            "For a comma within a value, write '\\,'."
+        )
+    return [(flag, item) for item in items]
+
+
+def _host_pairs(words: Sequence[str]) -> Iterator[tuple[str, str]]:
+    """nvcc has the host's compiler preprocess device code too, so its macros count for both."""
+    parts = (p for word in words for p in ([word] if word.startswith("-Wl,") else word.split(",")))
+    for part in parts:
+        if part.startswith(("-D", "-U", "-I")):
+            yield part[:2], part[2:] or next(parts, "")
+        else:
+            yield "-Xcompiler", part
 
 
 def _choice(flag: str, value: str, *allowed: str) -> str:

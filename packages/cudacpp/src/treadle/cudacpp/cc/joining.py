@@ -11,6 +11,8 @@ from treadle.core import CompileError
 from treadle.cudacpp import CudaModule
 from treadle.cudacpp.parsing.launches import without_comments_and_strings
 from treadle.cudacpp.program import Program
+from treadle.cudacpp.source import Switches
+from treadle.cudacpp.variables import Variables
 
 _DEFINITION = re.compile(r"^\s*#\s*define\s+(\w+)((?:.*\\\r?\n)*.*)", re.MULTILINE)
 
@@ -20,6 +22,7 @@ class _File:
 
     def __init__(self, module: CudaModule) -> None:
         self.program = program = Program(**module.__getstate__()["program"])
+        self.switches = module._switches
         self.headers = {
             path: _code(text) for path, text in program.headers.items() if text is not None
         }
@@ -43,8 +46,13 @@ def join(modules: Sequence[CudaModule]) -> CudaModule:
     folders = dict.fromkeys(folder for file in files for folder in file.program.include_dirs)
     path = f"<linked-{hashlib.sha256(text).hexdigest()[:8]}>"
     program = Program(text, path, tuple(folders), (), headers)
+    # The files now share their switches, so none may lose what it asked for.
+    switches = Switches(
+        checked=any(file.switches.checked for file in files),
+        strict=any(file.switches.strict for file in files),
+    )
     joined = CudaModule.__new__(CudaModule)
-    joined.__setstate__(modules[0].__getstate__() | {"program": program._asdict()})
+    joined._start(program, switches, Variables({}))
     return joined
 
 

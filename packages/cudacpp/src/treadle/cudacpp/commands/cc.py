@@ -4,6 +4,7 @@
   treadle cc -c FILE...             compile only; -dc also lets device code span files
   --sanitize                        check each launch for races too, on the CPU
   --unchecked                       check no bounds, as on a GPU
+  -fmad=false                       fuse no multiply with an add
 
 It takes nvcc's everyday flags: -I -D -U -L -l -O -g -std -Xcompiler -Xlinker -ccbin -rdc -x -M...
 Those that choose or tune a GPU's code, such as -arch, are accepted and have no effect.

@@ -172,12 +172,12 @@ __TD_FN double __fma_rn(double x, double y, double z) { return fma(x, y, z); }
 __TD_FN int __isnanf(float x) { return isnan(x); }
 __TD_FN int __isinff(float x) { return isinf(x); }
 
-// CUDA never fuses these into a multiply-add. A choice between the two steps keeps them apart.
-template <class T> __TD T __td_rounded(T x) { return __td_op_isnan(x) ? T(NAN) : x; }
+// CUDA never fuses these into a multiply-add.
+template <class T> __TD T __td_op_unfused(T);
 #define __TD_NEAREST(T, letter) \
-    __TD_FN T __##letter##add_rn(T x, T y) { return __td_rounded(x) + __td_rounded(y); } \
-    __TD_FN T __##letter##sub_rn(T x, T y) { return __td_rounded(x) - __td_rounded(y); } \
-    __TD_FN T __##letter##mul_rn(T x, T y) { return __td_rounded(x * y); } \
+    __TD_FN T __##letter##add_rn(T x, T y) { return __td_op_unfused(x) + __td_op_unfused(y); } \
+    __TD_FN T __##letter##sub_rn(T x, T y) { return __td_op_unfused(x) - __td_op_unfused(y); } \
+    __TD_FN T __##letter##mul_rn(T x, T y) { return __td_op_unfused(x * y); } \
     __TD_FN T __##letter##div_rn(T x, T y) { return x / y; } \
     __TD_FN T __##letter##rcp_rn(T x) { return 1 / x; } \
     __TD_FN T __##letter##sqrt_rn(T x) { return sqrt(x); }
@@ -250,6 +250,9 @@ __TD_FN unsigned __byte_perm(unsigned x, unsigned y, unsigned choice) {
         return sum; \
     }
 __TD_DOT(int) __TD_DOT(unsigned)
+
+// Keeps a sum from being reassociated. It costs less than __td_op_unfused, but may not stop fusion.
+template <class T> __TD T __td_rounded(T x) { return __td_op_isnan(x) ? T(NAN) : x; }
 
 // a * b + c for narrow floats, whose product is exact. An inexact sum gets an odd last bit, so
 // that rounding it again, to the narrow type, gives what one rounding would.

@@ -26,7 +26,6 @@ from treadle.cudacpp.parsing import clang18, implicit
 from treadle.cudacpp.parsing.nodes import FUNCTIONS, Node
 
 _ASSIGNMENT = re.compile(r"operator([-+*/%&|^]|<<|>>)?=")
-_BIT_COUNT = re.compile(r"__builtin_(clz|ctz|popcount)l{0,2}")
 _HEAP = f"{intrinsics.PREFIX}heap_"
 
 
@@ -55,8 +54,6 @@ def call(cx: Context, node: Node, into: Place | None = None) -> Value | Place | 
         return intrinsics.call(cx, node, intrinsics.BIT_COUNTS[callee.name])
     if callee.name == "__builtin_memcpy" and _copy_member(cx, node):
         return None
-    if counted := _BIT_COUNT.fullmatch(callee.name):
-        return ir.cast(ir.op(counted[1], expressions.number(cx, node.arguments[0])), ir.I32)
     may_fold = callee.name.startswith("__builtin_") or cx.facts.knows(
         Fact.RECURSIVE, callee.definition
     )

@@ -209,6 +209,8 @@ def locate(cx: Context, place: Place) -> Place:
         count = op("shr", room, scale.bit_length() - 1) if is_power else op("div", room, scale)
         message = f"index {{}} is out of bounds for {base.name}, which has room for {{}}"
         message += f" (in steps of {scale} bytes)" if scale != size else ""
+        if base is cx.facts.allocations.get("extern"):
+            message += ". The launch sets its size, which is in bytes"
         if base.space == "shared":
             message += ". If it reads past the end and ignores the value, pass checked=False"
         if base is NOWHERE:

@@ -15,6 +15,8 @@ from clang import cindex
 
 from treadle.core import UnsupportedError
 
+TARGET = "--target=x86_64-unknown-linux-gnu"  # on every system, so `long` has 64 bits
+
 _CLASS_BITS = 8
 # libclang calls all of these unexposed. The numbers are clang's own, from a node's first byte.
 _EXPRESSION_CLASSES = {
@@ -30,6 +32,7 @@ _EXPRESSION_CLASSES = {
 _TEMPORARY, _INHERITED_CALL, _COMPOUND = 48, 105, 227
 _CAST_KINDS = {6: "down", 7: "up", 8: "up"}
 _DECLARATION, _BASE, _BLOCK = 1, 44, 202  # values of CXCursorKind
+_PROBE_OPTIONS = ["-std=c++17", TARGET]
 _PROBE = """template <class T> void f(T t, int n, const int c) {
     t; n; c; n ?: 1; __is_pod(int);
     for (n = 0;;) {} for (; n; ++n) {}
@@ -77,7 +80,7 @@ def _version() -> str:
 
 
 def _reads_right() -> bool:
-    unit = cindex.Index.create().parse("probe.cpp", ["-std=c++17"], [("probe.cpp", _PROBE)])
+    unit = cindex.Index.create().parse("probe.cpp", _PROBE_OPTIONS, [("probe.cpp", _PROBE)])
     *_, function = unit.cursor.get_children()
     *_, body = function.get_children()
     t, n, c, choice, trait, for1, for2, if1, if2, switch1, switch2, asm = body.get_children()
@@ -96,7 +99,7 @@ def _reads_right() -> bool:
 
 
 def _reads_classes_right() -> bool:
-    unit = cindex.Index.create().parse("probe.cpp", ["-std=c++17"], [("probe.cpp", _CLASSES_PROBE)])
+    unit = cindex.Index.create().parse("probe.cpp", _PROBE_OPTIONS, [("probe.cpp", _CLASSES_PROBE)])
     *_, plain, derived, function = unit.cursor.get_children()
     *_, body = function.get_children()
     if [class_traits(each) for each in (plain, derived)] != [(True, False), (False, True)]:

@@ -6,9 +6,12 @@ process runs this file alone, so it imports nothing of Treadle's.
 
 from __future__ import annotations
 
+import os
 import pickle
 import subprocess
 import sys
+import threading
+import time
 from collections.abc import Sequence
 from contextlib import suppress
 from typing import NamedTuple
@@ -44,12 +47,20 @@ def survives(request: Request) -> bool:
     return done.returncode in (0, 1)  # 1 is an error of Python's
 
 
+def _give_up_after(seconds: float) -> None:
+    while time.process_time() < seconds:
+        time.sleep(0.1)
+    os._exit(_GAVE_UP)
+
+
 def _main() -> None:
     folders, library, seconds, request = pickle.load(sys.stdin.buffer)
     sys.path += folders
     from clang import cindex
 
-    with suppress(ImportError):
+    if sys.platform == "win32":
+        threading.Thread(target=_give_up_after, args=(seconds,), daemon=True).start()
+    else:
         import resource
 
         most = {resource.RLIMIT_CORE: 0, resource.RLIMIT_CPU: seconds, resource.RLIMIT_AS: _BYTES}

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from clang import cindex
 
 from treadle.core import CompileError
-from treadle.cudacpp.parsing import extra_headers, launches, trial_parse
+from treadle.cudacpp.parsing import clang18, extra_headers, launches, trial_parse
 from treadle.cudacpp.parsing.layouts import Layouts
 from treadle.cudacpp.parsing.nodes import Node, Tree, library
 from treadle.cudacpp.parsing.standard_headers import HOST_CLASSES, STANDARD
@@ -24,7 +24,7 @@ PROBE = "__td_probe"
 
 _OPTIONS = (
     *("-x", "cuda", "--cuda-device-only", "--cuda-gpu-arch=sm_80", "-nocudainc", "-nocudalib"),
-    *("-nostdinc", "--target=x86_64-unknown-linux-gnu", "-ferror-limit=0", "-fno-spell-checking"),
+    *("-nostdinc", clang18.TARGET, "-ferror-limit=0", "-fno-spell-checking"),
     *("-fno-builtin", "-Wno-everything", "-Wno-c++11-narrowing"),
     *("-Xclang", "-fcuda-allow-variadic-functions", "-isystem", HEADERS),
     "-Wundef",

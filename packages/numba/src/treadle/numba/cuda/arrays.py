@@ -132,7 +132,8 @@ class DeviceNDArray:
         """A copy, as in Numba, unless the axes stay in their order."""
         if axes is not None and tuple(axes) == tuple(range(self.ndim)):
             return self
-        return self._derived(self._array.transpose(axes).copy())
+        with self._working(0):
+            return self._derived(self._array.transpose(axes).copy())
 
     def reshape(self, *newshape: Any, order: str = "C") -> DeviceNDArray:
         """A view."""
@@ -206,6 +207,10 @@ class DeviceNDArray:
         if copy is False:
             raise ArgumentError("`copy=False` is not supported: the host always gets a copy.")
         return np.asarray(self.copy_to_host(), dtype)
+
+    def __treadle_array__(self) -> Any:
+        """Work on another library's memory must still wait, as it does through DLPack."""
+        return self._array if self._owner is None else self
 
     def __dlpack__(self, **options: Any) -> Any:
         return self._array.__dlpack__(**options)

@@ -7,6 +7,7 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext, suppress
 from functools import partial
+from itertools import count
 from numbers import Integral
 from typing import Any
 
@@ -26,7 +27,7 @@ from treadle.numba.cuda.devices import get_current_device
 from treadle.numba.cuda.streams import native
 from treadle.numba.rules.callees import DeviceFunction, best_of
 from treadle.numba.rules.dialect import NotCapturedError, Numba
-from treadle.runtime.internal import signature_of, source_of
+from treadle.runtime.internal import current_tape, is_tensor, signature_of, source_of
 
 _BLOCK = 256
 _NOTHING = nullcontext()
@@ -185,11 +186,19 @@ class CUDADispatcher(DeviceFunction, Decorated):
         return self._overloads[args]
 
     def _run_with(self, key: tuple[Any, ...], args: Sequence[Any]) -> None:
+        # The backward pass of `td.torch.op` must see the tensors themselves.
+        tensors = {n: x for n, x in enumerate(args) if is_tensor(x)} if current_tape() else {}
+        if tensors:
+            args = [x.detach() if n in tensors else x for n, x in enumerate(args)]
+
+        def launch(kernel: runtime.Kernel, *given: Any) -> runtime.Event:
+            return kernel[key](*(map(tensors.get, count(), given) if tensors else given))
+
         overload, values = self._chosen(args)
         views = list(arguments.borrowed((*values, *overload.dialect.captured)))
         try:
             with beside_owners(views, key[2]) if views else _NOTHING:
-                event = overload.apply(lambda kernel, *given: kernel[key](*given), values)
+                event = overload.apply(launch, values)
             if overload.dialect.debug:
                 event.wait()
         except errors.TypingError:

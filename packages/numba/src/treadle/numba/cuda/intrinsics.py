@@ -27,7 +27,7 @@ from treadle.compiler.ir import op
 from treadle.numba.rules import library
 from treadle.numba.rules.conversions import REALS, cast, expr_of, same, strong, type_of, unified
 from treadle.numba.rules.functions import typed
-from treadle.numba.rules.names import Builtin, Dim3, Family, Name, Register
+from treadle.numba.rules.names import Builtin, Dim3, Name, Namespace, Register
 
 _LANE = ir.Special("lane")
 
@@ -202,10 +202,10 @@ warpsize = Register("warpsize", lambda cx: cast(cx, ir.WARP_SIZE, "int32"))
 grid = Builtin("grid", _coordinates(language.global_idx))
 gridsize = Builtin("gridsize", _coordinates(language.global_size))
 
-shared = Family("shared", array=_allocation("shared"))
-local = Family("local", array=_allocation("local"))
-const = Family("const", array_like=_array_like)
-atomic = Family(
+shared = Namespace("shared", array=_allocation("shared"))
+local = Namespace("local", array=_allocation("local"))
+const = Namespace("const", array_like=_array_like)
+atomic = Namespace(
     "atomic",
     **{name: _atomic(name) for name in ("add", "sub", "and_", "or_", "xor")},
     exch=_atomic("exchange"),
@@ -236,8 +236,8 @@ syncthreads_or = Builtin(
 threadfence, threadfence_block, threadfence_system = (
     Builtin(f"threadfence{scope}", lowering_of("fence")) for scope in ("", "_block", "_system")
 )
-_GRID_GROUP = Family("cg.GridGroup", sync=lowering_of("sync_grid"))
-cg = Family("cg", this_grid=lambda cx: _GRID_GROUP)
+_GRID_GROUP = Namespace("cg.GridGroup", sync=lowering_of("sync_grid"))
+cg = Namespace("cg", this_grid=lambda cx: _GRID_GROUP)
 
 syncwarp = Builtin("syncwarp", lambda cx, mask=None: _of_warp(cx, "sync"))
 all_sync = Builtin("all_sync", _all)

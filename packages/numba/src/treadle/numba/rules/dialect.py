@@ -34,7 +34,7 @@ from treadle.numba import storage, types
 from treadle.numba.rules import arithmetic, callees, elements, freezing, overloads, views
 from treadle.numba.rules.conversions import cast, expr_of, is_numeric, strong, type_of, unified
 from treadle.numba.rules.functions import FUNCTIONS
-from treadle.numba.rules.names import Builtin, Constant, Dim3, Family, Register
+from treadle.numba.rules.names import Builtin, Constant, Dim3, Namespace, Register
 from treadle.numba.rules.ufuncs import REDUCTIONS, call_ufunc
 
 SMALL = 2**30  # a launch passes the integers from 0 to below this as Python's own, and no others
@@ -62,7 +62,7 @@ class Numba(Dialect):
     """For a kernel with arguments of these types, and then the `captured` arrays."""
 
     counts_from_end = True
-    refuses_slips = False
+    is_pedantic = False
     has_optionals = True
 
     def __init__(self, args: tuple[types.Type, ...], debug: bool, fast_math: bool) -> None:
@@ -138,7 +138,7 @@ class Numba(Dialect):
             if isinstance(value, Scalar) and isinstance(value.expr, ir.Op):
                 return Scalar(value.expr.args[0])  # as it was before it became an index
             return cast(cx, value, "int32")
-        if isinstance(owner, Family):
+        if isinstance(owner, Namespace):
             return owner.members.get(name, NO_METHOD)
         if isinstance(owner, Array):
             return views.of_array(cx, owner, name)

@@ -60,7 +60,7 @@ class Dim3(Name):
     x = y = z = property(Name.refuse)
 
 
-class Family(Name):
+class Namespace(Name):
     """Has a `Builtin` for each of `members`."""
 
     def __init__(self, name: str, **members: Any) -> None:

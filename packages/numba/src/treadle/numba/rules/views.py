@@ -20,7 +20,7 @@ from treadle.compiler.frontend.values import (
     is_integer,
 )
 from treadle.compiler.ir import op
-from treadle.numba.rules import arithmetic, elements, library
+from treadle.numba.rules import arithmetic, elements, library, overlaps
 from treadle.numba.rules.conversions import cast, expr_of, is_numeric, strong, type_of
 from treadle.numba.rules.ufuncs import REDUCTIONS, call_ufunc
 
@@ -68,6 +68,8 @@ def write(cx: Context, view: Array, value: Value) -> bool:
         return False
     if isinstance(value, Array) and value.ndim > view.ndim:
         raise LoweringError(f"a {value.ndim}-D array cannot fill a {view.ndim}-D one. Index it.")
+    if isinstance(value, Array) and value.ndim:
+        view, value = overlaps.in_safe_order(cx, view, value)
     library.run(cx, library.each, Method("copy", lambda cx, _, x: x, None), view, strong(cx, value))
     return True
 

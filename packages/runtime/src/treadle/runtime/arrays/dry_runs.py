@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
+from contextvars import copy_context
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
 
@@ -72,19 +72,16 @@ class DryRun:
         """The launches hold for as long as each reader gives what it gives now."""
         self.conditions += [(reader, reader()) for reader in readers]
 
-
-@contextmanager
-def dry_run(runtime: Runtime) -> Iterator[DryRun]:
-    """Kernels are compiled in here, but nothing runs, and temporaries take no memory."""
-    recorder = DryRun(runtime)
-    token = context.recording.set(recorder)
-    # Launchers then step aside for the long way, which keeps each launch's arguments.
-    context.tools_in_use.append(recorder)
-    try:
-        yield recorder
-    finally:
-        context.tools_in_use.remove(recorder)
-        context.recording.reset(token)
+    def run(self, work: Callable[[], Any]) -> Any:
+        """Kernels are compiled, but nothing runs, and temporaries take no memory."""
+        inside = copy_context()  # so that no moment of a Ctrl-C leaves the caller recording
+        inside.run(context.recording.set, self)
+        try:
+            # Launchers then step aside for the long way, which keeps each launch's arguments.
+            context.tools_in_use.append(self)
+            return inside.run(work)
+        finally:
+            context.tools_in_use.remove(self)
 
 
 def current_dry_run() -> DryRun | None:
@@ -112,5 +109,4 @@ def compile_ahead(runtime: Runtime, key: object, work: Callable[[], object]) -> 
     """Compiles the kernels of `work`, the first time that a runtime meets this key."""
     if key not in runtime._compiled_ahead and not runtime.driver.generator.specializes_on_aliases:
         runtime._compiled_ahead.add(key)
-        with dry_run(runtime):
-            work()
+        DryRun(runtime).run(work)

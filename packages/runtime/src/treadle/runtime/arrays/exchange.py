@@ -11,7 +11,7 @@ import numpy as np
 from treadle import core
 from treadle.core import ArgumentError, Device, TreadleError, UnsupportedError
 from treadle.core.dtypes import array_dtype
-from treadle.core.protocols import is_dlpack_array
+from treadle.core.protocols import is_dlpack_array, own_array
 from treadle.runtime.arrays import transfers
 from treadle.runtime.arrays.array import Array, allocate, choose_stream, temporary
 from treadle.runtime.execution import context
@@ -79,6 +79,8 @@ def imported(x: Any) -> Any:
         return x
     if isinstance(x, np.ndarray):
         return host.plain(x)
+    if type(x := own_array(x)) is Array:
+        return x
     if not is_dlpack_array(x):
         if interface := getattr(x, "__cuda_array_interface__", None):
             from treadle.runtime.arrays import cuda_interface

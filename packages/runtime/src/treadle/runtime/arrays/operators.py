@@ -9,6 +9,7 @@ import numpy as np
 
 from treadle.core import UnsupportedError
 from treadle.core.registry import PluginRegistry, hookspec
+from treadle.runtime.execution import context
 
 
 class ArrayHooks:
@@ -46,7 +47,10 @@ def _binary(name: str, on_host: tuple[type, ...] = (np.ndarray,)) -> Callable[..
     def operator(self: Any, other: Any, /) -> Any:
         if type(other) is not type(self) and not _is_ours(other, on_host):
             return NotImplemented
-        return functions[name](self, other)
+        result = functions[name](self, other)
+        if context.tools_in_use:
+            _tell_tape(result, other)
+        return result
 
     return operator
 
@@ -68,7 +72,20 @@ def _is_ours(other: object, on_host: tuple[type, ...]) -> bool:
 def _in_place(name: str) -> Callable[..., Any]:
     """Never NotImplemented: NumPy would answer with its own array, and leave this one as it was."""
     name = f"{name} in place"
-    return lambda self, other, /: functions[name](self, other)
+
+    def operator(self: Any, other: Any, /) -> Any:
+        result = functions[name](self, other)
+        if context.tools_in_use:
+            _tell_tape(self, other)
+        return result
+
+    return operator
+
+
+def _tell_tape(result: Any, operand: object) -> None:
+    """A NumPy float may be what became of an array, as `(a - ndarray).sum()` is."""
+    if isinstance(operand, np.inexact) and context.current_tape():
+        context.tell_tape("numpy_operand", result)
 
 
 def _operators(name: str, *on_host: type) -> tuple[Callable[..., Any], ...]:

@@ -9,13 +9,15 @@ from types import CodeType
 from typing import Any
 
 from treadle.runtime.arrays.array import Array, allocate_on
-from treadle.runtime.arrays.dry_runs import DryRun, NotReplayable
+from treadle.runtime.arrays.dry_runs import DryRun, NotReplayable, Variable
+from treadle.runtime.arrays.replay_keys import PLAIN, Composite, key_of
 from treadle.runtime.driver import Region
 from treadle.runtime.execution import context
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import Allocation, BufferView
 from treadle.runtime.execution.packets import PARAM_FORMATS, SHAPE, Route
 from treadle.runtime.execution.programs import Program
+from treadle.runtime.execution.runtime import Runtime
 from treadle.runtime.execution.scheduler import BoundLaunch
 from treadle.runtime.execution.streams import Stream
 
@@ -25,12 +27,19 @@ _UNREAD = object.__new__(Event)
 
 
 def write_replay(
-    recorder: DryRun, given: Sequence[Any], result: Any, bounded: bool
+    recorder: DryRun, given: Sequence[Any], keywords: Sequence[str], result: Any, bounded: bool
 ) -> Callable[..., Any]:
-    """It gives None if this call needs the long way, and NotImplemented if all later ones do."""
+    """It takes a call's tuple and dict of arguments. The last of `given` have these `keywords`.
+
+    It gives None for a call that differs or needs the long way, and NotImplemented if all later
+    ones do.
+    """
+    count = len(given)
+    given = [*given, *(part for a in given if isinstance(a, Composite) for part in a._parts)]
     layouts = [a._layout for a in given if type(a) is Array] + [*recorder.temporaries.values()]
     nbytes = sum(max(layout.span, layout.size * layout.dtype.itemsize) for layout in layouts)
     writer = _Writer(recorder, given, bounded and nbytes <= _BRIEF_BYTES)
+    writer.bind(given, count, keywords)
     writer.guard()
     results = result if isinstance(result, tuple) else (result,)
     if not all(type(each) is Array for each in results):
@@ -50,8 +59,7 @@ def write_replay(
     if isinstance(result, tuple):
         make = getattr(type(result), "_make", tuple)
         returned = f"{writer.name(make)}([{returned}])"
-    arguments = ", ".join(f"arg{n}" for n in range(len(given)))
-    lines = [f"def replay({arguments}):", *writer.lines, f"return {returned}"]
+    lines = ["def replay(args, named):", *writer.lines, f"return {returned}"]
     exec(_compiled("\n    ".join(lines)), writer.names)
     replay: Callable[..., Any] = writer.names.pop("replay")
     return replay
@@ -71,9 +79,11 @@ class _Writer:
         self.unused = set(self.numbers.values())
         self.lines: list[str] = []
         self.names: dict[str, Any] = {
+            "Array": Array,
             "BoundLaunch": BoundLaunch,
             "allocate": allocate_on,
             "ambient": context.stream.get,
+            "key_of": key_of,
             "over": Array._over,
             "recording": context.recording.get,
             "runtime": recorder.runtime,
@@ -83,6 +93,42 @@ class _Writer:
     def name(self, value: object) -> str:
         self.names[name := f"known{len(self.names)}"] = value
         return name
+
+    def bind(self, given: Sequence[Any], count: int, keywords: Sequence[str]) -> None:
+        """Names the `count` arguments, and then their parts. Leaves if any is not as `given`."""
+        names = [f"arg{n}" for n in range(len(given))]
+        positional = count - len(keywords)
+        self.leave_if([f"len(args) != {positional}", f"len(named) != {len(keywords)}"])
+        self.lines.append(f"[{', '.join(names[:positional])}] = args")
+        if keywords:
+            pairs = zip(names[positional:], keywords, strict=False)
+            self.lines.append(f"try: {'; '.join(f'{n} = named[{self.name(k)}]' for n, k in pairs)}")
+            self.lines.append("except KeyError: return None")
+        self.leave_if([self.differs(names[n], given[n]) for n in range(count)])
+        start = count
+        for name, value in zip(names, given[:count], strict=False):
+            if isinstance(value, Composite):
+                parts = range(start, start := start + len(value._parts))
+                self.lines.append(f"[{', '.join(names[n] for n in parts)}] = {name}._parts")
+                self.leave_if([self.differs(names[n], given[n], True) for n in parts])
+
+    def differs(self, name: str, value: Any, is_part: bool = False) -> str:
+        kind = type(value)
+        if kind is Array:
+            if (same := self.arrays[value._allocation]) != name:
+                return f"{name} is not {same}"
+            return f"type({name}) is not Array or {name}._layout is not {self.name(value._layout)}"
+        if kind is Variable or isinstance(value, Composite):
+            return f"type({name}) is not {self.name(value.type if kind is Variable else kind)}"
+        known = self.name(value)
+        if value is None or kind in (bool, Runtime):
+            return f"{name} is not {known}"
+        if is_part or kind in PLAIN or (kind is float and value):
+            return f"type({name}) is not {self.name(kind)} or {name} != {known}"
+        return f"({name} is not {known} and key_of({name}) != {self.name(key_of(value))})"
+
+    def leave_if(self, conditions: Sequence[str]) -> None:
+        self.lines.append(f"if {' or '.join(conditions)}: return None")
 
     def guard(self) -> None:
         for reader, value in self.recorder.conditions:
@@ -101,7 +147,7 @@ class _Writer:
                     for key, other in self.given.items()
                     if key != name
                 ]
-        self.lines.append(f"if {' or '.join(unusual)}: return None")
+        self.leave_if(unusual)
         for n, (position, convert, _) in enumerate(self.recorder.conversions):
             self.lines.append(f"try: number{n} = {self.name(convert)}(arg{position})")
             self.lines.append("except OverflowError: return None")
@@ -185,7 +231,9 @@ class _Writer:
             fields += [variables[at]] if at in variables else []
             start = at + 1
         pack = self.name(struct.Struct("=" + "".join(format for _, format in fields)).pack)
-        route = self.name(Route(packet.submit, binary, binary.reads, binary.writes, _UNREAD))
+        route = self.name(
+            Route(packet.submit, binary, binary.pick_reads, binary.pick_writes, _UNREAD)
+        )
         used = "".join(f"{self.array(b._allocation)}._allocation, " for b in run.buffers)
         packed = f"{pack}({', '.join(value for value, _ in fields)})"
         return f"submit_packet(stream, {packed}, {route}, ({used})) or "

@@ -3,7 +3,8 @@
 What such a function launches depends only on the layouts of its arrays and on its options. Once it
 has been called often enough with the same ones, a dry run finds the launches, and a function is
 written that just allocates and submits. That gives up, before it has done anything, whenever
-something is unusual.
+something is unusual. It checks its own arguments too, so a call tries the latest few that suit its
+first array before it makes a key of them all.
 """
 
 from __future__ import annotations
@@ -11,27 +12,29 @@ from __future__ import annotations
 import functools
 import itertools
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from treadle.runtime.arrays.array import Array
-from treadle.runtime.arrays.dry_runs import Variable, dry_run
+from treadle.runtime.arrays.dry_runs import DryRun, Variable
+from treadle.runtime.arrays.replay_keys import PLAIN, Composite, key_of
 from treadle.runtime.execution import context
 from treadle.runtime.execution.runtime import Runtime
 
 F = TypeVar("F", bound=Callable[..., Any])
+Replay = Callable[[Sequence[Any], dict[str, Any]], Any]
 
 _CALLS_BEFORE_REPLAY = 2  # a dry run costs about as much as a few calls
 _KEPT = 4096
+_TRIED = 4
 _VARIABLE = frozenset({int, float, np.float32, np.float64})
-_PLAIN = frozenset({int, bool, str, type(None), type, *(type(np.dtype(c)) for c in "?ilqfd")})
 _tools = context.tools_in_use
 
 
 def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
-    """Makes repeated calls cheap. Arguments are arrays, a `Runtime` and plain values.
+    """Makes repeated calls cheap. Arguments are arrays, `Composite`s, a `Runtime`, plain values.
 
     `function` gets its memory from `temporary`, reads none on the host, and returns an array or a
     tuple of them. With `numbers`, Python's numbers are operands, which it reads by `as_scalar`.
@@ -41,17 +44,16 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
 
     @functools.wraps(function)
     def call(*args: Any, **named: Any) -> Any:
-        if len(args) == 2 and not (named or _tools):  # an operator, for which the loop is too slow
-            a, b = args
-            if type(a) is Array is type(b):
-                replay = a._allocation.runtime._replays.get((call, a._layout, b._layout))
-                result = replay(a, b) if callable(replay) else None
-                if result is not None and result is not NotImplemented:
-                    return result
         if _tools:
             if (tape := context.current_tape()) and tape.follows(call):
                 return context.tell_tape("call", call, args, named)
             return function(*args, **named)
+        first = args[0] if args else None
+        if type(first) is Array:
+            for replay in first._allocation.runtime._replays.get((first._layout, call), ()):
+                result = replay(args, named)
+                if result is not None and result is not NotImplemented:
+                    return result
         values = args
         key: list[Any] = [call]
         if named:
@@ -67,11 +69,17 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
                 key.append(value._layout)
             elif kind in variable:
                 key.append(kind)
-            elif kind in _PLAIN:
+            elif kind in PLAIN:
                 key.append((kind, value))
             elif kind is Runtime:
                 runtime = value
-            elif (part := _key_of(value)) is not None:
+            elif isinstance(value, Composite):
+                key.append(kind)
+                for part in value._parts:
+                    if type(part) is Array:
+                        runtime, part = part._allocation.runtime, part._layout
+                    key.append(part)
+            elif (part := key_of(value)) is not None:
                 key.append(part)
             else:
                 return function(*args, **named)
@@ -79,8 +87,10 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
             return function(*args, **named)
         replay = runtime._replays.get(tuple(key), 0)
         if type(replay) is not int:
-            result = replay and replay(*values)
+            result = replay and replay(args, named)
             if result is not None and result is not NotImplemented:
+                if type(first) is Array:
+                    _put_first(replay, runtime, (first._layout, call))
                 return result
             if result is None:
                 return function(*args, **named)
@@ -98,17 +108,19 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
     return cast(F, call)
 
 
-def _key_of(value: Any) -> tuple[Any, ...] | None:
-    """Tells apart what Python calls equal. None is for a value that may change unseen."""
-    kind = type(value)
-    if kind in _PLAIN or isinstance(value, np.dtype):
-        return kind, value
-    if isinstance(value, tuple):
-        parts = tuple(map(_key_of, value))
-        return None if None in parts else (kind, parts)
-    if isinstance(value, float | complex | np.number | np.bool_):
-        return kind, value if value and isinstance(value, float) else repr(value)
-    return None
+def _put_first(replay: Replay, runtime: Runtime, place: Hashable) -> None:
+    others = [other for other in runtime._replays.get(place, ()) if other is not replay]
+    runtime._replays[place] = (replay, *others[: _TRIED - 1])
+
+
+def _stand_in(recorder: DryRun, value: Any) -> Any:
+    if type(value) is Array:
+        return recorder.stand_in(value._layout)
+    if not isinstance(value, Composite):
+        return value
+    composite = object.__new__(type(value))
+    composite._parts = value._parts._make(_stand_in(recorder, part) for part in value._parts)
+    return composite
 
 
 def _replay_of(
@@ -118,27 +130,24 @@ def _replay_of(
     runtime: Runtime,
     variable: frozenset[type],
     bounded: bool,
-) -> Callable[..., Any] | None:
+) -> Replay | None:
     from treadle.runtime.arrays.replay_writer import write_replay  # no first call needs it
 
     if runtime.driver.generator.specializes_on_aliases:
         return None
     count = len(values) - len(names)
+    recorder = DryRun(runtime)
     try:
-        with dry_run(runtime) as recorder:
+        given = [
+            Variable(position, value) if type(value) in variable else _stand_in(recorder, value)
+            for position, value in enumerate(values)
+        ]
+        if "out" in names and type(values[at := count + names.index("out")]) is Array:
             given = [
-                recorder.stand_in(value._layout)
-                if type(value) is Array
-                else Variable(position, value)
-                if type(value) in variable
-                else value
-                for position, value in enumerate(values)
+                given[at] if v is values[at] else g for v, g in zip(values, given, strict=True)
             ]
-            if "out" in names and type(values[at := count + names.index("out")]) is Array:
-                given = [
-                    given[at] if v is values[at] else g for v, g in zip(values, given, strict=True)
-                ]
-            result = function(*given[:count], **dict(zip(names, given[count:], strict=True)))
-        return write_replay(recorder, given, result, bounded)
+        named = dict(zip(names, given[count:], strict=True))
+        result = recorder.run(lambda: function(*given[:count], **named))
+        return write_replay(recorder, given, names, result, bounded)
     except Exception:  # the call itself has just succeeded, so it needs real arrays or numbers
         return None

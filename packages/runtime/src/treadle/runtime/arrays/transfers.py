@@ -11,7 +11,7 @@ import numpy as np
 from treadle.core import ArgumentError
 from treadle.core.dtypes import is_composite
 from treadle.runtime.arrays.array import Array, allocate, check_array
-from treadle.runtime.execution import context, failures, tracing
+from treadle.runtime.execution import context, failures, host_work, tracing
 from treadle.runtime.execution.events import CAPTURED, Event, new_event
 from treadle.runtime.execution.memory import Allocation
 from treadle.runtime.execution.runtime import Runtime
@@ -139,6 +139,8 @@ def upload(target: Array, values: HostArray) -> Event:
         step = (None, (), (allocation,), _is_whole(target))
         label = ("copy", "upload", {"bytes": target.nbytes})
         return stream._submit_step(lambda: stream._queue.write(target, data), step, label)
+    if host_work.unfinished:
+        host_work.finish_writes([allocation])
     allocation.tell_watchers()
     for use in allocation.unfinished_uses():
         use._finish()
@@ -178,7 +180,8 @@ def read_item(array: Array) -> Any:
     reader = _READERS.get(array._layout.dtype)
     if not (reader and allocation.runtime.driver.capabilities.host_memory) or tracing.observers:
         return download(array).item()
-    if allocation.use or allocation.failures or allocation.runtime._lost or _recording():
+    may_wait = allocation.use or host_work.unfinished
+    if may_wait or allocation.failures or allocation.runtime._lost or _recording():
         settle(array, writes=False)
     return reader(array._address).value
 
@@ -192,6 +195,8 @@ def settle(array: Array, writes: bool, but_for: int | None = None) -> None:
     allocation = array._allocation
     if allocation.runtime._lost:
         allocation.runtime._check_open()
+    if host_work.unfinished:
+        host_work.finish_writes([allocation])
     if context.current_tape():
         context.tell_tape("fetch", array, writes)
     if writes:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any, Protocol
 
 from treadle.core import UnsupportedError
 from treadle.core.selection import make_current
+from treadle.runtime.execution import host_work
 
 if TYPE_CHECKING:
     from treadle.runtime.execution.events import Event
@@ -68,6 +69,8 @@ def active_tool() -> Tool | None:
 
 @contextmanager
 def _set(variable: ContextVar[Any], value: object) -> Iterator[None]:
+    if value and recording.get() is None:
+        host_work.finish_thread()  # a tape must not take an earlier result for a write of its own
     token = variable.set(value)
     tools_in_use.extend([variable] if value else [])
     try:

@@ -20,13 +20,14 @@ _FIRST_POLL, _LONGEST_POLL = 50e-6, 5e-3
 class Event:
     """The end of a launch, a copy or a replay, or a point that `Stream.record` marked."""
 
-    # Most events keep these defaults, which makes them cheap to create.
+    # Python is slow to set an attribute that has a default in the class.
     _stream: Stream
-    _position = 0
-    _order = 0
-    _thread = 0
-    _stamp: Any = None
-    _steps: Sequence[Step] = ()
+    _position: int
+    _order: int
+    _thread: int
+    _stamp: Any
+    _steps: Sequence[Step]
+    # Most events keep these defaults, which makes them cheap to create.
     _keeps: object = None
     _failures: tuple[failures.Failure, ...] = ()
     _skipped: frozenset[int] = frozenset()  # of the steps
@@ -113,6 +114,9 @@ def new_event(stream: Stream, position: int = 0) -> Event:
     event = object.__new__(Event)
     event._stream = stream
     event._position = position
+    event._order = event._thread = 0
+    event._stamp = None
+    event._steps = ()
     return event
 
 

@@ -96,8 +96,6 @@ class Allocation:
     """
 
     id = nbytes = 0
-    use: Event | None = None
-    write: Event | None = None
     readers: dict[Stream, Event] | None = None
     failures: tuple[Failure, ...] = ()
     poison_word: Any = None
@@ -113,6 +111,9 @@ class Allocation:
         self.size = size
         self.stream = stream
         self.id = next(runtime._pool.ids)
+        # Each launch sets these, which a default in the class would make slower.
+        self.use: Event | None = None
+        self.write: Event | None = None
 
     def tell_watchers(self) -> None:
         """It is about to be written."""

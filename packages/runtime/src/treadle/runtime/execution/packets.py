@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import struct
 from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 from treadle.compiler import ir
 
@@ -34,12 +34,12 @@ class Packet(NamedTuple):
 
 
 class Route(NamedTuple):
-    """What a stream needs beside a packet. `reads` and `writes` number the allocations given."""
+    """What a stream needs beside a packet. It picks from the allocations given."""
 
     submit: Callable[[bytes], int]
     binary: Binary
-    reads: Sequence[int]
-    writes: Sequence[int]
+    pick_reads: Callable[[Sequence[Any]], Sequence[Any]]
+    pick_writes: Callable[[Sequence[Any]], Sequence[Any]]
     # Serves for all work that ends at once, if nobody will read its event.
     done: Event | None = None
 

@@ -10,7 +10,7 @@ import threading
 import time
 from contextlib import ExitStack, suppress
 
-from treadle.runtime.execution import failures, programs, streams
+from treadle.runtime.execution import failures, host_work, programs, streams
 from treadle.runtime.execution.runtime import Runtime, lost_backends, opening, runtimes
 
 FORK_PATIENCE = 10.0  # seconds
@@ -29,15 +29,20 @@ def install_hooks() -> None:
 def _finish() -> None:
     """Ends all work, and reports the failures that nobody has seen."""
     is_crashing = hasattr(sys, "last_value")
+    errors: list[BaseException] = []
+    for finish in () if is_crashing else list(host_work.unfinished):
+        try:
+            finish()
+        except Exception as error:
+            errors.append(error)
     for runtime in {stream.runtime for stream in list(streams.busy)}:
         with suppress(KeyboardInterrupt, SystemExit):
             if is_crashing:
                 runtime._cancel("The program ended before this work did.", threading.get_ident())
             else:
                 runtime._drain()
-    for failure in failures.unseen:
-        error = failure.error
-        print(f"treadle: nothing waited for this {type(error).__name__}: {error}", file=sys.stderr)
+    for lost in (*errors, *(failure.error for failure in failures.unseen)):
+        print(f"treadle: nothing waited for this {type(lost).__name__}: {lost}", file=sys.stderr)
 
 
 def _before_fork() -> None:
@@ -68,6 +73,7 @@ def _unlock() -> None:
 def _in_child() -> None:
     _unlock()
     _held.clear()
+    host_work.unfinished.clear()  # its threads are the parent's
     for runtime in list(runtimes):
         runtime._scheduler.after_fork()
         if runtime.driver.survives_fork:

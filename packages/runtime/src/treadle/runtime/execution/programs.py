@@ -58,10 +58,10 @@ class Binary:
         self.loaded = loaded
         self.reads = reads
         self.writes = writes
-        self.pick_reads, self.pick_writes = _picker(reads), _picker(writes)
+        self.pick_reads, self.pick_writes = picker(reads), picker(writes)
 
 
-def _picker(numbers: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
+def picker(numbers: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
     if len(numbers) > 1:
         return itemgetter(*numbers)
     return itemgetter(slice(numbers[0], numbers[0] + 1) if numbers else slice(0))
@@ -167,8 +167,9 @@ def aliases_of(values: Sequence[Any], driver: Driver) -> tuple[int, ...]:
 def program_key(lowered: Lowered, driver: Driver, aliases: tuple[int, ...]) -> str:
     generator = driver.generator
     unseen = [[buffer.arg for buffer in each] for each in (lowered.reads, lowered.writes)]
+    kernel, key = lowered.known_key or (None, "")
     return cache.make_key(
-        ir.dump(lowered.kernel),
+        key if kernel is lowered.kernel else cache.make_key(ir.dump(lowered.kernel)),
         lowered.digest,
         repr((unseen, lowered.keep, aliases, driver.capabilities, driver.limits)),
         generator.key,

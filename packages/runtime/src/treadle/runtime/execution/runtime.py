@@ -13,7 +13,7 @@ from typing import Any, NoReturn
 from treadle import core
 from treadle.core import ArgumentError, Device, UnsupportedError
 from treadle.runtime.driver import Capabilities, Driver
-from treadle.runtime.execution import context, failures, streams
+from treadle.runtime.execution import context, failures, host_work, streams
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import MemoryStats, Pool
 from treadle.runtime.execution.scheduler import DeviceFailure, Scheduler
@@ -88,6 +88,7 @@ class Runtime:
     def synchronize(self) -> None:
         """Waits for every stream, and raises the first failure that nobody has seen."""
         context.refuse_in_capture("synchronize")
+        host_work.finish_thread()
         self._drain()
         failures.raise_unseen(lambda failure: failure.runtime is self)
 
@@ -253,6 +254,7 @@ def synchronize(device: Runtime | Device | str | None = None) -> None:
     It covers all runtimes, or those of `device`; inside `with Runtime(...)`, only that one.
     """
     context.refuse_in_capture("synchronize")
+    host_work.finish_thread()
     stream = context.stream.get()
     if device is not None or stream is not None:
         runtime = runtime_for(device)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import signal
 import threading
 
@@ -10,7 +11,10 @@ _handler_of = getattr(signal, "_signal", signal).getsignal
 
 # Libraries handle these two as a matter of course, and nothing is lost if they have to wait.
 _PATIENT = ("SIGCHLD", "SIGWINCH")
-_OTHERS = [int(each) for each in signal.Signals if each.name not in ("SIGINT", *_PATIENT)]
+_EVENTS = ("CTRL_C_EVENT", "CTRL_BREAK_EVENT")  # Windows lists them, but they have no handlers
+_OTHERS = [int(each) for each in signal.Signals if each.name not in ("SIGINT", *_PATIENT, *_EVENTS)]
+# On Windows, Jupyter interrupts with no signal that native code could catch.
+_IS_SIGINT_SIMULATED = "JPY_INTERRUPT_EVENT" in os.environ
 _SIGINT = int(signal.SIGINT)
 
 
@@ -19,7 +23,9 @@ def signal_may_need_python() -> bool:
     if threading.get_ident() != threading.main_thread().ident:
         return False
     on_ctrl_c = _handler_of(_SIGINT)
-    if callable(on_ctrl_c) and on_ctrl_c is not signal.default_int_handler:
+    if callable(on_ctrl_c) and (
+        _IS_SIGINT_SIMULATED or on_ctrl_c is not signal.default_int_handler
+    ):
         return True
     return any(map(callable, map(_handler_of, _OTHERS)))
 

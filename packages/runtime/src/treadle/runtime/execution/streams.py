@@ -9,7 +9,7 @@ from threading import get_ident
 from typing import TYPE_CHECKING, Any, NoReturn
 
 from treadle.core import ArgumentError, Device
-from treadle.runtime.execution import context, failures, tracing
+from treadle.runtime.execution import context, failures, host_work, tracing
 from treadle.runtime.execution.events import CAPTURED, Event, check_event, new_event
 from treadle.runtime.execution.packets import Route
 from treadle.runtime.execution.tracing import observers
@@ -74,6 +74,8 @@ class Stream:
     def synchronize(self) -> None:
         """Waits for all submitted work, and raises its first failure that nobody has seen."""
         context.refuse_in_capture("synchronize")
+        if host_work.unfinished:
+            host_work.finish_stream(self)
         self._drain()
         if self._unseen_count:
             failures.raise_unseen(lambda failure: self in failure.streams)
@@ -118,6 +120,8 @@ class Stream:
     ) -> Event:
         """Submits one step, or a stand-in that inherits the failures of what it reads."""
         _, reads, writes, overwrites = step
+        if host_work.unfinished:
+            host_work.finish_writes([*reads, *writes])
         if len(self._pending) >= self._next_check:
             self._keep_up()
         with self.runtime._lock:
@@ -191,21 +195,19 @@ class Stream:
             if not runtime._open or self._stopped_by:
                 return None
             try:
-                position = route.submit(packet)
+                submit, binary, pick_reads, pick_writes, done = route
+                position = submit(packet)
                 if position >= 0:
-                    reads = [*map(used.__getitem__, route.reads)]
-                    writes = [*map(used.__getitem__, route.writes)]
-                    step = (route.binary, reads, writes, False)
-                    return self._admit(position, (step,), reads, writes)
+                    reads, writes = pick_reads(used), pick_writes(used)
+                    return self._admit(position, ((binary, reads, writes, False),), reads, writes)
             except BaseException as error:
                 runtime._abort(error)
                 raise
-        if route.done:
+        if done:
             if self._pending:
                 self._progress()  # all of that is done too, which frees its memory for `pass_on`
-            return route.done
-        event = _new(Event)  # the work is done already, and needs no tracking
-        event._stream = self
+            return done
+        event = new_event(self)  # the work is done already, and needs no tracking
         event._stamp = -position
         event._ended_well = True
         return event
@@ -270,15 +272,17 @@ class Stream:
         writes: Iterable[Allocation],
     ) -> Event:
         """Keeps track of what the queue has just accepted."""
+        if position < 0:
+            event = new_event(self)
+            event._order, event._stamp = next(_orders), -position
+            return event
         event = _new(Event)
         event._stream = self
-        event._order = next(_orders)
-        if position < 0:
-            event._stamp = -position
-            return event
         event._position = position
-        event._steps = steps
+        event._order = next(_orders)
         event._thread = get_ident()
+        event._stamp = None
+        event._steps = steps
         for allocation in reads:
             allocation.use = event
         for allocation in writes:
@@ -344,7 +348,9 @@ class Stream:
             while pending and pending[0]._position <= reached:
                 event = pending.popleft()
                 event._stamp = queue.retire(event._position)
-                event._steps, event._keeps = (), None
+                event._steps = ()
+                if event._keeps is not None:
+                    event._keeps = None
             self._retired = max(reached, self._retired)
             if not pending:
                 self._next_check = _RETIRE_EVERY

@@ -18,7 +18,7 @@ from treadle.compiler.limits import ARGUMENTS
 from treadle.compiler.source import Arg, ConstArg, KernelSource, ScalarArg, StructArg
 from treadle.core import ArgumentError, DomainError, dtype_name
 from treadle.core.dtypes import is_composite, unit_name
-from treadle.core.protocols import is_dlpack_array
+from treadle.core.protocols import is_dlpack_array, own_array
 from treadle.runtime.arrays import exchange, transfers
 from treadle.runtime.arrays.array import Array, choose_stream, temporary
 from treadle.runtime.execution import context
@@ -107,6 +107,7 @@ class Arguments:
         else:
             self._places = [(each.name, each.is_const) for each in source.parameters]
         for number, value in enumerate(self.given):  # which grows
+            self.given[number] = value = own_array(value)
             self.values.append(value)
             try:
                 self._describe(number, value)

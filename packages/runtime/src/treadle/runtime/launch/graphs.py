@@ -14,8 +14,9 @@ from treadle.core import ArgumentError, Device, DomainError, UnsupportedError
 from treadle.core.scopes import needs_with
 from treadle.runtime.arrays import transfers
 from treadle.runtime.arrays.array import Array, allocate
-from treadle.runtime.execution import context, failures
+from treadle.runtime.execution import context, failures, host_work
 from treadle.runtime.execution.events import CAPTURED, Event, new_event
+from treadle.runtime.execution.host_steps import cancel_steps
 from treadle.runtime.execution.memory import Allocation, BufferView, Lease
 from treadle.runtime.execution.runtime import Runtime, runtime_for
 from treadle.runtime.execution.scheduler import BoundLaunch
@@ -77,15 +78,15 @@ class Recording:
         self.actions += [self._kept(a) if isinstance(a, BoundLaunch) else a for a in actions]
         return new_event(stream, CAPTURED)
 
+    def keep(self, array: BufferView) -> Array:
+        """The view for a step to hold. It has the memory of a temporary, but not its array."""
+        lease = self._leases.get(array._allocation, array._lease)
+        return Array._over(array._layout, array._allocation, lease, array._offset)
+
     def _kept(self, run: BoundLaunch) -> BoundLaunch:
-        """Holds the memory of temporaries, but not their arrays."""
-
-        def kept(a: BufferView) -> Array:
-            lease = self._leases.get(a._allocation, a._lease)
-            return Array._over(a._layout, a._allocation, lease, a._offset)
-
-        buffers = [kept(a) for a in run.buffers]
-        arguments = {n: kept(a) if isinstance(a, Array) else a for n, a in run.arguments.items()}
+        keep = self.keep
+        buffers = [keep(a) for a in run.buffers]
+        arguments = {n: keep(a) if isinstance(a, Array) else a for n, a in run.arguments.items()}
         _, reads, writes, overwrites = run.step()
         # A failure of the memory's last tenant is not this one's.
         is_new = len(writes) == 1 and writes[0] in self._unwritten and writes[0] not in reads
@@ -103,6 +104,7 @@ class Graph:
         self.runtime = runtime_for(device)
         self._nodes: list[Node] = []
         self._plan: list[_Batch | Action] | None = None
+        self._calls_host = False
 
     def add(
         self, work: Callable[..., object], *args: Any, after: Iterable[Node] | Node = ()
@@ -145,10 +147,14 @@ class Graph:
         if recording is not None:
             return recording.add(stream, *self._actions())
         if self._plan is None:
+            self._calls_host = any(map(callable, self._actions()))
             self._plan = self._make_plan()
         try:
             tool = context.tool.get()
-            return self._submit(self._actions() if tool else self._plan, stream, tool)
+            if not self._calls_host:
+                return self._submit(self._actions() if tool else self._plan, stream, tool)
+            with stream:
+                return self._submit(self._actions() if tool else self._plan, stream, tool)
         except Exception:
             self.runtime._drain()
             raise
@@ -167,22 +173,27 @@ class Graph:
         self, plan: Iterable[_Batch | Action], stream: Stream, tool: context.Tool | None
     ) -> Event:
         events: list[Event] = []
-        for part in plan:
-            if isinstance(part, _Batch):
-                events += part.submit(stream)
-            elif isinstance(part, BoundLaunch) and tool and part.binary.kind == "kernel":
-                events.append(tool(part, stream))
-            elif isinstance(part, BoundLaunch):
-                events.append(printing.submit(stream, part))
-            else:
-                if events:
-                    _joined(stream, events).wait()
+        rest, part, called = iter(plan), None, None
+        try:
+            for part in rest:
+                if isinstance(part, _Batch):
+                    events += part.submit(stream)
+                elif isinstance(part, BoundLaunch) and tool and part.binary.kind == "kernel":
+                    events.append(tool(part, stream))
+                elif isinstance(part, BoundLaunch):
+                    events.append(printing.submit(stream, part))
                 else:
-                    stream._drain()
-                events = []
-                with stream:
+                    if events:
+                        joined_event(stream, events).wait()
+                    else:
+                        stream._drain()
+                    events, called = [], part
                     part()
-        return _joined(stream, events) if events else transfers.nothing(stream)
+                    called = None
+        except BaseException as error:
+            cancel_steps([part, *rest], error, called)
+            raise
+        return joined_event(stream, events) if events else transfers.nothing(stream)
 
     def _own(self, nodes: Iterable[Node] | Node) -> list[Node]:
         listed = list(nodes) if isinstance(nodes, Iterable) else [nodes]
@@ -246,6 +257,8 @@ class _Batch:
             self.built = runtime._scheduler.build_graph(runs)
 
     def submit(self, stream: Stream) -> list[Event]:
+        if host_work.unfinished:
+            host_work.finish_writes(self.allocations)
         if len(stream._pending) >= stream._next_check:
             stream._keep_up()
         if self.waits_for_last and self.last is not None:
@@ -306,7 +319,7 @@ def _callable(work: Any) -> Callable[..., object]:
     return work  # type: ignore[no-any-return]
 
 
-def _joined(stream: Stream, events: list[Event]) -> Event:
+def joined_event(stream: Stream, events: list[Event]) -> Event:
     """An event that is done with the last of these, and has the failures of them all."""
     if len(events) == 1:
         return events[0]

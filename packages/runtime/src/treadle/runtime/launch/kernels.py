@@ -470,6 +470,17 @@ def kernel(
     return result
 
 
+def require_kernel(value: object, user: str) -> None:
+    if not isinstance(value, Kernel):
+        remedy = "Decorate it with @td.kernel."
+        if isinstance(value, Decorated):
+            remedy = "Launch it by itself, or write it again with @td.kernel."
+        raise ArgumentError(
+            f"{user} takes a td.Kernel, but {value!r} is no kernel of @td.kernel or CudaModule. "
+            + remedy
+        )
+
+
 def _remade(definition: KernelSource, backward: Kernel | None) -> Kernel:
     kernel = Kernel(definition)
     kernel.backward = backward

@@ -35,6 +35,7 @@ from treadle.runtime.execution.programs import (
     LAYOUT_FIELDS,
     Specialization,
     convert,
+    picker,
 )
 from treadle.runtime.execution.runtime import Runtime, current_stream
 from treadle.runtime.execution.scheduler import BoundLaunch
@@ -407,7 +408,7 @@ class _Writer:
         reads, writes = (
             [ours.index(n) for n in each if n in ours] for each in (program.reads, program.writes)
         )
-        self.names["route"] = Route(packet.submit, program, reads, writes)
+        self.names["route"] = Route(packet.submit, program, picker(reads), picker(writes))
         values = ", ".join(["stream._queue.handle", "header", "configuration.packed", *fields])
         used = "".join(f"memory{buffers[n]}, " for n in ours)
         self.lines += [

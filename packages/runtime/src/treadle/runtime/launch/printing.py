@@ -42,7 +42,7 @@ def _run_and_print(stream: Stream, run: BoundLaunch) -> Event:
         end = position + 1 + len(message.types)
         lines.append(format_message(message, records[position + 1 : end]))
         position = end
-    sys.stdout.write("".join(lines))
+    print("".join(lines), end="")  # unlike `write`, this allows for pythonw, which has no stdout
     if claimed > _CAPACITY:
         print(f"treadle: {run.binary.name} printed more than fits in 1 MiB.", file=sys.stderr)
     return event

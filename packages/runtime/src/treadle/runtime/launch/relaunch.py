@@ -55,7 +55,7 @@ def launch(
             return transfers.nothing(stream)
         if context.recording.get() is not None:
             return series.events[-1]
-        event = graphs._joined(stream, series.events)
+        event = graphs.joined_event(stream, series.events)
     if arguments.borrowed:
         event.wait()
         arguments.copy_back(sorted(series.written))

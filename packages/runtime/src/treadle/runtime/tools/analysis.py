@@ -12,13 +12,13 @@ import numpy as np
 
 from treadle.compiler.instrument import counters
 from treadle.compiler.instrument.counters import Counter
-from treadle.core import ArgumentError
+from treadle.core import Dim3
 from treadle.runtime.execution import context
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.programs import Program
 from treadle.runtime.execution.scheduler import BoundLaunch
 from treadle.runtime.execution.streams import Stream
-from treadle.runtime.launch.kernels import Kernel
+from treadle.runtime.launch.kernels import Kernel, require_kernel
 from treadle.runtime.tools import instrumented
 
 _CONTEXT_LINES = 3  # longer gaps between annotated lines are left out
@@ -114,15 +114,17 @@ def analyze(
     kernel: Kernel, /, *args: Any, grid: Any, block: Any, shared_bytes: int = 0, **named: Any
 ) -> Analysis:
     """Launches the kernel once on the CPU, and reports what its warps would cost on a GPU."""
-    if not isinstance(kernel, Kernel):
-        raise ArgumentError(f"td.analyze takes a kernel, not {kernel!r}. Use @td.kernel.")
+    numba_function = getattr(kernel, "py_func", None)  # its kernels launch as ours do
+    if numba_function is None:
+        require_kernel(kernel, "td.analyze")
     context.refuse_in_capture("analyze a kernel")
     configuration = kernel[grid, block, None, shared_bytes]
     tally = _Tally()
     with instrumented.intercept("analyze", tally.launch):
         configuration(*args, **named)
-    shape = tuple(configuration.grid), tuple(configuration.block)
-    return Analysis(kernel.name, *shape, _lines(tally.by_site()))
+    name = numba_function.__name__ if numba_function else kernel.name
+    shape = tuple(Dim3.of(grid, "grid")), tuple(Dim3.of(block, "block"))
+    return Analysis(name, *shape, _lines(tally.by_site()))
 
 
 class _Tally:

@@ -18,7 +18,7 @@ from treadle.compiler.structs import constant_key, fields_of, is_struct
 from treadle.core import ArgumentError
 from treadle.core.protocols import is_dlpack_array
 from treadle.runtime.arrays.array import Array
-from treadle.runtime.launch.kernels import Kernel
+from treadle.runtime.launch.kernels import Kernel, require_kernel
 from treadle.runtime.launch.methods import as_method
 from treadle.runtime.tools.tuning_runs import Candidate, Config, TuningRun
 
@@ -123,11 +123,7 @@ def autotune(
     `grid`. A dictionary of lists stands for every combination. `grid(config, *args)` gives the
     grid. With `check`, candidates must agree: to a tolerance for their dtype, or to the one given.
     """
-    if not isinstance(kernel, Kernel):
-        raise ArgumentError(
-            f"autotune takes a td.Kernel, but got a {type(kernel).__name__}. "
-            "Decorate the function with @td.kernel."
-        )
+    require_kernel(kernel, "autotune")
     if not isinstance(check, Real) or not check >= 0:
         raise ArgumentError(f"check is {check!r}, but must be True, False or a tolerance.")
     listed = _listed(configs)

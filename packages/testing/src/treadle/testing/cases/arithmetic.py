@@ -90,7 +90,8 @@ def test_float_functions_at_the_edges(backend, dtype):
     x, y = pairs(values, [0.0, -2.0, 64.0, huge, -math.inf], dtype)
     with np.errstate(all="ignore"):
         scaled = np.ldexp(x, np.clip(y, -5000, 5000).astype(np.int32))
-        rows = [x // y, x % y, scaled, *np.frexp(x), *np.modf(x), x**2, np.floor(x) + 0]
+        split = zip(*map(math.frexp, x), strict=True)  # on Windows, NumPy's exponent of inf is -1
+        rows = [x // y, x % y, scaled, *split, *np.modf(x), x**2, np.floor(x) + 0]
     actual, expected = table(backend, edges, x, y, len(rows), dtype), np.array(rows, dtype)
     # Devices may flush the denormal quotients, which decides only the sign of a zero.
     assert_same(actual + 0, expected + 0)

@@ -51,7 +51,7 @@ def _save_reproducer(backend: Backend, program: Program, kind: type, folder: Pat
     small = shrink(program, partial(_fails_with, backend, kind))
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{backend.device.backend}_seed_{program.seed}.py"
-    path.write_text(reproducer(small))
+    path.write_text(reproducer(small), encoding="utf-8")
     print(f"to reproduce: TREADLE_DEVICE={backend.device} python {path}", flush=True)
 
 

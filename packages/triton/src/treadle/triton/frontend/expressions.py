@@ -55,7 +55,8 @@ OPERATORS: dict[type, Callable[..., Any]] = {
 def _either(python: Callable[..., Any], ours: Callable[..., Any]) -> Callable[..., Any]:
     def call(*args: Any, **named: Any) -> Any:
         if not any(isinstance(arg, tensor) for arg in args):
-            return python(*args)
+            named.pop("propagate_nan", None)
+            return python(*args, **named)
         return reduce(partial(ours, **named), args) if len(args) > 1 else ours(*args)
 
     return call
@@ -88,8 +89,8 @@ class Expressions:
     def at(self, node: ast.expr | ast.stmt) -> Iterator[None]:
         """Puts statements and errors on the node's line."""
         outer = self.b.pos
-        if not self.function.library:
-            self.b.pos = ir.Position(self.function.file, node.lineno, node.col_offset)
+        if not self.function._is_library:
+            self.b.pos = ir.Position(self.function._file, node.lineno, node.col_offset)
         try:
             yield
         except Exception as error:
@@ -141,7 +142,7 @@ class Expressions:
                 parts = node.lower, node.upper, node.step
                 return slice(*(part and known(value(part)) for part in parts))
             case ast.Subscript():
-                return value(node.value)[known(value(node.slice))]
+                return self._guarded(value(node.value)[known(value(node.slice))], "an item")
             case ast.UnaryOp():
                 return OPERATORS[type(node.op)](value(node.operand))
             case ast.BinOp() if type(node.op) in OPERATORS:
@@ -188,8 +189,14 @@ class Expressions:
             found = _BUILTINS.get(name, MISSING) if found is MISSING else found
         if found is MISSING or isinstance(found, Undefined):
             raise NameError(f"{name} is not defined{'' if found is MISSING else found.reason}")
+        return self._guarded(found, name)
+
+    def _guarded(self, found: Any, name: str) -> Any:
+        """Lists are about to be copied whole. A dict's values are guarded as they are read."""
         if isinstance(found, list | dict):
             self.guards.contents(found, name)
+        for item in found if isinstance(found, list | tuple) else ():
+            self._guarded(item, name)
         return found
 
     def _attribute(self, owner: Any, name: str) -> Any:
@@ -201,7 +208,7 @@ class Expressions:
                 raise AttributeError(f"Treadle has no {module}.{name}.")
         elif isinstance(owner, ModuleType | type) or name in getattr(owner, "__dict__", ()):
             self.guards.attribute(owner, name, name)
-        return getattr(owner, name)
+        return self._guarded(getattr(owner, name), name)
 
     def _choice(self, node: ast.IfExp) -> Any:
         if isinstance(condition := self.condition(node.test), bool):

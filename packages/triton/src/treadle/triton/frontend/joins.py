@@ -44,6 +44,8 @@ def _core(tile: Tile) -> tuple[Tile | None, ir.Expr]:
 
 
 def _is_same(a: Any, b: Any) -> bool:
+    if isinstance(a, float):  # -0.0 equals 0.0
+        return type(a) is type(b) and repr(a) == repr(b)
     return a is b or (type(a) is type(b) and not isinstance(a, tensor | tuple) and a == b)
 
 

@@ -40,8 +40,8 @@ class Inliner:
     def call(self, function: Definition, args: Sequence[Any], named: dict[str, Any]) -> Any:
         if self.depth > limits.CALL_DEPTH.most // 2:
             raise RecursionError("this recursion does not end at compile time. Write it as a loop.")
-        tree = function.tree
-        if not function.library:
+        tree = function._tree
+        if not function._is_library:
             self.guards.attribute(function.fn, "__code__", function.fn.__name__)
         try:
             bound = function.signature.bind(*args, **named)

@@ -28,7 +28,7 @@ def cast(input: Any, dtype: Any, fp_downcast_rounding: Any = None, bitcast: bool
             "pointers and integers cannot be turned into each other, since each access is checked "
             "against its tensor. Pass the tensors, in a tuple if there are many, or keep offsets."
         )
-    bits, type = (x.dtype.primitive_bitwidth, wanted.primitive_bitwidth), wanted.ir_type
+    bits, type = (x.dtype.primitive_bitwidth, wanted.primitive_bitwidth), wanted._ir_type
     if bitcast:
         if bits[0] != bits[1]:
             raise ValueError(f"Cannot bitcast {x.dtype} to {wanted}, which has another size.")

@@ -51,7 +51,7 @@ class dtype:
             self.int_signedness = self.SIGNEDNESS(int(not self.is_int_signed()))
 
     @property
-    def ir_type(self) -> ir.Type:
+    def _ir_type(self) -> ir.Type:
         if self._held is None:
             raise TypeError(f"Treadle has no {self}. Its 8-bit floats are float8e4nv and float8e5.")
         return self._held
@@ -78,7 +78,7 @@ class dtype:
         return self.name in _INTEGERS
 
     def is_int_signed(self) -> bool:
-        return self.is_int() and self.ir_type.kind == "int"
+        return self.is_int() and self._ir_type.kind == "int"
 
     def is_int_unsigned(self) -> bool:
         return self.is_int() and not self.is_int_signed()
@@ -93,10 +93,10 @@ class dtype:
         return False
 
     def get_int_min_value(self) -> int:
-        return self.ir_type.min
+        return self._ir_type.min
 
     def get_int_max_value(self) -> int:
-        return 1 if self.is_bool() else self.ir_type.max
+        return 1 if self.is_bool() else self._ir_type.max
 
     def __eq__(self, other: object) -> bool:
         other = getattr(other, "value", other)
@@ -171,7 +171,7 @@ def dtype_of_number(number: bool | int | float) -> dtype:
         is_single = 2**-126 <= abs(number) <= (2 - 2**-23) * 2**127
         return float32 if is_single or not number or not math.isfinite(number) else float64
     for each in (int32, uint32, int64, uint64):
-        if each.ir_type.min <= number <= each.ir_type.max:
+        if each._ir_type.min <= number <= each._ir_type.max:
             return each
     raise ValueError(f"{number} does not fit in 64 bits. Write it as a float.")
 

@@ -134,7 +134,7 @@ def _atomic(
         raise TypeError(f"atomic_{name} does not support {type}.")
     old = None
     for access in _accesses(pointer, mask):
-        result, fences = Tile(pointer.shape, type.ir_type), sem != "relaxed" if sem else None
+        result, fences = Tile(pointer.shape, type._ir_type), sem != "relaxed" if sem else None
         trace.emit(tiles.Atomic, (result,), tuple(x.tile for x in operands), access, name, fences)
         old = trace.pointwise(ir.select, access.mask, result, old) if old else result
     assert old

@@ -55,7 +55,7 @@ def _region(
 
 
 def _emit(kind: type[tiles.Statement], shape: tiles.Shape, types: Any, xs: Any, *more: Any) -> Any:
-    trace, results = current(), tuple(Tile(shape, type.ir_type) for type in types)
+    trace, results = current(), tuple(Tile(shape, type._ir_type) for type in types)
     trace.emit(kind, results, tuple(x.tile for x in xs), *more)
     return tuple(tensor(trace.result(t), type) for t, type in zip(results, types, strict=True))
 

@@ -134,7 +134,7 @@ def which_of(pointer: tensor) -> Tile:
 
 
 def number(value: Number, type: dtype) -> tensor:
-    held = type.ir_type
+    held = type._ir_type
     if held.is_float and held.is_narrow:
         return tensor(tiles.uniform(current().b.let(ir.cast(ir.const(ir.F32, value), held))), type)
     return tensor(tiles.uniform(ir.const(held, value)), type)
@@ -222,6 +222,6 @@ def computed(formula: Callable[..., ir.Expr], result: dtype, *operands: tensor) 
     """`formula` takes an element of each, at least 32 bits wide. Its value is cast to `result`."""
 
     def whole(*elements: ir.Expr) -> ir.Expr:
-        return ir.cast(formula(*map(widened, elements)), result.ir_type)
+        return ir.cast(formula(*map(widened, elements)), result._ir_type)
 
     return tensor(current().pointwise(whole, *(x.tile for x in broadcast(*operands))), result)

@@ -11,7 +11,7 @@ from treadle import core
 from treadle.core import ArgumentError
 from treadle.runtime.internal import graph_break, source_of, tuned
 from treadle.triton.errors import OutOfResources
-from treadle.triton.runtime.jit import KernelInterface, Launch
+from treadle.triton.runtime.jit import CompiledKernel, KernelInterface
 
 __all__ = ["Autotuner", "Config", "Heuristics", "OutOfResources", "autotune", "heuristics"]
 
@@ -52,14 +52,14 @@ class Heuristics(KernelInterface):
             named[name] = rule(given | named)
         return named
 
-    def prepare(self, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Launch:
-        launch: Launch = self.fn.prepare(grid, args, self._completed(args, named))
+    def _prepare(self, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> CompiledKernel:
+        launch: CompiledKernel = self.fn._prepare(grid, args, self._completed(args, named))
         return launch
 
     @graph_break
-    def run(self, /, *args: Any, grid: Any, warmup: bool = False, **named: Any) -> Launch:
+    def run(self, /, *args: Any, grid: Any, warmup: bool = False, **named: Any) -> CompiledKernel:
         # A library's own kind of tuner does its work in `run`.
-        launch: Launch = self.fn.run(
+        launch: CompiledKernel = self.fn.run(
             *args, grid=grid, warmup=warmup, **self._completed(args, named)
         )
         return launch
@@ -93,7 +93,7 @@ class Autotuner(KernelInterface):
         self._pruning = prune_configs_by or {}
         self._lock = threading.RLock()  # two runs at once would disturb each other's times
 
-    def prepare(self, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Launch:
+    def _prepare(self, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> CompiledKernel:
         given = dict(zip(self.arg_names, args, strict=False)) | named
         config = self.configs[0]
         if len(self.configs) > 1:
@@ -110,7 +110,7 @@ class Autotuner(KernelInterface):
 
     def _with(
         self, config: Config, grid: Any, args: tuple[Any, ...], named: dict[str, Any]
-    ) -> Launch:
+    ) -> CompiledKernel:
         if clash := named.keys() & config.kwargs.keys():
             raise ArgumentError(
                 f"The configs set {', '.join(sorted(clash))}. Leave that out of the call."
@@ -118,15 +118,15 @@ class Autotuner(KernelInterface):
         named = config.all_kwargs() | named
         if config.pre_hook:
             config.pre_hook(dict(zip(self.arg_names, args, strict=False)) | named)
-        launch: Launch = self.fn.prepare(grid, args, named)
+        launch: CompiledKernel = self.fn._prepare(grid, args, named)
         return launch
 
     def _tune(self, key: object, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Config:
-        rivals: dict[Any, tuple[Config, Launch]] = {}
+        rivals: dict[Any, tuple[Config, CompiledKernel]] = {}
         for config in self._pruned(dict(zip(self.arg_names, args, strict=False)), named):
             launch = self._with(config, grid, args, named)
-            source: Any = source_of(launch.kernel)
-            numbers = (value for value in launch.values if isinstance(value, int | float))
+            source: Any = source_of(launch._kernel)
+            numbers = (value for value in launch._values if isinstance(value, int | float))
             # Those that differ only in hints are one.
             rivals.setdefault((source.kinds, source.machine, *numbers), (config, launch))
         configs, launches = zip(*rivals.values(), strict=True)
@@ -134,10 +134,10 @@ class Autotuner(KernelInterface):
             return configs[0]  # type: ignore[no-any-return]
         candidates = [
             (
-                config.kwargs | {"block": each.threads, "grid": each.grid},
-                each.grid,
-                each.values,
-                each.kernel,
+                config.kwargs | {"block": each._threads, "grid": each._grid},
+                each._grid,
+                each._values,
+                each._kernel,
             )
             for config, each in zip(configs, launches, strict=True)
         ]

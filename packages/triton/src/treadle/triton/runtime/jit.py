@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import inspect
 from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from functools import partial
 from types import SimpleNamespace
 from typing import Any, NamedTuple, cast
@@ -47,22 +48,23 @@ _ANNOTATIONS |= {f"{s[0]}{bits}": f"{s}{bits}" for s in ("int", "uint") for bits
 _SCALAR_TYPES = {each.name: each for each in dtypes.BY_NUMPY_NAME.values()}
 
 
-class Launch(NamedTuple):
+@dataclass(slots=True, eq=False, repr=False)
+class CompiledKernel:
     """What a launch returns. Indexed by a grid, it launches the same kernel again."""
 
-    function: JITFunction
-    kernel: Kernel
-    grid: Any
-    threads: int
-    values: list[Any]
-    options: dict[str, Any]
+    _function: JITFunction
+    _kernel: Kernel
+    _grid: Any
+    _threads: int
+    _values: list[Any]
+    _options: dict[str, Any]
 
     @property
     def metadata(self) -> SimpleNamespace:
-        return SimpleNamespace(name=self.kernel.name, **{"num_warps": 4, **self.options})
+        return SimpleNamespace(name=self._kernel.name, **{"num_warps": 4, **self._options})
 
-    def __getitem__(self, grid: Any) -> Callable[..., Launch]:  # type: ignore[override]
-        return partial(self.function[grid], **self.options)
+    def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
+        return partial(self._function[grid], **self._options)
 
 
 class KernelInterface:
@@ -70,24 +72,24 @@ class KernelInterface:
 
     arg_names: list[str]
 
-    def __getitem__(self, grid: Any) -> Callable[..., Launch]:
+    def __getitem__(self, grid: Any) -> Callable[..., CompiledKernel]:
         return partial(self.run, grid=grid, warmup=False)
 
-    def prepare(self, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Launch:
+    def _prepare(self, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> CompiledKernel:
         raise NotImplementedError
 
     @graph_break
-    def run(self, /, *args: Any, grid: Any, warmup: bool = False, **named: Any) -> Launch:
+    def run(self, /, *args: Any, grid: Any, warmup: bool = False, **named: Any) -> CompiledKernel:
         if skipping_launches.get():  # PyTorch's compiler wants only shapes, which may be symbolic
-            return cast(Launch, None)
-        launch = self.prepare(grid, args, named)
+            return cast(CompiledKernel, None)
+        launch = self._prepare(grid, args, named)
         if warmup:
-            compile_kernel(launch.kernel, *launch.values, block=launch.threads)
+            compile_kernel(launch._kernel, *launch._values, block=launch._threads)
         else:
-            launch.kernel[launch.grid, launch.threads](*launch.values)
+            launch._kernel[launch._grid, launch._threads](*launch._values)
         return launch
 
-    def warmup(self, /, *args: Any, grid: Any, **named: Any) -> Launch:
+    def warmup(self, /, *args: Any, grid: Any, **named: Any) -> CompiledKernel:
         """Compiles as a launch would, and runs nothing."""
         return self.run(*args, grid=grid, warmup=True, **named)
 
@@ -122,26 +124,26 @@ class JITFunction(Definition, KernelInterface, Decorated):
         **hints: Any,
     ) -> None:
         super().__init__(fn)
-        self.checked, self._general = checked, tuple(do_not_specialize or ())
+        self._checked, self._general = checked, tuple(do_not_specialize or ())
         parameters = self.signature.parameters.values()
         self.params = [_param(n, each, self._general) for n, each in enumerate(parameters)]
         self._defaults = {p.name: p.default for p in parameters if p.default is not p.empty}
         self._kernels: dict[Any, tuple[Kernel, int]] = {}
 
     def __getstate__(self) -> tuple[Any, ...]:
-        return self.fn, self.checked, self._general, self._texts
+        return self.fn, self._checked, self._general, self._texts
 
     def __setstate__(self, state: tuple[Any, ...]) -> None:
         JITFunction.__init__(self, state[0], checked=state[1], do_not_specialize=state[2])
         self._texts = state[3]
 
     def _reload(self, new: JITFunction) -> None:
-        JITFunction.__init__(self, self.fn, checked=new.checked, do_not_specialize=new._general)
+        JITFunction.__init__(self, self.fn, checked=new._checked, do_not_specialize=new._general)
 
     def __repr__(self) -> str:
         return f"<JITFunction {self.fn.__name__}>"
 
-    def prepare(self, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> Launch:
+    def _prepare(self, grid: Any, args: tuple[Any, ...], named: dict[str, Any]) -> CompiledKernel:
         values, options = self._bound(args, named)
         arguments = Arguments()
         kinds = self._kinds(values, arguments)
@@ -149,11 +151,11 @@ class JITFunction(Definition, KernelInterface, Decorated):
         warps = 4 if driver.capabilities.register_bytes else options.get("num_warps", 4)
         if (found := self._kernels.get(key := (driver, warps, kinds))) is None:
             machine = Machine.of(driver.capabilities, driver.limits, _checked_warps(warps))
-            source = TileSource(self, kinds, machine, self.checked)
+            source = TileSource(self, kinds, machine, self._checked)
             found = self._kernels[key] = Kernel(source), machine.threads
         if callable(grid):
             grid = grid(dict(zip(self.arg_names, values, strict=True)) | options)
-        return Launch(self, found[0], grid, found[1], arguments.values, options)
+        return CompiledKernel(self, found[0], grid, found[1], arguments.values, options)
 
     def source(self, /, *args: Any, target: Any = None, **named: Any) -> str:
         """The code that a backend generates for these arguments, as `td.Kernel.source` gives it."""
@@ -168,7 +170,7 @@ class JITFunction(Definition, KernelInterface, Decorated):
             capabilities, limits = Capabilities(native_matrices=matrices), Limits()
         machine = Machine.of(capabilities, limits, _checked_warps(options.get("num_warps", 4)))
         source = TileSource(
-            self, self._kinds(values, arguments := Arguments()), machine, self.checked
+            self, self._kinds(values, arguments := Arguments()), machine, self._checked
         )
         return Kernel(source).source(*arguments.values, target=target, block=machine.threads)
 

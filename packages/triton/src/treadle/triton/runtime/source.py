@@ -47,7 +47,7 @@ class TileSource:
 
         trace = Trace(self.checked, signature.wide)
         inliner, reader = Inliner(trace), _Reader(self.parameters, signature, trace)
-        trace.b.pos = ir.Position(self.function.file, self.function.tree.lineno)
+        trace.b.pos = ir.Position(self.function._file, self.function._tree.lineno)
         with trace.active():
             values = dict(zip(self.function.arg_names, map(reader.read, self.kinds), strict=True))
             inliner.call(self.function, (), values)
@@ -90,7 +90,7 @@ class _Reader:
                     type if type.primitive_bitwidth >= 32 else int32 if type.is_int() else float32
                 )
                 given = tensor(
-                    tiles.uniform(self._param(carried.ir_type, next(self.numbers))), carried
+                    tiles.uniform(self._param(carried._ir_type, next(self.numbers))), carried
                 )
                 return number(1, type) if is_one else casts.cast(given, type)
         at = next(self.numbers)

@@ -30,18 +30,18 @@ def scatter(table: Any, value: Any, base: Any, *terms: Any) -> None:
 
 
 @func
-def forget(winners: Any, cell: Any) -> None:
-    winners[cell] = 0
+def clear_writer(last_writers: Any, cell: Any) -> None:
+    last_writers[cell] = 0
 
 
 @func
-def compete(winners: Any, cell: Any, turn: Any) -> None:
-    atomic.max(winners, cell, turn)
+def mark_last_writer(last_writers: Any, cell: Any, writer: Any) -> None:
+    atomic.max(last_writers, cell, writer)
 
 
 @func
-def scatter_if_last(winners: Any, cell: Any, turn: Any, *rest: Any) -> None:
-    if winners[cell] == turn:
+def scatter_if_last(last_writers: Any, cell: Any, writer: Any, *rest: Any) -> None:
+    if last_writers[cell] == writer:
         scatter(*rest)
 
 

@@ -107,7 +107,7 @@ class Forms:
             if expr.type.bits == source.bits:
                 return a
             whole, left = a.split()
-            return self._named(expr, whole, whole, whole.divisor)._replace(constant=left)
+            return self._named(expr, (whole,), whole.divisor)._replace(constant=left)
         if name == "shl" and not b.terms and 0 <= b.constant < source.bits:
             name, b = "mul", Affine(frozenset(), 1 << b.constant)
         if name in ("add", "sub"):
@@ -119,8 +119,8 @@ class Forms:
             grain = a.divisor * b.divisor if name == "mul" else max(a.divisor, b.divisor)
         elif name in ("min", "max", "rem", "or", "xor"):
             grain = min(a.divisor, b.divisor)
-        return self._named(expr, a, b, grain)
+        return self._named(expr, (a, *rest), grain)
 
-    def _named(self, expr: ir.Op, a: Affine, b: Affine, grain: int) -> Affine:
-        key = expr.op, expr.type, expr.args[0].type, a, b
+    def _named(self, expr: ir.Op, operands: tuple[Affine, ...], grain: int) -> Affine:
+        key = expr.op, expr.type, expr.args[0].type, operands
         return _unknown(self._numbers.setdefault(key, len(self._numbers)), grain)

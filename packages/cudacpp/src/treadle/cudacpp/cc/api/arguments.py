@@ -75,10 +75,10 @@ class Decoder:
         if found is None or (address | found.address) % alignment:
             why = "which is misaligned" if found else f"in {memory.explain(address)}"
             self.notes.append(f"{label} is {address:#x}, {why}.")
-            return memory.nothing.view(dtype)
+            return memory.empty_array.view(dtype)
         whole = found.views.get(dtype)
         if whole is None:
-            count = found.size // dtype.itemsize
+            count = found.nbytes // dtype.itemsize
             whole = found.views[dtype] = found.elements(found.address, count, dtype)
         return whole if address == found.address else Pointer(whole, address - found.address)
 

@@ -82,7 +82,7 @@ class Copies:
         if found and found.is_lent and found.kind is Kind.HOST and not needs_allocation:
             found = None  # a copy may run on into memory that is not pinned
         if found:
-            require(box.address + span <= found.address + found.size)
+            require(box.address + span <= found.address + found.nbytes)
         else:
             require(not needs_allocation and not self.memory.is_device_address(box.address))
         if found and found.on_host is None:

@@ -73,7 +73,7 @@ class Cublas:
         strides = (step, 1, leading) if is_flipped else (step, leading, 1)
         extents = count, shape[1], shape[0]
         end = address + span_of(extents, strides) * dtype.itemsize
-        if found is None or end > found.address + found.size:
+        if found is None or end > found.address + found.nbytes:
             where = "overruns its memory" if found else f"is in {self._memory.explain(address)}"
             report(f"The matrix {name} of a cuBLAS product {where}.")
             raise CudaError(Code.INVALID_VALUE)

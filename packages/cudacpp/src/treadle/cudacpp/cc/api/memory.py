@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import bisect
 import ctypes
 import mmap
 from collections import deque
@@ -16,6 +15,7 @@ from typing import Any
 import numpy as np
 
 from treadle.core import ArgumentError
+from treadle.cudacpp.address_table import AddressTable
 from treadle.cudacpp.addresses import ALIGNMENT, AddressSpace
 from treadle.cudacpp.cc.api.calls import Code, CudaError, answer, call, require
 from treadle.cudacpp.cc.api.device import Device
@@ -44,7 +44,7 @@ class Allocation:
     """`on_host` has the bytes of pinned or managed memory. `is_lent`: no call allocated it."""
 
     address: int
-    size: int
+    nbytes: int
     kind: Kind
     on_device: Array | None = None
     on_host: HostArray | None = None
@@ -61,7 +61,7 @@ class Allocation:
     def strided(self, address: int, dtype: Any, shape: Sequence[int], steps: Sequence[int]) -> Any:
         """Steps count elements. Refuses a view that leaves the allocation."""
         count = span_of(shape, steps)
-        require(address + count * dtype.itemsize <= self.address + self.size)
+        require(address + count * dtype.itemsize <= self.address + self.nbytes)
         require(min(steps) >= 0 and address % dtype.itemsize == 0)
         flat = self.elements(address, count, dtype)
         if isinstance(flat, Array):
@@ -79,31 +79,23 @@ class Memory:
         self.space = AddressSpace()
         self.mirrored: list[Allocation] = []  # host memory of which the device has a copy
         self._freed: deque[range] = deque(maxlen=_REMEMBERED_FREES)
-        self._starts: list[int] = []
-        self._live: dict[int, Allocation] = {}
+        # The space knows more, such as variables and arguments that no call gave an address.
+        self._live = AddressTable[Allocation]()
         self._used = 0
 
     def clear(self) -> None:
-        for allocation in list(self._live.values()):
+        for allocation in self._live.all():
             self.remove(allocation)
         self.space, self.mirrored = AddressSpace(), []
 
     def find(self, address: int) -> Allocation | None:
         """The allocation that holds this address, or ends at it."""
-        if found := self._live.get(address):
-            return found
-        if index := bisect.bisect(self._starts, address):
-            found = self._live[self._starts[index - 1]]
-            if address <= found.address + found.size:
-                return found
-        return None
+        return self._live.starting_at(address) or self._live.holding(address)
 
     def find_next(self, address: int) -> Allocation | None:
-        """One that starts just after it. Code that counts from 1 passes such pointers."""
-        index = bisect.bisect(self._starts, address)
-        start = self._starts[index] if index < len(self._starts) else 0
-        is_near = start in _DEVICE_ADDRESSES and start - address < _GAP
-        return self._live[start] if is_near else None
+        """One just after an address that `find` does not know. Code that counts from 1 has such."""
+        near = self._live.overlapping(address, _GAP)
+        return near[0] if near and self.is_device_address(near[0].address) else None
 
     def is_device_address(self, address: int) -> bool:
         return address in _DEVICE_ADDRESSES
@@ -125,7 +117,7 @@ class Memory:
         return allocation.on_device
 
     @cached_property
-    def nothing(self) -> Array:
+    def empty_array(self) -> Array:
         return zeros(0, np.uint8, self._device.runtime)
 
     def add_array(self, array: Array, is_lent: bool = False) -> Allocation:
@@ -141,24 +133,17 @@ class Memory:
         return self._add(Allocation(address, size, kind, on_device, on_host, owner is None))
 
     def _add(self, allocation: Allocation) -> Allocation:
-        bisect.insort(self._starts, allocation.address)
-        self._live[allocation.address] = allocation
-        self._used += allocation.size * (allocation.kind is not Kind.HOST)
+        self._live.add(allocation)
+        self._used += allocation.nbytes * (allocation.kind is not Kind.HOST)
         return allocation
 
     def remove(self, allocation: Allocation) -> None:
-        del self._starts[bisect.bisect_left(self._starts, allocation.address)]
-        del self._live[allocation.address]
+        self._live.remove(allocation)
         with suppress(ArgumentError):  # it may know pinned memory as part of a larger whole
             self.space.remove(allocation.address)
-        self._used -= allocation.size * (allocation.kind is not Kind.HOST)
+        self._used -= allocation.nbytes * (allocation.kind is not Kind.HOST)
         if not allocation.is_lent:
-            self._freed.append(range(allocation.address, allocation.address + allocation.size))
-
-    def _overlaps(self, address: int, size: int) -> bool:
-        index = bisect.bisect_left(self._starts, address + size)
-        last = self._live[self._starts[index - 1]] if index else None
-        return last is not None and last.address + last.size > address
+            self._freed.append(range(allocation.address, allocation.address + allocation.nbytes))
 
     @call
     def allocate(self, pointer: int, size: int, kind: int) -> None:
@@ -195,7 +180,7 @@ class Memory:
 
     def _release(self, address: int, is_host: bool) -> None:
         if address:
-            found = self._live.get(address)
+            found = self._live.starting_at(address)
             if found is None or found.is_lent or (found.kind is Kind.HOST) != is_host:
                 raise CudaError(Code.INVALID_VALUE)
             self.remove(found)
@@ -203,12 +188,12 @@ class Memory:
     @call
     def pin(self, address: int, size: int) -> None:
         require(address and size > 0 and not self.is_device_address(address))
-        require(not self._overlaps(address, size), Code.HOST_MEMORY_ALREADY_REGISTERED)
+        require(not self._live.overlapping(address, size), Code.HOST_MEMORY_ALREADY_REGISTERED)
         self.add_host(address, size, Kind.HOST)
 
     @call
     def unpin(self, address: int) -> None:
-        found = self._live.get(address)
+        found = self._live.starting_at(address)
         if found is None or not found.is_lent or found.kind is not Kind.HOST:
             raise CudaError(Code.HOST_MEMORY_NOT_REGISTERED)
         self._device.wait()
@@ -222,7 +207,7 @@ class Memory:
     @call
     def memory_type(self, kind: int, address: int) -> None:
         found = self.find(address)
-        is_inside = found and address < found.address + found.size
+        is_inside = found and address < found.address + found.nbytes
         answer(kind, found.kind if found and is_inside else Kind.UNREGISTERED, type=ctypes.c_int)
 
     def run_mirrored(self, work: Work) -> None:

@@ -44,10 +44,8 @@ class Textures:
         dtype, found = as_dtype(f"{_KINDS[kind]}{bits}"), self._memory.find(address)
         if found is None:
             raise CudaError(Code.INVALID_VALUE)
-        room, texel = found.address + found.size - address, channels * dtype.itemsize
-        if (
-            not height and not depth
-        ):  # programs bind more than there is, and read only what there is
+        room, texel = found.address + found.nbytes - address, channels * dtype.itemsize
+        if not height and not depth:  # programs bind more than there is, and never read the rest
             width = min(width, room // texel)
         require(width > 0 and pitch % dtype.itemsize == 0)
         rows = [depth, height or 1] if depth else [height] * bool(height)

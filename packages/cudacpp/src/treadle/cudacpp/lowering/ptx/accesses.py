@@ -101,7 +101,7 @@ def _atomic(i: Instruction) -> None:
             if not (pointers.require_writable(cx, part.pointer) and part.address):
                 olds.append(x)
             elif name in ("inc", "dec"):
-                olds.append(_count_round(cx, part.address, x, name == "inc"))
+                olds.append(_atomic_inc_or_dec(cx, part.address, x, name == "inc"))
             else:
                 given = (i.read(first + 2, type), x) if name == "cas" else (x,)
                 kind = typing.cast(ir.AtomicOp, "exchange" if name == "exch" else name)
@@ -113,7 +113,7 @@ def _atomic(i: Instruction) -> None:
         i.write(*results)
 
 
-def _count_round(cx: Context, at: ir.Address, top: ir.Expr, is_up: bool) -> ir.Expr:
+def _atomic_inc_or_dec(cx: Context, at: ir.Address, top: ir.Expr, is_up: bool) -> ir.Expr:
     zero = ir.const(top.type, 0)
     seen = cx.b.atomic("or", at, zero)
     with cx.b.loop() as label:

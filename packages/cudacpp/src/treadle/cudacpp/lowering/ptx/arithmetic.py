@@ -92,7 +92,7 @@ def _of_floats(i: Instruction, type: ir.Type, mode: str, given: list[ir.Expr]) -
     if name == "fma" and type.is_narrow:  # the product is exact, and the sum is rounded again
         return rounding.add(cx, "odd", cx.let(op("mul", *given[:2])), given[2])
     if mode == "rn" and name in ("add", "sub", "mul"):
-        return rounding.apart(cx, op(name, *(rounding.apart(cx, x) for x in given)))
+        return rounding.unfused(cx, op(name, *(rounding.unfused(cx, x) for x in given)))
     return op(name, *given)
 
 

@@ -126,9 +126,8 @@ def _multiply(i: Instruction) -> None:
     first, second = i.need(*_FACTORS), i.need(*_FACTORS)
     given, (element, shapes) = TYPES[i.need("f16", "f32", "f64", "s32")], _FACTORS[first]
     m, n, k = map(int, re.findall(r"\d+", i.need(*shapes)))
-    if (i.take("row", "col"), i.take("row", "col")) != ("row", "col") or _FACTORS[second][
-        0
-    ] != element:
+    layouts = i.take("row", "col"), i.take("row", "col")
+    if layouts != ("row", "col") or _FACTORS[second][0] != element:
         raise i.refusal()
     count, total = m * n // 32, ir.fragments.SUMS[element]
     if given is ir.F16:

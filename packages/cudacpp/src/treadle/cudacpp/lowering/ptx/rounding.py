@@ -14,10 +14,8 @@ INFINITY = float("inf")
 _TINY = {ir.F32: (2.0**-100, 2.0**25), ir.F64: (2.0**-967, 2.0**54)}
 
 
-def apart(cx: Context, x: ir.Expr) -> ir.Expr:
-    """A choice between two steps keeps a compiler from fusing or reordering them."""
-    x = cx.let(x)
-    return cx.let(select(op("isnan", x), ir.const(x.type, float("nan")), x))
+def unfused(cx: Context, x: ir.Expr) -> ir.Expr:
+    return cx.let(op("unfused", cx.let(x)))
 
 
 def _sign(x: ir.Expr) -> ir.Expr:
@@ -52,14 +50,14 @@ def _overflowed(cx: Context, result: ir.Expr, error: ir.Expr, *operands: ir.Expr
 
 
 def _sum_and_error(cx: Context, a: ir.Expr, b: ir.Expr) -> tuple[ir.Expr, ir.Expr]:
-    a, b = apart(cx, a), apart(cx, b)
+    a, b = unfused(cx, a), unfused(cx, b)
     is_larger = cx.let(op("ge", op("abs", a), op("abs", b)))
     total, large, small = (
-        apart(cx, op("add", a, b)),
+        unfused(cx, op("add", a, b)),
         select(is_larger, a, b),
         select(is_larger, b, a),
     )
-    error = op("sub", small, apart(cx, op("sub", total, large)))
+    error = op("sub", small, unfused(cx, op("sub", total, large)))
     return total, _overflowed(cx, total, error, a, b)
 
 
@@ -83,9 +81,9 @@ def _scale(cx: Context, x: ir.Expr, power: int = 2) -> ir.Expr:
 
 
 def mul(cx: Context, mode: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    product = apart(cx, op("mul", a, b))
+    product = unfused(cx, op("mul", a, b))
     scale, is_larger = _scale(cx, product), cx.let(op("ge", op("abs", a), op("abs", b)))
-    small = apart(cx, op("mul", select(is_larger, b, a), scale))
+    small = unfused(cx, op("mul", select(is_larger, b, a), scale))
     error = op("fma", select(is_larger, a, b), small, op("neg", op("mul", product, scale)))
     lost = op("copysign", small, product)
     error = select(op("eq", product, 0), lost, error)
@@ -93,16 +91,16 @@ def mul(cx: Context, mode: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
 
 
 def div(cx: Context, mode: str, a: ir.Expr, b: ir.Expr) -> ir.Expr:
-    quotient, scale = apart(cx, op("div", a, b)), _scale(cx, a)
-    scaled = apart(cx, op("mul", quotient, scale))
+    quotient, scale = unfused(cx, op("div", a, b)), _scale(cx, a)
+    scaled = unfused(cx, op("mul", quotient, scale))
     left = cx.let(op("fma", op("neg", scaled), b, op("mul", a, scale)))
     error = _overflowed(cx, quotient, select(_sign(b), op("neg", left), left), a, b)
     return stepped(cx, quotient, select(op("eq", b, 0), b, error), mode)
 
 
 def sqrt(cx: Context, mode: str, a: ir.Expr) -> ir.Expr:
-    root = apart(cx, op("sqrt", a))
-    scaled = apart(cx, op("mul", root, _scale(cx, a, 1)))
+    root = unfused(cx, op("sqrt", a))
+    scaled = unfused(cx, op("mul", root, _scale(cx, a, 1)))
     error = op("fma", op("neg", scaled), scaled, op("mul", a, _scale(cx, a)))
     return stepped(cx, root, error, mode)
 

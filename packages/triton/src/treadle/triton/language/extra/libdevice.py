@@ -101,17 +101,24 @@ def _half_sum(name: str, join: str, x: ir.Expr, y: ir.Expr) -> ir.Expr:
 
 def ldexp(x: Any, exponent: Any) -> tensor:
     def scaled(value: ir.Expr, n: ir.Expr) -> ir.Expr:
-        """In three steps, since a power of two by itself might overflow."""
+        """In three steps, since a power of two by itself might overflow.
+
+        The first two make a subnormal only if the result is zero, so it is rounded once.
+        """
         bits, fraction, bias = (ir.I32, 23, 127) if value.type is ir.F32 else (ir.I64, 52, 1023)
-        n = op("min", op("max", n, 3 - 3 * bias), 3 * bias)
-        first = op("div", n, 3)
-        second = op("div", op("sub", n, first), 2)
-        for step in (first, second, op("sub", op("sub", n, first), second)):
+        steps, up, down = [], _one(n, bias), _one(n, 2 - bias + fraction)
+        for _ in range(2):
+            step = select(op("gt", n, bias), up, select(op("lt", n, 1 - bias), down, _one(n, 0)))
+            steps.append(step)
+            n = op("sub", n, step)
+        for step in (*steps, op("min", op("max", n, 1 - bias), bias)):
             factor = op("shl", ir.cast(op("add", step, bias), bits), fraction)
             value = op("mul", value, ir.bitcast(factor, value.type))
         return value
 
-    return computed(scaled, to_tensor(x).dtype, to_tensor(x), cast(exponent, int32))
+    if not (x := to_tensor(x)).dtype.is_floating():
+        raise TypeError(f"ldexp takes floats, but got {x.dtype}. Use .to(tl.float32).")
+    return computed(scaled, x.dtype, x, cast(exponent, int32))
 
 
 def _conversion(result: Any, rounding: str | None) -> Callable[[Any], tensor]:
