@@ -50,7 +50,7 @@ class Derivatives:
     def of(cls, launch: PendingLaunch) -> Derivatives:
         if launch.program not in cls._known:
             with room_to_recurse():
-                cls._known[launch.program] = cls(normalise(launch.program.lowered))
+                cls._known[launch.program] = cls(normalise(launch.program.kernel))
         return cls._known[launch.program]
 
     def __init__(self, kernel: ir.Kernel) -> None:

@@ -67,7 +67,7 @@ class Recorder:
         step: Step
         loaded: dict[int, tuple[float, float]]
         derived: Launch | CompileError
-        if launch.relaunches or isinstance(launch.program.lowered, VerbatimKernel):
+        if launch.relaunches or isinstance(launch.program.kernel, VerbatimKernel):
             derived = _without_ir(launch)
             step, loaded, written = (
                 Unknown(reads, writes, derived),

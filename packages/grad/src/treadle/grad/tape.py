@@ -13,7 +13,7 @@ from treadle.grad.steps import Saved, Step, Unknown
 from treadle.grad.storage import Storage, is_float
 from treadle.runtime import Array, asarray, full
 from treadle.runtime.internal import (
-    Epoch,
+    AllocationMark,
     current_tape,
     is_foreign,
     memory_of,
@@ -42,7 +42,7 @@ class Tape:
         if type(max_trips) is not int or max_trips < 1:
             raise ArgumentError(f"max_trips is {max_trips!r}, but must be a positive integer.")
         self._recorder = Recorder(max_trips, _differentiate)
-        self._began: Epoch | None = None
+        self._began: AllocationMark | None = None
         self._scope: AbstractContextManager[None] | None = None
 
     def __enter__(self) -> Tape:
@@ -51,7 +51,7 @@ class Tape:
                 "A tape records once, and not within another. Make a new td.Tape."
             )
         refuse_in_capture("record a tape")
-        self._began, self._scope = Epoch(), taping(self._recorder)
+        self._began, self._scope = AllocationMark(), taping(self._recorder)
         self._scope.__enter__()
         return self
 

@@ -22,7 +22,7 @@ from treadle.runtime.arrays.dry_runs import (
 )
 from treadle.runtime.arrays.exchange import imported, operands, share
 from treadle.runtime.arrays.memories import (
-    Epoch,
+    AllocationMark,
     bytes_of,
     is_foreign,
     lifetime_of,
@@ -76,13 +76,13 @@ from treadle.runtime.launch.pending import PendingLaunch
 __all__ = [
     "CTRL_C",
     "SHAPE",
+    "AllocationMark",
     "BadIndexError",
     "Binary",
     "BoundLaunch",
     "BufferView",
     "Composite",
     "DeviceFailure",
-    "Epoch",
     "HostArray",
     "HostStep",
     "Interrupted",

@@ -77,8 +77,8 @@ def unwatch(array: Array, method: Callable[[Hashable], None]) -> None:
         allocation.watchers = tuple(w for w in allocation.watchers if w() not in (None, method))
 
 
-class Epoch:
-    """A moment, after which memory may have been allocated."""
+class AllocationMark:
+    """Tells the memory that is allocated from now on from that which already exists."""
 
     def __init__(self) -> None:
         self._ids = WeakKeyDictionary({each: next(each._pool.ids) for each in list(runtimes)})

@@ -7,13 +7,14 @@ import sys
 import threading
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
 from operator import itemgetter
 from typing import Any
 
 from treadle.compiler import ir
 from treadle.compiler.ir.folding import round_to
-from treadle.compiler.source import Lowered
-from treadle.core import ArgumentError, Device, UnsupportedError
+from treadle.compiler.source import KernelSource, Lowered, Signature, VerbatimSource
+from treadle.core import ArgumentError, CompileError, Device, UnsupportedError
 from treadle.runtime import cache
 from treadle.runtime.driver import Code, CodeGenerator, Driver, Interface, Limits
 from treadle.runtime.execution import tracing
@@ -70,6 +71,8 @@ def picker(numbers: Sequence[int]) -> Callable[[Sequence[Any]], Sequence[Any]]:
 class Program(Binary):
     """One specialisation of a kernel, on one device."""
 
+    kernel: ir.Kernel
+
     def __init__(
         self, lowered: Lowered, key: str, entry: bytes, driver: Driver, aliases: tuple[int, ...]
     ) -> None:
@@ -78,7 +81,7 @@ class Program(Binary):
         self.key = key
         self.driver = driver
         self.aliases = aliases
-        self.lowered = self.kernel = kernel = lowered.kernel
+        self.kernel = kernel = lowered.kernel
         self.block = kernel.block
         self.notes = "".join(f"\n  {note}" for note in facts["notes"])
         self.info: dict[str, Any] = facts["info"]
@@ -162,6 +165,23 @@ def aliases_of(values: Sequence[Any], driver: Driver) -> tuple[int, ...]:
         return ()
     pages = [v._allocation.page if isinstance(v, BufferView) else object() for v in values]
     return tuple(map(pages.index, pages))
+
+
+def lower(
+    source: KernelSource, signature: Signature, generator: CodeGenerator, as_written: bool
+) -> Lowered:
+    """What cannot be lowered runs as written too, if it can."""
+    signature = signature._replace(debug=generator.debugs)
+    if not (generator.compiles_verbatim and isinstance(source, VerbatimSource)):
+        return source.lower(signature)
+    if not as_written:
+        with suppress(CompileError):
+            return source.lower(signature)
+    return source.lower_verbatim(signature)
+
+
+def prefers_verbatim(source: KernelSource, generator: CodeGenerator) -> bool:
+    return generator.compiles_verbatim and getattr(source, "prefers_verbatim", False)
 
 
 def program_key(lowered: Lowered, driver: Driver, aliases: tuple[int, ...]) -> str:

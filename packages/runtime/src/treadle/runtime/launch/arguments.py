@@ -15,8 +15,8 @@ import numpy as np
 from treadle.compiler import ir, structs
 from treadle.compiler.ir.folding import fits_float32
 from treadle.compiler.limits import ARGUMENTS
-from treadle.compiler.source import Arg, ConstArg, KernelSource, ScalarArg, StructArg
-from treadle.core import ArgumentError, DomainError, dtype_name
+from treadle.compiler.source import Arg, ConstArg, KernelSource, ScalarArg, Signature, StructArg
+from treadle.core import ArgumentError, Dim3, DomainError, dtype_name
 from treadle.core.dtypes import is_composite, unit_name
 from treadle.core.protocols import is_dlpack_array, own_array
 from treadle.runtime.arrays import exchange, transfers
@@ -130,6 +130,13 @@ class Arguments:
 
     def arrays(self) -> list[Array]:
         return [value for value in self.values if isinstance(value, Array)]
+
+    def signature(self, block: Dim3, wide: bool) -> Signature:
+        """What a kernel is compiled for. `wide` says whether the grid needs 64-bit indices."""
+        wide = wide or any(kind.wide for kind in self.described if isinstance(kind, ArrayClass))
+        args = (k.arg if isinstance(k, ArrayClass) else k for k in self.described if k)
+        shapes = (v.shape if isinstance(v, Array | np.ndarray) else () for v in self.values)
+        return Signature(tuple(args), (block.x, block.y, block.z), wide, shapes=tuple(shapes))
 
     def stream(self, chosen: Stream | None) -> Stream:
         return choose_stream(f"launch of {self._source.name}", self.arrays(), chosen)

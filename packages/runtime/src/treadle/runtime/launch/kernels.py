@@ -13,27 +13,23 @@ from types import MethodType
 from typing import Any, cast, overload
 from weakref import WeakValueDictionary
 
-import numpy as np
-
 from treadle import core
 from treadle.compiler.decorated import Decorated
 from treadle.compiler.ir import WIDE, Argument
 from treadle.compiler.limits import room_to_recurse
-from treadle.compiler.source import KernelSource, Launchable, Lowered, Signature, VerbatimSource
+from treadle.compiler.source import KernelSource, Launchable, Signature
 from treadle.core import ArgumentError, CompileError, Device, Dim3, DomainError, LaunchError
 from treadle.runtime import limits
 from treadle.runtime.arrays import transfers
 from treadle.runtime.arrays.array import Array
-from treadle.runtime.driver import CodeGenerator
 from treadle.runtime.execution import context, programs
 from treadle.runtime.execution.events import Event, check_event
 from treadle.runtime.execution.packets import SHAPE
-from treadle.runtime.execution.programs import Program, Specialization
+from treadle.runtime.execution.programs import Program, Specialization, prefers_verbatim
 from treadle.runtime.execution.progress import announced
 from treadle.runtime.execution.runtime import current_stream, defaults
 from treadle.runtime.execution.streams import Stream
 from treadle.runtime.formats import torch_interop
-from treadle.runtime.formats.layout import ArrayClass
 from treadle.runtime.formats.torch_interop import graph_break, hide_from_compiler
 from treadle.runtime.hookspecs import backend_named
 from treadle.runtime.launch import borrowing, printing
@@ -140,9 +136,11 @@ class Kernel(Launchable, Decorated):
         generator = backend_named(backend).generator(architecture or None)
         arguments = Arguments(self._definition, self._converted(args, named))
         arguments.assume_staged()
+        shape = self[1, block]
         with self._compiling(name):
-            signature, source = _signature(arguments, self[1, block]), self._definition
-            lowered = _lower(source, signature, generator, _prefers_verbatim(source, generator))
+            signature, source = arguments.signature(shape.block, shape.wide), self._definition
+            as_written = prefers_verbatim(source, generator)
+            lowered = programs.lower(source, signature, generator, as_written)
             kernel = programs.prepared(lowered, generator.takes_fragments)
             return programs.generate(lowered, kernel, generator, ())[2].text
 
@@ -249,7 +247,7 @@ class Kernel(Launchable, Decorated):
                 borrowing.hand_back(event, foreign_stream, may_fail)
         if not repeats:
             return event
-        if context.tools_in_use and _prefers_verbatim(self._definition, program.driver.generator):
+        if context.tools_in_use and prefers_verbatim(self._definition, program.driver.generator):
             return event  # later launches run as written
         launcher = launcher_for(
             specialization, arguments.count, arguments, stream.runtime, Configuration._search
@@ -267,7 +265,7 @@ class Kernel(Launchable, Decorated):
         aliases = programs.aliases_of(arguments.values, driver)
         # A tape derives from the translation.
         as_written = (
-            _prefers_verbatim(self._definition, driver.generator) and not context.tools_in_use
+            prefers_verbatim(self._definition, driver.generator) and not context.tools_in_use
         )
         kind = (
             driver,
@@ -325,8 +323,8 @@ class Kernel(Launchable, Decorated):
         if old and not culprit:
             return old  # another thread has just made it
         driver = stream.runtime.driver
-        signature = _signature(arguments, configuration)
-        lowered = _lower(self._definition, signature, driver.generator, as_written)
+        signature = arguments.signature(configuration.block, configuration.wide)
+        lowered = programs.lower(self._definition, signature, driver.generator, as_written)
         if lowered.extents:
             self._extents[kind] = {*self._extents.get(kind, ()), *lowered.extents}
         key = self._key(kind, arguments)
@@ -491,23 +489,6 @@ def _skipped(*args: Any, **named: Any) -> Any:
     return None
 
 
-def _lower(
-    source: KernelSource, signature: Signature, generator: CodeGenerator, as_written: bool
-) -> Lowered:
-    """What cannot be lowered runs as written too, if it can."""
-    signature = signature._replace(debug=generator.debugs)
-    if not (generator.compiles_verbatim and isinstance(source, VerbatimSource)):
-        return source.lower(signature)
-    if not as_written:
-        with suppress(CompileError):
-            return source.lower(signature)
-    return source.lower_verbatim(signature)
-
-
-def _prefers_verbatim(source: KernelSource, generator: CodeGenerator) -> bool:
-    return generator.compiles_verbatim and getattr(source, "prefers_verbatim", False)
-
-
 def _drain_after_refusal(values: Sequence[Any]) -> None:
     """Retires the work of the runtimes that a refused launch on these values concerned."""
     owners = [
@@ -536,15 +517,4 @@ def signature_of(kernel: Kernel, *args: Any) -> tuple[Signature, Hashable]:
     """How a launch of one thread would describe these arguments, and a key for that."""
     arguments = Arguments(kernel._definition, args)
     arguments.assume_staged()
-    return _signature(arguments, kernel[1, 1]), tuple(arguments.keys)
-
-
-def _signature(arguments: Arguments, configuration: Configuration) -> Signature:
-    kinds = [kind for kind in arguments.described if isinstance(kind, ArrayClass)]
-    args = [
-        kind.arg if isinstance(kind, ArrayClass) else kind for kind in arguments.described if kind
-    ]
-    x, y, z = configuration.block
-    wide = configuration.wide or any(kind.wide for kind in kinds)
-    shapes = (v.shape if isinstance(v, Array | np.ndarray) else () for v in arguments.values)
-    return Signature(tuple(args), (x, y, z), wide, shapes=tuple(shapes))
+    return arguments.signature(Dim3(1, 1, 1), False), tuple(arguments.keys)

@@ -62,7 +62,7 @@ def compiling() -> Iterator[None]:
 
 def source_of(program: Program) -> ir.Kernel:
     """The kernel to instrument. It still has its grid syncs."""
-    return program.phases.whole if program.phases else program.lowered
+    return program.phases.whole if program.phases else program.kernel
 
 
 def count_arguments(run: BoundLaunch) -> int:
