@@ -36,7 +36,7 @@ from treadle.runtime.internal import (
 _MAX_PLANS = 4096
 
 
-class Statement(NamedTuple):
+class CallSpec(NamedTuple):
     """What an operation makes of its operands, the last of which is the result.
 
     `operands` are the views that the work needs, each from its array's first element. `work` is a
@@ -49,36 +49,36 @@ class Statement(NamedTuple):
     loops: Sequence[Axis] = ()
     in_place: Sequence[int] = ()  # the operands that may be the same view as the result
     numbers: tuple[float, ...] = ()  # for a call that gives none
-    changed: Callable[[], object] | None = None  # true once this statement is out of date
+    changed: Callable[[], object] | None = None  # true once this spec is out of date
 
 
 class _Plan:
-    __slots__ = ("changed", "fresh", "is_repeatable", "provider", "run", "statement", "views")
+    __slots__ = ("changed", "fresh", "is_repeatable", "provider", "run", "spec", "views")
 
     def __init__(
-        self, statement: Statement, library: Library, arrays: Sequence[Any], is_extreme: bool
+        self, spec: CallSpec, library: Library, arrays: Sequence[Any], is_extreme: bool
     ) -> None:
-        self.statement, self.changed = statement, statement.changed
-        shape, _, dtype = statement.result
+        self.spec, self.changed = spec, spec.changed
+        shape, _, dtype = spec.result
         self.fresh = (shape, as_dtype(dtype))
         self.provider, self.is_repeatable = "portable", True
         self.run: Run = _nothing
         self.views: list[tuple[int, Layout | None]] = []
         if not math.prod(shape):
             return
-        if callable(statement.work):
+        if callable(spec.work):
             library.allowed()  # a forced provider must exist, whichever operation comes first
-            self.run = statement.work
+            self.run = spec.work
         elif is_extreme:
-            self.provider, self.run = solve_extreme(library, statement.work)
+            self.provider, self.run = solve_extreme(library, spec.work)
         else:
-            self.provider, self.run = library.solve(statement.work)
+            self.provider, self.run = library.solve(spec.work)
         self.is_repeatable = all(p.repeatable for p in library.providers if p.name == self.provider)
-        if statement.loops:
-            self.run = _looped(self.run, statement.loops)
+        if spec.loops:
+            self.run = _looped(self.run, spec.loops)
         layouts = [None if array is None else layout_of(array) for array in arrays[:-1]]
-        layouts.append(_layout(statement.result))
-        for i, (operand, given) in enumerate(zip(statement.operands, layouts, strict=True)):
+        layouts.append(_layout(spec.result))
+        for i, (operand, given) in enumerate(zip(spec.operands, layouts, strict=True)):
             wanted = operand and _layout(operand)
             if (wanted and (wanted.shape, wanted.strides)) != (
                 given and (given.shape, given.strides)
@@ -87,12 +87,12 @@ class _Plan:
 
 
 def call(
-    state: Callable[..., Statement],
+    describe: Callable[..., CallSpec],
     options: tuple[Any, ...],
     arrays: Sequence[Any],
     numbers: tuple[Any, ...] | None,
 ) -> Array:
-    """Runs `state(*options, *operands)`. The first option names the operation.
+    """Runs `describe(*options, *operands)`. The first option names the operation.
 
     The last of `arrays` is the caller's `out`, or None.
     """
@@ -106,7 +106,7 @@ def call(
             runtime = own
             key.append(layout_of(array))
         else:
-            return _call_with_foreign(state, options, arrays, numbers)
+            return _call_with_foreign(describe, options, arrays, numbers)
     if runtime is None:
         raise ArgumentError(f"{options[0]} needs arrays, but was given none.")
     library = library_of(runtime)
@@ -118,7 +118,7 @@ def call(
             "name, number, dtype, tuple or @td.func belongs."
         ) from None
     if plan is None or (plan.changed and plan.changed()):
-        plan = _Plan(state(*options, *map(operand_of, arrays)), library, arrays, is_extreme)
+        plan = _Plan(describe(*options, *map(operand_of, arrays)), library, arrays, is_extreme)
         if len(library.plans) >= _MAX_PLANS:
             library.plans.clear()
         library.plans[tuple(key)] = plan
@@ -129,13 +129,13 @@ def call(
         out = arguments[-1] = temporary(runtime, *plan.fresh)
     elif not out.writable:
         raise ArgumentError(f"{options[0]}: out is read-only. Pass a writable array, or none.")
-    elif _clobbers(out, arrays, plan.statement.in_place):
+    elif _clobbers(out, arrays, plan.spec.in_place):
         apart = temporary(runtime, *plan.fresh)
-        out.copy_from(call(state, options, (*arrays[:-1], apart), numbers))
+        out.copy_from(call(describe, options, (*arrays[:-1], apart), numbers))
         return out
     for i, layout in plan.views:
         arguments[i] = layout and unchecked_view(arguments[i], layout)
-    plan.run(*arguments, *(plan.statement.numbers if numbers is None else numbers))
+    plan.run(*arguments, *(plan.spec.numbers if numbers is None else numbers))
     last.set(plan.provider)
     if dry_run := current_dry_run():
         if not plan.is_repeatable:
@@ -147,14 +147,14 @@ def call(
 
 
 def _call_with_foreign(
-    state: Callable[..., Statement],
+    describe: Callable[..., CallSpec],
     options: tuple[Any, ...],
     arrays: Sequence[Any],
     numbers: tuple[Any, ...] | None,
 ) -> Array:
     """Returns once the work has ended, since it may be using the caller's own memory."""
     if any(own_array(each) is not each for each in arrays):
-        return call(state, options, list(map(own_array, arrays)), numbers)
+        return call(describe, options, list(map(own_array, arrays)), numbers)
     out = imported(arrays[-1])
     on_host = isinstance(out, np.ndarray)
     if not (out is None or isinstance(out, Array) or (on_host and out.flags.writeable)):
@@ -163,7 +163,7 @@ def _call_with_foreign(
             "use the result."
         )
     note_write(arrays[-1])
-    result = call(state, options, operands(*arrays[:-1], out), numbers)
+    result = call(describe, options, operands(*arrays[:-1], out), numbers)
     if on_host and share(out, result.runtime) is None:
         out[...] = result.numpy()
     else:

@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from treadle.blas.geometry import Axis, contiguous
 from treadle.blas.kernels.blocks import WARP
 from treadle.blas.kernels.walks import (
-    Walk,
+    Accessor,
     axes_of,
     block_offsets,
     grid_over,
@@ -38,8 +38,8 @@ class Sweep(NamedTuple):
     is_along: bool
 
     @classmethod
-    def of(cls, shape: tuple[int, ...], axis: int, walks: Sequence[Walk]) -> Sweep:
-        strides = [walk.strides for walk in walks if walk.reading.kind == "array"]
+    def of(cls, shape: tuple[int, ...], axis: int, accessors: Sequence[Accessor]) -> Sweep:
+        strides = [accessor.strides for accessor in accessors if accessor.reading.kind == "array"]
         swept, others = _split(shape, axis, strides)
         if not others or lane_cost(swept, _SHUFFLES) <= min(map(lane_cost, others)):
             return cls(shape, axis, _TRIPS * WARP, True)
@@ -57,9 +57,12 @@ class Sweep(NamedTuple):
         """The shape with an element for each chunk. A warp knows its place in that too."""
         return (*self.shape[: self.axis], self.chunks, *self.shape[self.axis + 1 :])
 
-    def arguments(self, walks: Sequence[Walk]) -> tuple[int, tuple[Any, ...]]:
+    def arguments(self, accessors: Sequence[Accessor]) -> tuple[int, tuple[Any, ...]]:
         """The number of warps, and what `begin` takes."""
-        strides = [*(walk.strides for walk in walks), contiguous(self.chunked, object).strides]
+        strides = [
+            *(accessor.strides for accessor in accessors),
+            contiguous(self.chunked, object).strides,
+        ]
         swept, others = _split(self.shape, self.axis, strides)
         # Two more operands count along the swept axis, and across the lines.
         *steps, chunk_step = swept.strides
@@ -69,11 +72,11 @@ class Sweep(NamedTuple):
         if self.is_along:
             lines, across, axes = 0, (*steps, 0), [*outer, chunks]
         else:
-            read = [n for n, walk in enumerate(walks) if walk.reading.kind == "array"]
+            read = [n for n, accessor in enumerate(accessors) if accessor.reading.kind == "array"]
             costs = [lane_cost(Axis(o.extent, tuple(o.strides[n] for n in read))) for o in others]
             lines, (*each, _, _) = outer.pop(costs.index(min(costs)))
             across, axes = tuple(each), [*outer, chunks, in_steps(Axis(lines, (*each, 0, 1)), WARP)]
-        blocks, grid = grid_over(axes, [*(walk.start for walk in walks), 0, 0, 0])
+        blocks, grid = grid_over(axes, [*(accessor.start for accessor in accessors), 0, 0, 0])
         return blocks, (grid, swept.extent, length, lines, tuple(steps), across)
 
 

@@ -51,17 +51,17 @@ class Cast(NamedTuple):
     dtype: type[Any]
 
 
-class Reading(NamedTuple):
+class AccessMode(NamedTuple):
     """How a kernel gets an operand. `detail` is a dtype to convert to, or a constant."""
 
     kind: str
     detail: Any = None
 
 
-class Walk(NamedTuple):
+class Accessor(NamedTuple):
     """An operand over some shape. `value` is what the kernel is given."""
 
-    reading: Reading
+    reading: AccessMode
     value: Any
     start: int
     strides: tuple[int, ...]
@@ -74,22 +74,22 @@ def span_of(array: Array) -> Array:
     return array if layout is flat else unchecked_view(array, flat, -layout.first)
 
 
-def walk_of(operand: Any, shape: tuple[int, ...]) -> Walk:
+def walk_of(operand: Any, shape: tuple[int, ...]) -> Accessor:
     """An array must broadcast to `shape`. What is none of the classes above is a number."""
     kind, still = type(operand), (0,) * len(shape)
     if kind is Position:
-        return Walk(Reading("position"), None, operand.start, operand.strides)
+        return Accessor(AccessMode("position"), None, operand.start, operand.strides)
     if kind is Constant:
-        return Walk(Reading("constant", operand.value), None, 0, still)
+        return Accessor(AccessMode("constant", operand.value), None, 0, still)
     if kind is Table:
-        return Walk(Reading("as given"), span_of(operand.array), 0, still)
+        return Accessor(AccessMode("as given"), span_of(operand.array), 0, still)
     if kind not in (Array, Cast):
-        return Walk(Reading("as given"), operand, 0, still)
+        return Accessor(AccessMode("as given"), operand, 0, still)
     array, dtype = operand if kind is Cast else (operand, None)
     layout = layout_of(array)
     own = (0 if n == 1 else stride for n, stride in zip(layout.shape, layout.strides, strict=True))
-    reading = Reading("array", None if dtype is array.dtype.type else dtype)
-    return Walk(reading, span_of(array), layout.first, (*still[len(layout.shape) :], *own))
+    mode = AccessMode("array", None if dtype is array.dtype.type else dtype)
+    return Accessor(mode, span_of(array), layout.first, (*still[len(layout.shape) :], *own))
 
 
 def axes_of(shape: Sequence[int], strides: Sequence[Sequence[int]], by: int = 0) -> list[Axis]:
@@ -127,46 +127,46 @@ def is_wide(shape: Sequence[int]) -> bool:
 @func
 def block_offsets(grid: Any) -> Any:
     """Where this block starts in each operand."""
-    extents, walks = grid
+    extents, accessors = grid
     rest = block_idx.x
     index: Any = ()
     for extent in extents[:0:-1]:
         index, rest = (ops.rem(rest, extent), *index), ops.div(rest, extent)
     return [
-        walk[0] + sum(i * s for i, s in zip((rest, *index), walk[1:], strict=True))
-        for walk in walks
+        accessor[0] + sum(i * s for i, s in zip((rest, *index), accessor[1:], strict=True))
+        for accessor in accessors
     ]
 
 
 @func
-def converted(reading: Any, value: Any) -> Any:
-    if reading.detail == np.bool_:
+def converted(mode: Any, value: Any) -> Any:
+    if mode.detail == np.bool_:
         return value != 0  # which a complex number can answer too
-    return value if reading.detail is None else reading.detail(value)
+    return value if mode.detail is None else mode.detail(value)
 
 
 @func
-def read(reading: Any, value: Any, offset: Any) -> Any:
-    if reading.kind == "array":
-        return converted(reading, value[offset])
-    return offset if reading.kind == "position" else _fixed(reading, value)
+def read(mode: Any, value: Any, offset: Any) -> Any:
+    if mode.kind == "array":
+        return converted(mode, value[offset])
+    return offset if mode.kind == "position" else _fixed(mode, value)
 
 
 @func
-def _fixed(reading: Any, value: Any) -> Any:
-    return reading.detail if reading.kind == "constant" else value
+def _fixed(mode: Any, value: Any) -> Any:
+    return mode.detail if mode.kind == "constant" else value
 
 
 @func
-def read_across(reading: Any, value: Any, first: Any, step: Any) -> Any:
+def read_across(mode: Any, value: Any, first: Any, step: Any) -> Any:
     """Each lane's operand. The usual steps stand apart, so that a CPU need not gather."""
-    if reading.kind != "array":
-        return read(reading, value, first + thread_idx.x * step)
+    if mode.kind != "array":
+        return read(mode, value, first + thread_idx.x * step)
     if step == 1:
-        return converted(reading, value[first + thread_idx.x])
+        return converted(mode, value[first + thread_idx.x])
     if step == 0:
-        return converted(reading, value[first])
-    return converted(reading, value[first + thread_idx.x * step])
+        return converted(mode, value[first])
+    return converted(mode, value[first + thread_idx.x * step])
 
 
 @func

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from treadle.blas import geometry
-from treadle.blas.dispatch import Statement, call
+from treadle.blas.dispatch import CallSpec, call
 from treadle.blas.geometry import broadcast
 from treadle.blas.ops.caches import check_page_table, check_scales
 from treadle.blas.problems import Attention, Operand
@@ -66,7 +66,7 @@ def attention(
     if window or softcap or return_lse or k_scales is not None or v_scales is not None:
         inputs += k_scales, v_scales, lse  # a provider without extensions takes no such arguments
     options = ("attention", bool(causal), window, softcap, out_dtype)
-    result = call(_state, options, (*inputs, out), numbers)
+    result = call(_describe, options, (*inputs, out), numbers)
     return result if lse is None else (result, lse)
 
 
@@ -77,7 +77,7 @@ def _new_lse(*given: Any) -> Array:
     return temporary(runtime, np.shape(q)[:3], np.dtype(dtype))
 
 
-def _state(
+def _describe(
     operation: str,
     causal: bool,
     window: int | None,
@@ -90,7 +90,7 @@ def _state(
     page_table: Operand | None,
     lengths: Operand | None,
     *rest: Operand | None,
-) -> Statement:
+) -> CallSpec:
     *extensions, out = rest
     k_scales, v_scales, lse = extensions or (None, None, None)
     if q is None or k is None or v is None:
@@ -133,7 +133,7 @@ def _state(
     inputs, added = (q, k, v, mask, page_table, lengths), (k_scales, v_scales, lse)
     problem = Attention(*inputs, out, causal, accumulator, *added, window, softcap)
     operands = (*inputs, *(added if extensions else ()), out)
-    return Statement(out, operands, problem, numbers=(width**-0.5,))
+    return CallSpec(out, operands, problem, numbers=(width**-0.5,))
 
 
 def _check_shapes(q: Operand, k: Operand, v: Operand, paged: bool) -> None:

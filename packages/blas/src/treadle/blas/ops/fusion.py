@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treadle.blas import geometry
-from treadle.blas.dispatch import Statement, call
+from treadle.blas.dispatch import CallSpec, call
 from treadle.blas.kernels.walks import Constant
 from treadle.blas.portable.pointwise import pointwise
 from treadle.compiler import Func, func, ir
@@ -97,7 +97,7 @@ class Fused(Decorated):
         if self._needs_structs and (*kinds, *map(type, arrays)) in self._needs_structs:
             return self._with_structs(args, out, out_dtype)
         try:
-            return call(_state, options, (*arrays, out), tuple(numbers))
+            return call(_describe, options, (*arrays, out), tuple(numbers))
         except _SeveralResults:
             refusal = None
         except (ArgumentError, CompileError) as error:
@@ -166,9 +166,9 @@ def _number_type(operation: str, value: Any) -> str:
     raise ArgumentError(f"{operation}: {value} does not fit 64 bits. Pass it as a float.")
 
 
-def _state(
+def _describe(
     operation: str, fused: Fused, kinds: tuple[Any, ...], out_dtype: Any, *operands: Any
-) -> Statement:
+) -> CallSpec:
     *arrays, out = operands
     try:
         shape = np.broadcast_shapes(*(x.shape for x in arrays), *([out.shape] if out else []))
@@ -206,7 +206,7 @@ def _state(
         pointwise(function, given[len(arrays)], each, weak_float)
 
     changed = guard_function(function, values)
-    return Statement(result, (*arrays, result), run, in_place=range(len(arrays)), changed=changed)
+    return CallSpec(result, (*arrays, result), run, in_place=range(len(arrays)), changed=changed)
 
 
 def _result_type(function: Func, values: list[Any], weak_float: ir.Type) -> ir.Type:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.blas.dispatch import call
 from treadle.blas.geometry import finite, is_number
-from treadle.blas.ops.matmul_problem import state_matmul
+from treadle.blas.ops.matmul_problem import describe_matmul
 from treadle.blas.weights import Weight
 from treadle.core import ArgumentError
 from treadle.runtime.internal import refuse_replay, replayed
@@ -162,4 +162,4 @@ def _product(
     elif operation.startswith("batch"):
         a, b, scale_a, scale_b = b, a, scale_b, scale_a
     operands = (a, b, group_scales, zero_points, bias, c, scale_a, scale_b, scale_out, out)
-    return call(state_matmul, (*options, stored, beta != 0), operands, (alpha, beta, gain))
+    return call(describe_matmul, (*options, stored, beta != 0), operands, (alpha, beta, gain))

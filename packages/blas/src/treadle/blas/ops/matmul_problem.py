@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle.blas import geometry
-from treadle.blas.dispatch import Statement
+from treadle.blas.dispatch import CallSpec
 from treadle.blas.geometry import Axis, broadcast, stretched, swapped, unsqueezed
 from treadle.blas.problems import Encoding, Matmul, Operand
 from treadle.blas.weights import Stored
@@ -25,7 +25,7 @@ _NAMES = {
 _C = 5  # its place among the operands
 
 
-def state_matmul(
+def describe_matmul(
     operation: str,
     activation: Any,
     out_dtype: Any,
@@ -42,7 +42,7 @@ def state_matmul(
     scale_b: Operand | None,
     scale_out: Operand | None,
     out: Operand | None,
-) -> Statement:
+) -> CallSpec:
     a_name, b_name, scale_a_name, scale_b_name = _NAMES[operation]
     if a is None or b is None:
         raise ArgumentError(f"{operation}: {a_name} and {b_name} must be arrays, not None.")
@@ -145,7 +145,7 @@ def state_matmul(
         gated=gated,
         allow_tf32=bool(allow_tf32),
     )
-    return Statement(result, problem[:10], problem, loops, in_place=(_C,))
+    return CallSpec(result, problem[:10], problem, loops, in_place=(_C,))
 
 
 def _activation(operation: str, activation: Any) -> Func | None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treadle.blas import geometry
-from treadle.blas.dispatch import Statement, call
+from treadle.blas.dispatch import CallSpec, call
 from treadle.blas.problems import Operand, Transpose
 from treadle.blas.weights import Stored, Weight
 from treadle.core import ArgumentError
@@ -20,7 +20,7 @@ if TYPE_CHECKING:
 @replayed
 def transpose(x: Any, *, out: Any = None) -> Array:
     """A contiguous copy of `x` with its last two axes swapped."""
-    return call(_state_transpose, ("transpose",), (x, out), ())
+    return call(_describe_transpose, ("transpose",), (x, out), ())
 
 
 @replayed
@@ -31,23 +31,23 @@ def gather(table: Any, indices: Any, *, out: Any = None) -> Array:
     """
     if isinstance(table, Weight):
         stored, *parts = table._parts
-        return call(_state_gather_by_parts, ("gather", stored), (*parts, indices, out), ())
-    return call(_state_gather, ("gather",), (table, indices, out), ())
+        return call(_describe_gather_by_parts, ("gather", stored), (*parts, indices, out), ())
+    return call(_describe_gather, ("gather",), (table, indices, out), ())
 
 
-def _state_transpose(operation: str, x: Operand | None, out: Operand | None) -> Statement:
+def _describe_transpose(operation: str, x: Operand | None, out: Operand | None) -> CallSpec:
     x = geometry.required(operation, "x", x)
     if len(x.shape) < 2:
         raise ArgumentError(f"transpose: x has shape {x.shape}, but needs at least two axes.")
     result = geometry.result_for(operation, out, geometry.swapped(x).shape, x.dtype, None)
     loops, axes = geometry.split_axes(geometry.merged_axes(x.shape[:-2], [x, result]), 2)
     problem = Transpose(*geometry.rebuilt(axes and geometry.padded(axes, 2, 2), [x, result], 2))
-    return Statement(result, problem, problem, loops)
+    return CallSpec(result, problem, problem, loops)
 
 
-def _state_gather(
+def _describe_gather(
     operation: str, table: Operand | None, indices: Operand | None, out: Operand | None
-) -> Statement:
+) -> CallSpec:
     from treadle.blas.portable.gather import plan_gather
 
     table = geometry.required(operation, "table", table)
@@ -72,10 +72,10 @@ def _state_gather(
         Operand((row.extent, column.extent), (row.strides[2], column.strides[2]), result.dtype),
     )
     run = plan_gather(row.extent, column.extent)
-    return Statement(result, operands, run, outer_loops + inner_loops)
+    return CallSpec(result, operands, run, outer_loops + inner_loops)
 
 
-def _state_gather_by_parts(
+def _describe_gather_by_parts(
     operation: str,
     stored: Stored,
     values: Operand,
@@ -84,7 +84,7 @@ def _state_gather_by_parts(
     row_scales: Operand | None,
     indices: Operand | None,
     out: Operand | None,
-) -> Statement:
+) -> CallSpec:
     from treadle.blas.kernels.operands import Decoder
     from treadle.blas.portable.gather import plan_decoding_gather
 
@@ -103,4 +103,4 @@ def _state_gather_by_parts(
     decoder = Decoder(np.float64 if dtype is np.float64 else np.float32, stored.encoding)
     parts = (values, group_scales, zero_points, row_scales)
     run = plan_decoding_gather(row.extent, height, decoder)
-    return Statement(result, (*parts, chosen, target), run, loops)
+    return CallSpec(result, (*parts, chosen, target), run, loops)

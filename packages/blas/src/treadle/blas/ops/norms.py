@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any, Literal
 
 from treadle.blas import geometry
-from treadle.blas.dispatch import Statement, call
+from treadle.blas.dispatch import CallSpec, call
 from treadle.blas.problems import Normalize, Operand
 from treadle.core import ArgumentError
 from treadle.runtime.internal import replayed
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 @replayed
 def softmax(x: Any, axis: int = -1, *, out: Any = None) -> Array:
     """exp(x) over its sum along `axis`, without overflow."""
-    return call(_state, ("softmax", axis), (x, None, None, out), (0.0,))
+    return call(_describe, ("softmax", axis), (x, None, None, out), (0.0,))
 
 
 @replayed
@@ -25,13 +25,13 @@ def layer_norm(
     x: Any, weight: Any = None, bias: Any = None, eps: float = 1e-5, *, out: Any = None
 ) -> Array:
     """(x - mean) / sqrt(variance + eps) * weight + bias, along the last axis."""
-    return call(_state, ("layer_norm", -1), (x, weight, bias, out), _eps("layer_norm", eps))
+    return call(_describe, ("layer_norm", -1), (x, weight, bias, out), _eps("layer_norm", eps))
 
 
 @replayed
 def rms_norm(x: Any, weight: Any = None, eps: float = 1e-5, *, out: Any = None) -> Array:
     """x / sqrt(mean(x * x) + eps) * weight, along the last axis."""
-    return call(_state, ("rms_norm", -1), (x, weight, None, out), _eps("rms_norm", eps))
+    return call(_describe, ("rms_norm", -1), (x, weight, None, out), _eps("rms_norm", eps))
 
 
 def _eps(operation: str, eps: float) -> tuple[float]:
@@ -41,14 +41,14 @@ def _eps(operation: str, eps: float) -> tuple[float]:
     return (eps,)
 
 
-def _state(
+def _describe(
     kind: Literal["softmax", "layer_norm", "rms_norm"],
     axis: Any,
     x: Operand | None,
     weight: Operand | None,
     bias: Operand | None,
     out: Operand | None,
-) -> Statement:
+) -> CallSpec:
     x = geometry.required(kind, "x", x)
     geometry.require_floats(kind, x=x, weight=weight, bias=bias, out=out)
     axis = geometry.axis_index(kind, axis, x.shape)
@@ -65,4 +65,4 @@ def _state(
     loops, axes = geometry.split_axes(geometry.merged_axes(x.shape[:-1], operands), 2)
     source, _, _, target = geometry.rebuilt(geometry.padded(axes, 1, 4), operands, 1)
     problem = Normalize(source, weight, bias, target, kind, geometry.accumulator_for(x, result))
-    return Statement(result, problem[:4], problem, loops, in_place=(0,))
+    return CallSpec(result, problem[:4], problem, loops, in_place=(0,))

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from treadle.blas import geometry
-from treadle.blas.dispatch import Statement, call
+from treadle.blas.dispatch import CallSpec, call
 from treadle.blas.problems import Operand
 from treadle.runtime import Array
 from treadle.runtime.internal import replayed
@@ -18,18 +18,18 @@ Axes = int | tuple[int, ...] | None
 @replayed
 def sum(x: Any, axis: Axes = None, *, keepdims: bool = False, out: Any = None) -> Array:
     """The sum over some axes, or all. Floats add in at least float32, integers in 64 bits."""
-    return call(_state, ("sum", axis, bool(keepdims)), (x, out), ())
+    return call(_describe, ("sum", axis, bool(keepdims)), (x, out), ())
 
 
 @replayed
 def max(x: Any, axis: Axes = None, *, keepdims: bool = False, out: Any = None) -> Array:
     """The largest value over some axes, or all. As in NumPy, a NaN wins."""
-    return call(_state, ("max", axis, bool(keepdims)), (x, out), ())
+    return call(_describe, ("max", axis, bool(keepdims)), (x, out), ())
 
 
-def _state(
+def _describe(
     operation: str, axis: Axes, keepdims: bool, x: Operand | None, out: Operand | None
-) -> Statement:
+) -> CallSpec:
     from treadle.blas.kernels.walks import Cast
     from treadle.blas.portable import reduce
 
@@ -46,7 +46,7 @@ def _state(
         operands = [Cast(values, accumulator)]
         reduce.reduce(monoid, reduce.as_they_are, operands, values.shape, reduced, outs=(target,))
 
-    return Statement(result, (x, result), run)
+    return CallSpec(result, (x, result), run)
 
 
 def _types(operation: str, x: Operand) -> tuple[type[Any], type[Any]]:

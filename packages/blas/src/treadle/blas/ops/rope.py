@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import TYPE_CHECKING, Any
 
 from treadle.blas import geometry
-from treadle.blas.dispatch import Statement, call
+from treadle.blas.dispatch import CallSpec, call
 from treadle.blas.problems import Operand
 from treadle.core import ArgumentError
 from treadle.runtime.internal import replayed
@@ -26,7 +26,7 @@ def rope(
     integers, and is (S,), or (B, S) if `x` is (B, H, S, D). `out` may be `x`.
     """
     options = ("rope", geometry.finite("rope", "base", base), bool(interleaved))
-    return call(_state, options, (x, positions, out), ())
+    return call(_describe, options, (x, positions, out), ())
 
 
 def checked_positions(operation: str, positions: Operand | None, shape: tuple[int, ...]) -> Operand:
@@ -42,14 +42,14 @@ def checked_positions(operation: str, positions: Operand | None, shape: tuple[in
     return positions
 
 
-def _state(
+def _describe(
     operation: str,
     base: float,
     interleaved: bool,
     x: Operand | None,
     positions: Operand | None,
     out: Operand | None,
-) -> Statement:
+) -> CallSpec:
     from treadle.blas.portable.rope import plan_rope
 
     x = geometry.required(operation, "x", x)
@@ -70,4 +70,4 @@ def _state(
         source, _, target = geometry.rebuilt(geometry.padded(axes, 2, 3), operands, 2)
     positions = geometry.broadcast(operation, "positions", positions, source.shape[::2])
     run = plan_rope(source, base, interleaved, geometry.accumulator_for(x, result))
-    return Statement(result, (source, positions, target), run, loops, in_place=(0,))
+    return CallSpec(result, (source, positions, target), run, loops, in_place=(0,))

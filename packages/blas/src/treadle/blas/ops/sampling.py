@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from treadle.blas import geometry
-from treadle.blas.dispatch import Statement, call
+from treadle.blas.dispatch import CallSpec, call
 from treadle.blas.problems import Operand
 from treadle.core import ArgumentError
 from treadle.runtime.internal import as_scalar, replayed
@@ -62,12 +62,12 @@ def sample(
 @partial(replayed, numbers=True)  # so that a new step or seed is no new call
 def _sample(logits: Any, steps: Any, out: Any, *numbers: float) -> Array:
     scalars = tuple(map(as_scalar, numbers, _NUMBER_TYPES))
-    return call(_state, ("sample",), (logits, steps, out), scalars)
+    return call(_describe, ("sample",), (logits, steps, out), scalars)
 
 
-def _state(
+def _describe(
     operation: str, logits: Operand | None, steps: Operand | None, out: Operand | None
-) -> Statement:
+) -> CallSpec:
     from treadle.blas.portable.sampling import plan_sampling
 
     logits = geometry.required(operation, "logits", logits)
@@ -87,4 +87,4 @@ def _state(
     axes = geometry.padded(geometry.merged_axes(result.shape, operands), 1, 2)
     rows, tokens = geometry.rebuilt(axes, operands, 1)
     run = plan_sampling(math.prod(result.shape), geometry.accumulator_for(logits))
-    return Statement(result, (rows, steps and Operand((1,), (1,), steps.dtype), tokens), run)
+    return CallSpec(result, (rows, steps and Operand((1,), (1,), steps.dtype), tokens), run)

@@ -15,9 +15,9 @@ from treadle.blas.geometry import Axis, contiguous
 from treadle.blas.kernels.blocks import WARP
 from treadle.blas.kernels.launching import struct_kernel
 from treadle.blas.kernels.walks import (
+    AccessMode,
     Cast,
     Position,
-    Reading,
     axes_of,
     block_offsets,
     grid_over,
@@ -52,24 +52,24 @@ def pointwise(
     """
     shape = out if isinstance(out, tuple) else out.shape
     target = walk_of(Position(contiguous(shape, object).strides) if out is shape else out, shape)
-    walks = [walk_of(operand, shape) for operand in operands]
-    values = tuple(walk.value for walk in walks)
-    readings = tuple(walk.reading for walk in walks)
+    accessors = [walk_of(operand, shape) for operand in operands]
+    values = tuple(accessor.value for accessor in accessors)
+    modes = tuple(accessor.reading for accessor in accessors)
     name, wide = function.__name__, is_wide(shape)
     if all(_is_flat(each, shape) for each in (out, *operands)):
         # Reading `out` by that name tells the compiler that its lines are in the cache.
-        readings = tuple(
-            Reading("out") if operand is out else reading
-            for operand, reading in zip(operands, readings, strict=True)
+        modes = tuple(
+            AccessMode("out") if operand is out else mode
+            for operand, mode in zip(operands, modes, strict=True)
         )
         size = math.prod(shape)
         launch = _kernel(_flat, name, wide, weak_float)[ceil_div(size, _THREADS), _THREADS]
-        launch(target.value, values, size, function, readings)
+        launch(target.value, values, size, function, modes)
         return
 
     # Two more operands count along the lanes' axis and the one that the warps share.
-    axes = axes_of(shape, [walk.strides for walk in (target, *walks)])
-    still = Axis(1, (0,) * (len(walks) + 1))
+    axes = axes_of(shape, [accessor.strides for accessor in (target, *accessors)])
+    still = Axis(1, (0,) * (len(accessors) + 1))
     across = axes.pop(min(range(len(axes)), key=lambda a: lane_cost(axes[a]))) if axes else still
     far = [n for n, stride in enumerate(across.strides) if abs(stride) >= _FAR]
     nearest = min(range(len(axes)), key=lambda a: _distance(axes[a], far), default=None)
@@ -79,9 +79,11 @@ def pointwise(
     down = Axis(down.extent, (*down.strides, 0, 1))
     tiles = [in_steps(down, _WARPS >> shift), in_steps(across, WARP << shift)]
     outer = [Axis(axis.extent, (*axis.strides, 0, 0)) for axis in axes]
-    blocks, grid = grid_over(outer + tiles, [target.start, *(w.start for w in walks), 0, 0])
+    blocks, grid = grid_over(
+        outer + tiles, [target.start, *(each.start for each in accessors), 0, 0]
+    )
     launch = _kernel(_strided, name, wide, weak_float)[blocks, (WARP, _WARPS)]
-    launch(target.value, values, grid, tuple(across), tuple(down), shift, function, readings)
+    launch(target.value, values, grid, tuple(across), tuple(down), shift, function, modes)
 
 
 @func
@@ -121,13 +123,13 @@ def _kernel(body: Any, name: str, wide: bool, weak_float: ir.Type | None) -> Ker
     return struct_kernel(body, name, wide, weak_float)
 
 
-def _flat(out: Any, values: Any, size: Any, function: Const, readings: Const) -> None:
+def _flat(out: Any, values: Any, size: Any, function: Const, modes: Const) -> None:
     i = global_idx.x
     if i < size:
         result = function(
             *[
-                out[i] if reading.kind == "out" else read(reading, value, i)
-                for reading, value in zip(readings, values, strict=True)
+                out[i] if mode.kind == "out" else read(mode, value, i)
+                for mode, value in zip(modes, values, strict=True)
             ]
         )
         if out is not None:
@@ -142,7 +144,7 @@ def _strided(
     down: Any,
     shift: Any,
     function: Const,
-    readings: Const,
+    modes: Const,
 ) -> None:
     (columns, steps), (rows, row_steps) = across, down
     row, column = ops.shr(thread_idx.y, shift), (thread_idx.y & ops.shl(1, shift) - 1) * WARP
@@ -152,10 +154,7 @@ def _strided(
     ]
     if top < rows and left + thread_idx.x < columns:
         result = function(
-            *[
-                read_across(*each)
-                for each in zip(readings, values, firsts, steps[1:-2], strict=True)
-            ]
+            *[read_across(*each) for each in zip(modes, values, firsts, steps[1:-2], strict=True)]
         )
         if out is not None:
             write_across(out, target, steps[0], result)

@@ -18,7 +18,7 @@ from treadle.blas.kernels.launching import struct_kernel
 from treadle.blas.kernels.summation import PAIRWISE_TERMS
 from treadle.blas.kernels.sweeps import Sweep, begin
 from treadle.blas.kernels.walks import (
-    Walk,
+    Accessor,
     axes_of,
     is_wide,
     lane_cost,
@@ -103,27 +103,35 @@ def reduce(
 def _reduce(
     monoid: Monoid,
     term: Func,
-    walks: list[Walk],
+    accessors: list[Accessor],
     shape: tuple[int, ...],
     axes: Sequence[int],
     outs: Sequence[Array],
     divisor: float,
 ) -> None:
     """One of the reduced axes is swept. The others stay, as axes of the partial results."""
-    reduced = axes_of([shape[a] for a in axes], [[w.strides[a] for a in axes] for w in walks])
+    reduced = axes_of(
+        [shape[a] for a in axes], [[each.strides[a] for a in axes] for each in accessors]
+    )
     if not all(axis.extent for axis in reduced) or not reduced:
-        reduced = [Axis(int(not reduced), (0,) * len(walks))]
+        reduced = [Axis(int(not reduced), (0,) * len(accessors))]
     reduced.sort(key=lambda axis: -lane_cost(Axis(axis.extent, axis.strides[:1]), WARP))
     kept = [a for a in range(len(shape)) if a not in axes]
-    every = [*reduced, *(Axis(shape[a], tuple(w.strides[a] for w in walks)) for a in kept)]
-    walks = [w._replace(strides=tuple(a.strides[n] for a in every)) for n, w in enumerate(walks)]
-    sweep = Sweep.of(tuple(axis.extent for axis in every), len(reduced) - 1, walks)
+    every = [
+        *reduced,
+        *(Axis(shape[a], tuple(each.strides[a] for each in accessors)) for a in kept),
+    ]
+    accessors = [
+        each._replace(strides=tuple(a.strides[n] for a in every))
+        for n, each in enumerate(accessors)
+    ]
+    sweep = Sweep.of(tuple(axis.extent for axis in every), len(reduced) - 1, accessors)
     count = sweep.chunks * math.prod(axis.extent for axis in reduced[:-1])
     if count == 1:
-        reduce_chunks(monoid, term, walks, sweep, outs, divisor)
+        reduce_chunks(monoid, term, accessors, sweep, outs, divisor)
     else:
         partials = [temporary(out.runtime, (count * out.size,), out.dtype) for out in outs]
-        reduce_chunks(monoid, term, walks, sweep, partials)
+        reduce_chunks(monoid, term, accessors, sweep, partials)
         _of_partials(monoid, partials, count, outs, divisor)
 
 
@@ -131,28 +139,28 @@ def _of_partials(
     monoid: Monoid, partials: Sequence[Array], count: int, outs: Sequence[Array], divisor: float
 ) -> None:
     shape = count, outs[0].size
-    walks = [walk_of(each.reshape(shape), shape) for each in partials]
-    _reduce(monoid, as_they_are, walks, shape, (0,), outs, divisor)
+    accessors = [walk_of(each.reshape(shape), shape) for each in partials]
+    _reduce(monoid, as_they_are, accessors, shape, (0,), outs, divisor)
 
 
 def reduce_chunks(
     monoid: Monoid,
     term: Func,
-    walks: Sequence[Walk],
+    accessors: Sequence[Accessor],
     sweep: Sweep,
     outs: Sequence[Array],
     divisor: float = 1.0,
 ) -> None:
     """Stores the result of each chunk, in the C order of `sweep.chunked`."""
-    blocks, arguments = sweep.arguments(walks)
+    blocks, arguments = sweep.arguments(accessors)
     _kernel(is_wide(sweep.shape))[blocks, WARP](
         tuple(map(span_of, outs)),
-        tuple(walk.value for walk in walks),
+        tuple(accessor.value for accessor in accessors),
         arguments,
         float(divisor),
         monoid,
         term,
-        tuple(walk.reading for walk in walks),
+        tuple(accessor.reading for accessor in accessors),
     )
 
 
@@ -162,7 +170,7 @@ def _kernel(wide: bool) -> Kernel:
 
 
 def _sweep(
-    outs: Any, values: Any, sweep: Any, divisor: Any, monoid: Const, term: Const, readings: Const
+    outs: Any, values: Any, sweep: Any, divisor: Any, monoid: Const, term: Const, modes: Const
 ) -> None:
     at, combine = begin(sweep), monoid.combine
     total = monoid.identity
@@ -171,9 +179,9 @@ def _sweep(
         for done in range(start, min(start + PAIRWISE_TERMS * at.pace, at.count), at.pace):
             if thread_idx.x < at.limit - done * at.slope:
                 operands = [
-                    read_across(reading, value, first + done * step, across)
-                    for reading, value, first, step, across in zip(
-                        readings, values, at.firsts, at.steps, at.across, strict=True
+                    read_across(mode, value, first + done * step, across)
+                    for mode, value, first, step, across in zip(
+                        modes, values, at.firsts, at.steps, at.across, strict=True
                     )
                 ]
                 part = combine(part, term(*operands))

@@ -33,8 +33,8 @@ def follow_hazards(kernel: ir.Kernel, added: Additions) -> tuple[ir.Kernel, list
     sites = list(dict.fromkeys(filter(None, map(_site, ir.expressions(kernel.body)))))
     if not sites:
         return kernel, []
-    follower = _Follower(kernel.body, sites, added.buffer(RECORD))
-    return added.added_to(replace(kernel, body=ir.rewrite(kernel.body, follower.change))), sites
+    tracker = _HazardTracker(kernel.body, sites, added.buffer(RECORD))
+    return added.added_to(replace(kernel, body=ir.rewrite(kernel.body, tracker.change))), sites
 
 
 def _site(expr: ir.Expr) -> Site | None:
@@ -43,7 +43,7 @@ def _site(expr: ir.Expr) -> Site | None:
     return Site(expr.hazard.kind, expr.hazard.pos.file, expr.hazard.pos.line, expr.type)
 
 
-class _Follower:
+class _HazardTracker:
     def __init__(self, body: ir.Body, sites: list[Site], record: ir.Buffer) -> None:
         self.b = ir.Builder()
         self.record = record

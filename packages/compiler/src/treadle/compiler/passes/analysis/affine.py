@@ -8,12 +8,12 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 
-_LARGEST_GRAIN = 1 << 16
+_MAX_ALIGNMENT = 1 << 16
 
 
 class Unknown(NamedTuple):
     identity: Hashable
-    grain: int
+    alignment: int
 
 
 class Affine(NamedTuple):
@@ -23,17 +23,19 @@ class Affine(NamedTuple):
     constant: int
 
     @property
-    def grain(self) -> int:
+    def alignment(self) -> int:
         """The power of two that divides the terms."""
-        return math.gcd(_LARGEST_GRAIN, *(unknown.grain * times for unknown, times in self.terms))
+        return math.gcd(
+            _MAX_ALIGNMENT, *(unknown.alignment * times for unknown, times in self.terms)
+        )
 
     @property
     def divisor(self) -> int:
-        return math.gcd(self.grain, self.constant)
+        return math.gcd(self.alignment, self.constant)
 
     def split(self) -> tuple[Affine, int]:
-        """A multiple of the grain and what is left, whose sum cannot wrap."""
-        left = self.constant % self.grain
+        """A multiple of the alignment and what is left, whose sum cannot wrap."""
+        left = self.constant % self.alignment
         return Affine(self.terms, self.constant - left), left
 
     def plus(self, other: Affine, times: int = 1) -> Affine:
@@ -47,8 +49,8 @@ class Affine(NamedTuple):
 _ZERO = Affine(frozenset(), 0)
 
 
-def _unknown(identity: Hashable, grain: int) -> Affine:
-    return Affine(frozenset([(Unknown(identity, math.gcd(grain, _LARGEST_GRAIN)), 1)]), 0)
+def _unknown(identity: Hashable, alignment: int) -> Affine:
+    return Affine(frozenset([(Unknown(identity, math.gcd(alignment, _MAX_ALIGNMENT)), 1)]), 0)
 
 
 class Forms:
@@ -57,15 +59,15 @@ class Forms:
     def __init__(self, body: ir.Body) -> None:
         self.known: dict[ir.Var, Affine] = {}
         self._numbers: dict[Hashable, int] = {}  # keeps identities flat, and so quick to hash
-        self._grains = dict.fromkeys(ir.assigned(body), _LARGEST_GRAIN)
+        self._alignments = dict.fromkeys(ir.assigned(body), _MAX_ALIGNMENT)
         assigning = [(v, s) for s in ir.walk(body) if (v := ir.target(s)) and v.type.is_integer]
         before = None
-        while before != self._grains:
-            before = dict(self._grains)
+        while before != self._alignments:
+            before = dict(self._alignments)
             for var, stmt in assigning:
-                grain = self.of(stmt.value).divisor if isinstance(stmt, ir.Assign) else 1
-                if grain < self._grains[var]:
-                    self._grains[var] = grain
+                alignment = self.of(stmt.value).divisor if isinstance(stmt, ir.Assign) else 1
+                if alignment < self._alignments[var]:
+                    self._alignments[var] = alignment
                     self.forget([var])
         self.known.clear()
 
@@ -83,8 +85,8 @@ class Forms:
     def of(self, expr: ir.Expr) -> Affine:
         if isinstance(expr, ir.Var):
             if expr not in self.known:
-                grain = self._grains.get(expr, 1) if expr.type.is_integer else 1
-                self.known[expr] = _unknown(object(), grain)
+                alignment = self._alignments.get(expr, 1) if expr.type.is_integer else 1
+                self.known[expr] = _unknown(object(), alignment)
             return self.known[expr]
         if isinstance(expr, ir.Const) and expr.type.is_integer:
             signed = ir.integer_type(expr.type.bits, True)
@@ -114,13 +116,13 @@ class Forms:
             return a.plus(b, 1 if name == "add" else -1)
         if name == "mul" and not (a.terms and b.terms):
             return _ZERO.plus(a, b.constant) if a.terms else _ZERO.plus(b, a.constant)
-        grain = 1
+        alignment = 1
         if name in ("mul", "and"):
-            grain = a.divisor * b.divisor if name == "mul" else max(a.divisor, b.divisor)
+            alignment = a.divisor * b.divisor if name == "mul" else max(a.divisor, b.divisor)
         elif name in ("min", "max", "rem", "or", "xor"):
-            grain = min(a.divisor, b.divisor)
-        return self._named(expr, (a, *rest), grain)
+            alignment = min(a.divisor, b.divisor)
+        return self._named(expr, (a, *rest), alignment)
 
-    def _named(self, expr: ir.Op, operands: tuple[Affine, ...], grain: int) -> Affine:
+    def _named(self, expr: ir.Op, operands: tuple[Affine, ...], alignment: int) -> Affine:
         key = expr.op, expr.type, expr.args[0].type, operands
-        return _unknown(self._numbers.setdefault(key, len(self._numbers)), grain)
+        return _unknown(self._numbers.setdefault(key, len(self._numbers)), alignment)

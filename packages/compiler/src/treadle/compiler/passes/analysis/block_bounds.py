@@ -1,4 +1,4 @@
-"""Tests, the same for a whole block, that settle a condition for each of its threads.
+"""Tests, the same for a whole block, that decide a condition for each of its threads.
 
 A test reads only params, `block_idx` and `grid_dim`, so it can run before the kernel. It need be
 right only if some thread gets to the condition, and so may rely on all that is known there.
@@ -51,29 +51,29 @@ class _Span(NamedTuple):
     tests: Tests = ()
 
 
-class Place:
-    """One place in a kernel. `grains` are powers of two that divide some values."""
+class BlockBounds:
+    """Bounds at one place in a kernel. `alignments` are powers of two that divide some values."""
 
-    def __init__(self, prologue: Prologue, state: State, grains: dict[Value, int]) -> None:
+    def __init__(self, prologue: Prologue, state: State, alignments: dict[Value, int]) -> None:
         self.prologue = prologue
         self.op = prologue.op
         self.state = state
-        self.grains = grains
+        self.alignments = alignments
 
-    def settle(self, cond: Value, outcome: bool) -> Tests | None:
+    def prove(self, cond: Value, outcome: bool) -> Tests | None:
         """Tests under which `cond` has this outcome, unless there are none that can pass."""
-        tests = self._settle(cond, outcome)
+        tests = self._prove(cond, outcome)
         hopeless = tests is None or any(isinstance(t, ir.Const) and not t.value for t in tests)
         return None if hopeless else tests
 
-    def _settle(self, cond: Value, outcome: bool) -> Tests | None:
+    def _prove(self, cond: Value, outcome: bool) -> Tests | None:
         if same := self.uniform(cond, ir.BOOL):
             return (same if outcome else self.op("not", same),)
         name = cond.logic
         if name == "not":
-            return self.settle(cond.args[0], not outcome)
+            return self.prove(cond.args[0], not outcome)
         if name in ("and", "or"):
-            first, second = (self.settle(arg, outcome) for arg in cond.args)
+            first, second = (self.prove(arg, outcome) for arg in cond.args)
             if outcome != (name == "and"):
                 return first or second
             return first and second and first + second
@@ -120,8 +120,8 @@ class Place:
             most = self.state.of(limit)[1]
             if most <= type.max and (above := self.uniform(limit, type)):
                 last = self.op("sub", above, 1)
-                if (grain := self.grains.get(value, 1)) > 1:
-                    last = self.op("and", last, -grain)
+                if (alignment := self.alignments.get(value, 1)) > 1:
+                    last = self.op("and", last, -alignment)
                 if span:
                     span = span._replace(high=self.op("min", span.high, last))
                 else:

@@ -12,7 +12,7 @@ from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.passes.analysis import loop_exits
-from treadle.compiler.passes.analysis.block_bounds import Place, Prologue, Tests
+from treadle.compiler.passes.analysis.block_bounds import BlockBounds, Prologue, Tests
 from treadle.compiler.passes.analysis.ranges import Analysis, State, Value
 from treadle.compiler.passes.common.breaks import always_exits, without_returns
 from treadle.compiler.passes.common.simplify import simplify
@@ -48,8 +48,9 @@ def find_interior(kernel: ir.Kernel, as_region: bool = False) -> Interior | None
         return None
     prologue = Prologue()
     tests: list[ir.Expr] = []
-    for kind in (ir.If, ir.Check):  # a guard may lead past checks that cannot be settled
-        kernel = _Settler(replace(kernel, body=_copy(kernel.body)), prologue, kind).settled(tests)
+    for kind in (ir.If, ir.Check):  # a guard may lead past checks that cannot be hoisted
+        copy = replace(kernel, body=_copy(kernel.body))
+        kernel = _ConditionHoister(copy, prologue, kind).hoist(tests)
     tests = list(dict.fromkeys(tests))
     if ir.holds(kernel.body, ir.Check) or not 0 < len(tests) <= _MAX_TESTS:
         return None
@@ -79,8 +80,11 @@ def _copy(body: ir.Body) -> ir.Body:
     return ir.rewrite(ir.substitute(body, lambda leaf: fresh.get(leaf, leaf)), retarget)
 
 
-class _Settler(Analysis):
-    """Settles the conditions of one kind of statement. Its last visit to each is the valid one."""
+class _ConditionHoister(Analysis):
+    """Turns the conditions of one kind of statement into tests that run before the kernel.
+
+    The analysis may visit a statement several times, and its last visit is the valid one.
+    """
 
     def __init__(self, kernel: ir.Kernel, prologue: Prologue, kind: type) -> None:
         super().__init__(kernel)
@@ -88,9 +92,9 @@ class _Settler(Analysis):
         self.kind = kind
         self.tests: dict[ir.Stmt, Tests | None] = {}
         self.divisors = _divisors(kernel.body)
-        self.grains: dict[Value, int] = {}
+        self.alignments: dict[Value, int] = {}
 
-    def settled(self, tests: list[ir.Expr]) -> ir.Kernel:
+    def hoist(self, tests: list[ir.Expr]) -> ir.Kernel:
         """The kernel as it is when the tests that this appends pass."""
         self.run()
 
@@ -109,30 +113,30 @@ class _Settler(Analysis):
     def read(self, var: ir.Var, state: State) -> Value:
         value = super().read(var, state)
         if divisor := self.divisors.get(var):
-            self.grains[value] = divisor & -divisor
+            self.alignments[value] = divisor & -divisor
         return value
 
     def statement(self, stmt: ir.Stmt, state: State) -> State | None:
-        place = Place(self.prologue, state, self.grains)
+        bounds = BlockBounds(self.prologue, state, self.alignments)
         if isinstance(stmt, ir.Loop):
-            self.tests[stmt] = self.short_of_wrapping(stmt, place)
+            self.tests[stmt] = self.short_of_wrapping(stmt, bounds)
         elif isinstance(stmt, ir.Check) and self.kind is ir.Check:
-            self.tests[stmt] = place.settle(self.evaluate(stmt.cond, state), True)
+            self.tests[stmt] = bounds.prove(self.evaluate(stmt.cond, state), True)
             if self.tests[stmt]:
                 return state  # what the check would teach could only lengthen later tests
         elif isinstance(stmt, ir.If) and self.kind is ir.If:
             cond, side = self.evaluate(stmt.cond, state), _working_side(stmt)
             is_guard = side is not None and _marks_an_edge(cond)
-            self.tests[stmt] = place.settle(cond, bool(side)) if is_guard else None
+            self.tests[stmt] = bounds.prove(cond, bool(side)) if is_guard else None
         return super().statement(stmt, state)
 
-    def short_of_wrapping(self, loop: ir.Loop, place: Place) -> Tests | None:
+    def short_of_wrapping(self, loop: ir.Loop, bounds: BlockBounds) -> Tests | None:
         """Keeps a loop's end low enough that no step as long as the grid can wrap its counter."""
         match loop.body[:1]:
             case (ir.If(ir.Op("not", _, (ir.Op("lt", _, (_, stop)),))),) if stop.type.is_integer:
-                value, most = self.evaluate(stop, place.state), stop.type.max // 2
-                if place.state.of(value)[1] > most and (end := place.uniform(value, stop.type)):
-                    place.state.narrow(value, stop.type.min, most)
+                value, most = self.evaluate(stop, bounds.state), stop.type.max // 2
+                if bounds.state.of(value)[1] > most and (end := bounds.uniform(value, stop.type)):
+                    bounds.state.narrow(value, stop.type.min, most)
                     return (self.prologue.op("le", end, most),)
         return None
 

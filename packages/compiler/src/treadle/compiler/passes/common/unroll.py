@@ -49,7 +49,7 @@ def unroll(
 def unroll_exchanges(kernel: ir.Kernel) -> ir.Kernel:
     """Unrolls just the short loops around warp operations, such as those of a reduction."""
     return replace(
-        kernel, body=remove_dead_code(_Exchanges(True, {}, set()).body(kernel.body, Known()))
+        kernel, body=remove_dead_code(_ExchangeUnroller(True, {}, set()).body(kernel.body, Known()))
     )
 
 
@@ -124,7 +124,7 @@ class _Unroller(Propagator):
         return None
 
 
-class _Exchanges(_Unroller):
+class _ExchangeUnroller(_Unroller):
     def unrolled(self, loop: ir.Loop, known: Known) -> ir.Body | None:
         exchanges = any(isinstance(s, ir.Warp) and s.op != "native" for s in ir.walk(loop.body))
         if exchanges and not ir.holds(loop.body, ir.Barrier):

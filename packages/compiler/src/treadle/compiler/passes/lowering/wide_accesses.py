@@ -42,7 +42,7 @@ class _Access(NamedTuple):
     at: int  # in its body
     stmt: ir.Load | ir.Store
     byte: int  # from an address that its neighbours share
-    grain: int  # which that address is a multiple of
+    alignment: int  # which that address is a multiple of
 
     @property
     def type(self) -> ir.Type:
@@ -105,7 +105,7 @@ class _Merger:
         byte = index.constant * address.scale + address.offset
         # Two valid indices cannot differ by a wrap, so the constants say how far apart they are.
         base = address.buffer, index.terms, address.index.type, address.scale
-        return base, _Access(at, stmt, byte, index.grain * address.scale)
+        return base, _Access(at, stmt, byte, index.alignment * address.scale)
 
 
 def _overlap(a: _Access, b: _Access) -> bool:
@@ -130,8 +130,8 @@ def _runs(group: list[_Access]) -> Iterator[tuple[list[_Access], Width]]:
                 end += left[end].type.size
             if end - first.byte != size or len(run) < 2:
                 continue
-            is_aligned = not (first.grain % size or first.byte % size)
-            is_one = first.grain % size and all(a.stmt.pos == first.stmt.pos for a in run)
+            is_aligned = not (first.alignment % size or first.byte % size)
+            is_one = first.alignment % size and all(a.stmt.pos == first.stmt.pos for a in run)
             shares_index = all(a.stmt.address.index is first.stmt.address.index for a in run)
             if is_aligned or (is_one and shares_index):
                 for access in run:

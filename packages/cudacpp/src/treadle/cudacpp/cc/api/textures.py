@@ -16,7 +16,7 @@ _KINDS = ("int", "uint", "float")  # by cudaChannelFormatKind
 _ADDRESS_MODES = ("wrap", "clamp", "mirror", "border")
 
 
-class _Made(NamedTuple):
+class _TextureObject(NamedTuple):
     texture: Texture
     allocation: Allocation
 
@@ -28,7 +28,7 @@ class Textures:
     def find(self, handle: int) -> Texture | None:
         """None stands for one that is gone, which faults if a kernel reads it."""
         try:
-            texture, allocation = self._streams.find(handle, _Made)
+            texture, allocation = self._streams.find(handle, _TextureObject)
         except CudaError:
             return None
         return texture if self._memory.find(allocation.address) is allocation else None
@@ -64,12 +64,12 @@ class Textures:
         if reference:
             self._modules.bind(reference, texture)
         else:
-            self._streams.add(handle, _Made(texture, found))
+            self._streams.add(handle, _TextureObject(texture, found))
 
     @call
     def destroy_texture(self, handle: int) -> None:
         if handle:
-            self._streams.remove(handle, _Made)
+            self._streams.remove(handle, _TextureObject)
 
     @call
     def unbind_texture(self, reference: int) -> None:
