@@ -41,7 +41,8 @@ RESULTS = {
     "treadle.runtime.tools.occupancy": ["Occupancy"],
     "treadle.runtime.tools.analysis": ["Analysis", "Line", "GlobalAccess", "SharedAccess"],
 }
-HANDED_OUT = {"Array", "Event", "Kernel", "Group", "Packed"}.union(*RESULTS.values())
+HANDED_OUT = {"Array", "Event", "Kernel", "Group", "Packed", "Work", "Entry", "Type"}
+HANDED_OUT.update(*RESULTS.values())
 
 
 def section_of(value):

@@ -38,8 +38,18 @@ HOOKS = [
 
 BUILT_IN_INTERNALS = {"name", "members"}
 # Users get these from Treadle's functions, so their constructors are no part of the promise.
-HANDED_OUT = {"Array", "Event", "Kernel", "Func", "Group", "Packed"}
+HANDED_OUT = {"Array", "Event", "Kernel", "Func", "Group", "Packed", "Work", "Entry", "Type"}
 OPAQUE = {"Func"}  # the class is public, for annotations, and its members are not
+# Members that are documented but not promised, since using them takes Treadle's internals.
+UNSTABLE = {
+    "CodeGenerator": {"generate_script"},
+    "Driver": {"create_alarm", "load_external", "runs_all_phases"},
+    "Dialect": {
+        *("aligned_arguments", "finish", "matrix_unit", "target"),
+        *("wide_load", "wide_store", "zeros"),
+    },
+    "Entry": {"body"},
+}
 PROTOCOLS = {
     f"__{name}__"
     for name in """array await bool call cuda_array_interface dlpack dlpack_device enter float
@@ -85,7 +95,8 @@ def members(cls):
                 found.setdefault(node.attr)
             elif isinstance(node, ast.AnnAssign) and is_own_attribute(node.target):
                 found[node.target.attr] = ast.unparse(node.annotation)
-    return {n: found[n] for n in sorted(found) if not n.startswith("_") or n in PROTOCOLS}
+    names = found.keys() - {n for base in cls.__mro__ for n in UNSTABLE.get(base.__name__, ())}
+    return {n: found[n] for n in sorted(names) if not n.startswith("_") or n in PROTOCOLS}
 
 
 def source_of(cls):
@@ -205,6 +216,12 @@ def test_public_api_matches_the_snapshot():
 def test_the_reference_lists_the_environment_variables():
     page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
     assert sorted(re.findall(r"(?m)^\| `(TREADLE_\w+)`", page)) == environment_variables()
+
+
+def test_the_reference_lists_the_unstable_members():
+    page = (ROOT / "docs/api.md").read_text(encoding="utf-8")
+    names = [f"`{owner}.{name}`" for owner, own in UNSTABLE.items() for name in own]
+    assert [name for name in names if name not in page] == []
 
 
 if __name__ == "__main__":

@@ -24,7 +24,10 @@ class UnsupportedError(TreadleError):
 
 
 class LocalMemoryError(UnsupportedError):
-    """A kernel's local arrays are larger than its device allows."""
+    """A kernel's local arrays are larger than its device allows.
+
+    A `Tape` answers it by deriving the backward kernel again, with room for fewer loop trips.
+    """
 
 
 class DeviceNotFoundError(TreadleError):

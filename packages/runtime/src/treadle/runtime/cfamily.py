@@ -1,8 +1,8 @@
 """All that a backend for a language of the C family needs of the compiler. It is stable.
 
 Subclass `Dialect`, and give the driver a `CFamilyGenerator` of it. `TYPES` has each scalar `Type`
-by its dtype's name, and `to_bits` gives the bits of a launch's param. Only the values of
-`Dialect.target`, `Dialect.matrix_unit` and `Entry.body` belong to the IR, and are not stable.
+by its dtype's name, and `to_bits` gives the bits of a launch's param. The members that are marked
+"Not stable" depend on the IR or its passes, and so does `Entry.body`. No dialect needs them.
 """
 
 from __future__ import annotations

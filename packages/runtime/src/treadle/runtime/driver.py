@@ -7,6 +7,9 @@ does none of that. Sizes are never 0, and neither is any extent of a grid.
 
 The runtime makes one call at a time on the queues of a `Runtime`. `Marker` methods, `Queue.read`,
 `compile` and `load` may run beside those calls, in any thread, and so may other runtimes' calls.
+
+A method that is marked "Not stable" cannot be written without Treadle's internals, and may change
+with them. Each has a default, so no backend needs one.
 """
 
 from __future__ import annotations
@@ -20,18 +23,18 @@ from typing import Any, NamedTuple
 
 from treadle.compiler import ir
 from treadle.core import Device
+from treadle.core.errors import LocalMemoryError
 
 __all__ = [
-    "Alarm",
     "Backend",
     "Capabilities",
     "Code",
     "CodeGenerator",
     "Driver",
-    "ExternalCall",
     "Interface",
     "Launch",
     "Limits",
+    "LocalMemoryError",
     "Marker",
     "Queue",
     "Region",
@@ -159,11 +162,12 @@ class CodeGenerator(ABC):
         """The source for a kernel that `prepare` and `abi.status.attach` have seen.
 
         `aliases[n]` is the first buffer in the same memory object as buffer `n`: always `n`,
-        unless `specializes_on_aliases`. Raises UnsupportedError for what the target lacks.
+        unless `specializes_on_aliases`. Raises UnsupportedError for what the target lacks, and
+        its subclass LocalMemoryError if the local arrays are too large.
         """
 
     def generate_script(self, kernel: ir.Kernel, aliases: tuple[int, ...], script: Any) -> Code:
-        """Stands in for `generate` where the kernel has an `Interface.script`. See `debugs`."""
+        """Not stable. Stands in for `generate` where the kernel has an `Interface.script`."""
         return self.generate(kernel, aliases)
 
 
@@ -295,7 +299,7 @@ class Driver(ABC):
         return None
 
     def create_alarm(self) -> Alarm | None:
-        """A new alarm, if the generator's code rings one."""
+        """Not stable. A new alarm, if the generator's code rings one."""
         return None
 
     def made_current(self) -> AbstractContextManager[None]:
@@ -303,11 +307,11 @@ class Driver(ABC):
         return nullcontext()
 
     def runs_all_phases(self, program: Any, grid: tuple[int, int, int], shared_bytes: int) -> bool:
-        """Whether one such launch can pass every grid sync: see `abi.relaunch.ALL_PHASES`."""
+        """Not stable. Whether one such launch can pass every grid sync: see `abi.relaunch`."""
         return False
 
     def load_external(self, call: ExternalCall) -> Any:
-        """A program for `Launch` that makes the call, or None if the device has no way to.
+        """Not stable. A program for `Launch` that makes the call, or None if there is no way to.
 
         Such a launch has the status buffer and params of a kernel, and must pass failures on.
         """

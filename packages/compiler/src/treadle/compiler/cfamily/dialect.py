@@ -100,13 +100,13 @@ class Dialect(ABC):
     """For all 32 lanes: "sync", "ballot" of {0}, and "shuffle" of the uint32 {0} from lane {1}."""
 
     matrix_unit: Arithmetic | None = None
-    """Turns fragments into native operations, whose types `types` has. It needs `warp`.
+    """Not stable. Turns fragments into native operations, whose types `types` has. It needs `warp`.
 
     Their templates take the operands, and {pointer} to the first element of their view.
     """
 
     zeros: Mapping[ir.Type, str] = _NOTHING
-    """For each of those types, what a variable starts as."""
+    """Not stable. For each of those types, what a variable starts as."""
 
     vectorizes_threads: bool = False
     """Whether the compiler runs threads as vector lanes, and so must see consecutive addresses."""
@@ -116,14 +116,16 @@ class Dialect(ABC):
 
     wide_load: str = ""
     wide_store: str = ""
-    """If given, neighbouring accesses are merged. They take the {pointer}, the {size} in bytes, the
-    {unit} type to go by if that is misaligned, {is_aligned}, and for a store the {value}.
+    """Not stable. If `wide_load` and `wide_store` are given, neighbouring accesses are merged.
+
+    They take the {pointer}, the {size} in bytes, the {unit} type to go by if that is misaligned,
+    {is_aligned}, and for a store the {value}.
 
     `types` and `functions` must then have what `wide_accesses.WORDS` names.
     """
 
     aligned_arguments: str = "false"
-    """{is_aligned} for an argument, which holds if the argument starts at a multiple of {size}."""
+    """Not stable. {is_aligned} for an argument: whether it starts at a multiple of {size}."""
 
     @abstractmethod
     def bitcast(self, operand: str, source: ir.Type, result: ir.Type) -> str:
@@ -142,7 +144,7 @@ class Dialect(ABC):
         return ""
 
     def finish(self, kernel: ir.Kernel) -> ir.Kernel:
-        """The dialect's own last pass, after the portability passes."""
+        """Not stable. The dialect's own last pass, after the portability passes."""
         return kernel
 
     def function(self, name: str, type: ir.Type) -> str | None:
@@ -153,7 +155,7 @@ class Dialect(ABC):
         return self.atomics.get((name, type))
 
     def target(self, kernel: ir.Kernel) -> Target:
-        """What the portability passes may leave in `kernel`."""
+        """Not stable. What the portability passes may leave in `kernel`."""
         from treadle.compiler.passes.portability import Target
 
         missing = set(_UNDEFINED)
