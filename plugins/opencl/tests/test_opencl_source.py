@@ -88,7 +88,7 @@ def test_too_much_constant_memory_is_refused():
     def look_up(x):
         x[0] = TABLE[int(x[0])]
 
-    with pytest.raises(UnsupportedError, match=r"80000 bytes for its constant arrays.* 65536"):
+    with pytest.raises(UnsupportedError, match=r"80,000 bytes of constant arrays.* 65,536"):
         look_up.source(X, target="opencl", block=1)
 
 

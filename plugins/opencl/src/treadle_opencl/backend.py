@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 from treadle.compiler import ir
+from treadle.compiler.limits import require_within
 from treadle.core import ArgumentError, Device, UnsupportedError
-from treadle.core.errors import LocalMemoryError
-from treadle.runtime.driver import Backend, Code, CodeGenerator, Driver
+from treadle.runtime.driver import Backend, Code, CodeGenerator, Driver, LocalMemoryError
 from treadle_opencl.features import ARCHITECTURES, SOUND_POCL_VERSION, Features
 
 # CPU drivers keep a block's local arrays on a worker's stack, and crash if that overflows.
@@ -38,19 +38,14 @@ class OpenCLGenerator(CodeGenerator):
             )
         # A pointer and an offset for each buffer; the dynamic shared memory and its size.
         parameter_bytes = 16 * len(kernel.buffers) + sum(p.type.size for p in kernel.params) + 12
-        _require(kernel, "arguments", parameter_bytes, features.parameter_bytes, "Pass fewer")
-        remedy = "Pass the largest as an argument"
-        _require(kernel, "constant arrays", source.constant_bytes, features.constant_bytes, remedy)
+        what, remedy = "bytes of arguments", "Pass fewer."
+        require_within(kernel, what, parameter_bytes, features.parameter_bytes, remedy)
+        what, remedy = "bytes of constant arrays", "Pass the largest as an argument."
+        require_within(kernel, what, source.constant_bytes, features.constant_bytes, remedy)
         if features.is_cpu:
-            needed, remedy = source.local_bytes * kernel.threads, "Use smaller arrays or blocks"
-            _require(
-                kernel,
-                "local arrays in a block",
-                needed,
-                _CPU_LOCAL_BYTES,
-                remedy,
-                LocalMemoryError,
-            )
+            what, remedy = "bytes of local arrays in a block", "Use smaller arrays or blocks."
+            needed = source.local_bytes * kernel.threads
+            require_within(kernel, what, needed, _CPU_LOCAL_BYTES, remedy, LocalMemoryError)
         options = ["-w"]
         if features.rounds_division:
             options.append("-cl-fp32-correctly-rounded-divide-sqrt")
@@ -66,21 +61,6 @@ class OpenCLGenerator(CodeGenerator):
             "at_risk": 0 < features.pocl_version < SOUND_POCL_VERSION and not is_plain(entry.body),
         }
         return Code(source.text, info, source.shared_bytes)
-
-
-def _require(
-    kernel: ir.Kernel,
-    what: str,
-    needed: int,
-    allowed: int,
-    remedy: str,
-    error: type[UnsupportedError] = UnsupportedError,
-) -> None:
-    if needed > allowed:
-        raise error(
-            f"Kernel {kernel.name} needs {needed} bytes for its {what}, but this OpenCL device "
-            f"allows {allowed}. {remedy}."
-        )
 
 
 class OpenCLBackend(Backend):

@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from treadle.compiler import ir
-from treadle.core.errors import CompileError
+from treadle.core.errors import CompileError, UnsupportedError
 
 
 class Limit(NamedTuple):
@@ -73,6 +73,22 @@ def room_to_recurse() -> Iterator[None]:
             yield
         finally:
             sys.setrecursionlimit(before)
+
+
+def require_within(
+    kernel: ir.Kernel,
+    what: str,
+    needed: int,
+    allowed: int,
+    remedy: str,
+    error: type[UnsupportedError] = UnsupportedError,
+) -> None:
+    """Checks a limit that only a backend's code generator knows."""
+    if needed > allowed:
+        raise error(
+            f"Kernel {kernel.name} needs {needed:,} {what}, but this device allows {allowed:,}. "
+            + remedy
+        )
 
 
 def check(kernel: ir.Kernel) -> None:

@@ -7,10 +7,10 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from treadle.compiler import ir
-from treadle.core import UnsupportedError, ceil_div
-from treadle.core.errors import LocalMemoryError
+from treadle.compiler.limits import require_within
+from treadle.core import ceil_div
 from treadle.cupy.device_code import REGULAR
-from treadle.runtime.driver import Code, CodeGenerator
+from treadle.runtime.driver import Code, CodeGenerator, LocalMemoryError
 
 if TYPE_CHECKING:
     from treadle.cupy.dialect import CudaLike
@@ -42,15 +42,10 @@ class CudaLikeGenerator(CodeGenerator):
         size = 8 * len(kernel.buffers)
         for type in (*(param.type for param in kernel.params), ir.I32):
             size = (ceil_div(size, type.size) + 1) * type.size
-        for what, needed, allowed, error in (
-            ("arguments", size, _PARAMETER_BYTES, UnsupportedError),
-            ("local arrays", source.local_bytes, self.local_bytes, LocalMemoryError),
-        ):
-            if needed > allowed:
-                raise error(
-                    f"Kernel {kernel.name} needs {needed} bytes for its {what}, but this GPU "
-                    f"allows {allowed}. Use fewer or smaller ones."
-                )
+        remedy = "Use fewer or smaller ones."
+        require_within(kernel, "bytes of arguments", size, _PARAMETER_BYTES, remedy)
+        what = "bytes of local arrays"
+        require_within(kernel, what, source.local_bytes, self.local_bytes, remedy, LocalMemoryError)
         text, written = REGULAR + source.text, ir.written_buffers(kernel.body)
         arguments = [n for n, b in enumerate(kernel.buffers) if isinstance(b.arg, int)]
         apart = [

@@ -3,38 +3,24 @@
 from __future__ import annotations
 
 from treadle.compiler import ir
+from treadle.compiler.limits import require_within
 from treadle.core import UnsupportedError
-from treadle.core.errors import LocalMemoryError
+from treadle.runtime.driver import LocalMemoryError
 from treadle_webgpu.layout import Features
 
 MAX_LOCAL_BYTES = 16 << 10
 MAX_NESTING = 60  # lavapipe ignores conditions beyond a depth of 80, and adds some of its own
 
 
-def require(
-    kernel: ir.Kernel,
-    what: str,
-    needed: int,
-    allowed: int,
-    remedy: str,
-    error: type[UnsupportedError] = UnsupportedError,
-) -> None:
-    if needed > allowed:
-        raise error(
-            f"Kernel {kernel.name} needs {needed:,} {what}, but this WebGPU device allows "
-            f"{allowed:,}. {remedy}"
-        )
-
-
 def check_body(kernel: ir.Kernel, features: Features) -> None:
     _check_types(kernel, features)
     local = sum(buffer.nbytes for buffer in ir.buffers(kernel.body) if buffer.space == "local")
     remedy = "Keep the data in an array argument."
-    require(
+    require_within(
         kernel, "bytes of local arrays a thread", local, MAX_LOCAL_BYTES, remedy, LocalMemoryError
     )
     remedy = "Nest fewer loops."
-    require(kernel, "levels of branches and loops", _depth(kernel.body), MAX_NESTING, remedy)
+    require_within(kernel, "levels of branches and loops", _depth(kernel.body), MAX_NESTING, remedy)
 
 
 def _depth(body: ir.Body) -> int:

@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 
 from treadle.compiler import ir
 from treadle.compiler.abi import status
+from treadle.compiler.limits import require_within
 from treadle.compiler.passes import portability
 from treadle.compiler.passes.common.simplify import simplify
 from treadle.compiler.passes.pipeline import after, run
@@ -107,7 +108,7 @@ class _Module:
         arrays = self.in_space("global") + self.in_space("constant")
         what = "buffers (its arrays, and one each for faults, printing and constant tables)"
         remedy = "Pass fewer arrays, or views of one array."
-        limits.require(self.kernel, what, len(arrays), self.features.storage_bindings, remedy)
+        require_within(self.kernel, what, len(arrays), self.features.storage_bindings, remedy)
         written = ir.written_buffers(self.kernel.body) | self.memory.atomic
         for array in arrays:
             kind = "read_write" if array in written else "read"
@@ -115,7 +116,7 @@ class _Module:
 
     def param_struct(self, nbytes: int) -> Iterator[str]:
         remedy = "Pass the numbers in an array."
-        limits.require(self.kernel, "bytes of scalars and shapes", nbytes, MAX_PARAM_BYTES, remedy)
+        require_within(self.kernel, "bytes of scalars and shapes", nbytes, MAX_PARAM_BYTES, remedy)
         if not self.params:
             return
         yield "struct Params {"
