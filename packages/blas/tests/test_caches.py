@@ -55,6 +55,21 @@ def test_host_caches_and_keys_that_come_from_the_cache(cpu):
     assert (caches == expected).all()
 
 
+def test_caches_may_interleave_but_share_no_element(on):
+    new, both, positions = on.normal(1, 2, 1, 4), zeros((1, 2, 6, 8)), asarray(np.int32([0]))
+    for _ in range(4):  # so that it is replayed too
+        blas.append_kv(asarray(new), asarray(-new), both[..., :4], both[..., 4:], positions)
+    assert (both.numpy()[:, :, :1] == np.concatenate([new, -new], -1)).all()
+    for k_cache, v_cache in [
+        (both[..., :4], both[..., 3:7]),
+        (both[:, :, 1:, :4], both[:, :, :-1, :4]),
+        (both[..., :4], both[..., 6:2:-1]),
+        (both[..., :4], both.view("float16")[..., 7:11]),
+    ]:
+        with pytest.raises(ArgumentError, match="its own memory"):
+            blas.append_kv(asarray(new), asarray(new), k_cache, v_cache, positions)
+
+
 def test_bad_arguments(cpu):
     new, cache = cpu.normal(1, 2, 3, 8), np.zeros((1, 2, 5, 8), np.float32)
     good = {"k": new, "v": new, "k_cache": cache, "v_cache": cache.copy(), "positions": [0, 1, 2]}

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import itertools
+from types import SimpleNamespace
 from typing import Any
 
 import numpy as np
@@ -53,9 +54,14 @@ def append_kv(
                 "Make one with td.zeros."
             )
         note_write(original)
-    for a, b in itertools.combinations(written, 2):
-        if overlaps(a, b) and address_of(a) == address_of(b):
-            raise ArgumentError("append_kv: each cache and array of scales needs its own memory.")
+    for (a, first), (b, second) in itertools.combinations(
+        zip(written, filter(None, layouts), strict=False), 2
+    ):
+        if overlaps(a, b) and _meet(first, second, address_of(b) - address_of(a)):
+            raise ArgumentError(
+                "append_kv: each cache and array of scales needs its own memory, but two share "
+                "elements. Make each with td.zeros, or slice them apart."
+            )
     k, v, positions, page_table = (
         each.copy() if each is not None and any(overlaps(each, w) for w in written) else each
         for each in arrays[4:]
@@ -64,6 +70,25 @@ def append_kv(
     if is_foreign:
         current_stream(runtime).record().wait()
     return arrays[0], arrays[1]
+
+
+@functools.lru_cache(256)
+def _meet(first: Operand, second: Operand, distance: int) -> bool:
+    """Whether they share a byte, with lowest addresses this far apart. Caches may interleave."""
+    return np.shares_memory(_unread(first, max(-distance, 0)), _unread(second, max(distance, 0)))
+
+
+def _unread(operand: Operand, offset: int) -> np.ndarray[Any, Any]:
+    """A NumPy array with these addresses and no memory, for NumPy's exact test of overlap."""
+    size = np.dtype(operand.dtype).itemsize
+    interface = {
+        "version": 3,
+        "data": (1 + offset, True),  # not null
+        "typestr": f"|V{size}",
+        "shape": operand.shape,
+        "strides": tuple(abs(stride) * size for stride in operand.strides),
+    }
+    return np.asarray(SimpleNamespace(__array_interface__=interface))
 
 
 def _is_shared(original: Any, array: Array) -> bool:
