@@ -87,6 +87,29 @@ def test_a_slice_may_be_set_to_one_that_overlaps_it(on):
         reverse[1, 1](np.arange(20))
 
 
+@pytest.mark.parametrize("place", [np.asarray, cuda.to_device])
+def test_a_slice_may_be_set_to_an_argument_that_overlaps_it(on, place):
+    @cuda.jit
+    def copy(target, source):
+        target[:] = source
+
+    @cuda.jit
+    def copy_either(pair, _time, _record, n):
+        source = pair[1] if n else pair[2]
+        pair[0][:] = source
+
+    others = np.timedelta64(1, "s"), np.zeros(1, "i4,f4")[0]
+    for to, start in [np.s_[:5, 5:], np.s_[1:, :-1], np.s_[:-3, 3:], np.s_[2::2, :-2:2]]:
+        wanted, x, y = np.arange(10), place(np.arange(10)), place(np.arange(10))
+        wanted[to] = wanted[start]
+        copy[1, 1](x[to], x[start])
+        copy_either[1, 1]((y[to], y[start], place(np.arange(10))[start]), *others, 1)
+        assert np.asarray(x).tolist() == np.asarray(y).tolist() == wanted.tolist()
+    with pytest.raises(KernelError, match=r"overlaps .* cuda.local.array"):
+        copy[1, 1](x[::2], x[:5])
+        cuda.synchronize()
+
+
 def test_loops_over_arrays_of_any_length(on):
     def function(x, y, n, out):
         for i, (a, b) in enumerate(zip(x, y), 3):  # noqa: B905

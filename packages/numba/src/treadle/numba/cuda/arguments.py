@@ -6,9 +6,11 @@ import copy
 from collections.abc import Callable, Iterable, Iterator
 from enum import Enum
 from functools import partial
+from itertools import combinations
 from typing import Any
 
 import numpy as np
+from numpy.lib.array_utils import byte_bounds
 
 from treadle import runtime
 from treadle.compiler.structs import made
@@ -18,9 +20,12 @@ from treadle.numba.cuda.arrays import DeviceNDArray, as_host_array, unwrapped
 from treadle.numba.cuda.memory import as_cuda_array
 from treadle.numba.rules.dialect import SMALL
 from treadle.numba.rules.names import Constant
+from treadle.numba.rules.overlaps import Places
+from treadle.runtime.extend import address_of, overlaps
 from treadle.runtime.internal import layout_of
 
 _NUMBERS = int, float, complex, np.generic
+_GROUP_BITS = 48
 
 
 class InOut:
@@ -65,6 +70,45 @@ def borrowed(values: Iterable[Any]) -> Iterator[DeviceNDArray]:
             yield from borrowed(value)
         elif isinstance(value, DeviceNDArray) and value._owner is not None:
             yield value
+
+
+def places_of(values: Iterable[Any]) -> Places | None:
+    """Where the arrays among Treadle's arguments lie, if any two overlap."""
+    arrays = list(_arrays_in(values))
+    bounds = [_bounds(each) for each in arrays]
+    groups = list(range(len(arrays)))
+    for m, n in combinations(range(len(arrays)), 2):
+        a, b = arrays[m], arrays[n]
+        if max(bounds[m][0], bounds[n][0]) < min(bounds[m][1], bounds[n][1]) and (
+            np.ndarray in (type(a), type(b)) or overlaps(a, b)
+        ):
+            groups = [groups[m] if each == groups[n] else each for each in groups]
+    if len(set(groups)) == len(groups):
+        return None
+    # Some devices have only offsets in memory objects, so each group gets a range of its own.
+    lows = [low for low, _ in bounds]
+    return Places(
+        tuple(
+            np.int64(((group + 1) << _GROUP_BITS) + low - lows[group])
+            for group, low in zip(groups, lows, strict=True)
+        )
+    )
+
+
+def _arrays_in(values: Iterable[Any]) -> Iterator[Any]:
+    for value in values:
+        if isinstance(value, tuple):
+            yield from _arrays_in(value)
+        elif isinstance(value, runtime.Array):
+            yield value
+        elif isinstance(value, np.ndarray):
+            yield np.asarray(value)
+
+
+def _bounds(array: Any) -> tuple[int, int]:
+    if isinstance(array, np.ndarray):
+        return byte_bounds(array)
+    return address_of(array), address_of(array) + layout_of(array).span
 
 
 def kind_of(value: Any) -> Any:

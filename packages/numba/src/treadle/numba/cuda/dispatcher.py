@@ -27,6 +27,7 @@ from treadle.numba.cuda.devices import get_current_device
 from treadle.numba.cuda.streams import native
 from treadle.numba.rules.callees import DeviceFunction, best_of
 from treadle.numba.rules.dialect import NotCapturedError, Numba
+from treadle.numba.rules.overlaps import CopiesArgumentsError
 from treadle.runtime.internal import current_tape, is_tensor, signature_of, source_of
 
 _BLOCK = 256
@@ -69,19 +70,31 @@ class _Overload:
         self.dialect = Numba(args, bool(options.get("debug")), fast_math)
         self.converters = [arguments.converter(each) for each in args]
         self.source = partial(_Source, func, fast_math=fast_math, numbers=self.dialect.rules)
-        self.kernel = runtime.Kernel(self.source())
+        self._make_kernels()
+
+    def _make_kernels(self) -> None:
+        source = self.source()
+        source.parameters += (Parameter("a global array"),) * len(self.dialect.captured)
+        self.kernel = runtime.Kernel(source)
+        if self.dialect.copies_arguments:
+            placed = self.source()
+            placed.parameters = (*source.parameters, Parameter("the arrays' places"))
+            self.kernel_for_overlaps = runtime.Kernel(placed)
 
     def apply(self, use: Callable[..., Any], args: Sequence[Any]) -> Any:
-        """`use(kernel, *arguments)`. A global device array turns up only in the lowering."""
+        """`use(kernel, *arguments)`. Only the lowering shows what else the kernel needs."""
         values = list(map(operator.call, self.converters, args))
         while True:
+            given = (*values, *map(arguments.of_global, self.dialect.captured))
             try:
-                return use(self.kernel, *values, *map(arguments.of_global, self.dialect.captured))
+                if self.dialect.copies_arguments and (places := arguments.places_of(given)):
+                    return use(self.kernel_for_overlaps, *given, places)
+                return use(self.kernel, *given)
             except NotCapturedError as error:
                 self.dialect.captured.append(error.array)
-                source = self.source()
-                source.parameters += (Parameter("a global array"),) * len(self.dialect.captured)
-                self.kernel = runtime.Kernel(source)
+            except CopiesArgumentsError:
+                self.dialect.copies_arguments = True
+            self._make_kernels()
 
 
 class CUDADispatcher(DeviceFunction, Decorated):

@@ -69,6 +69,7 @@ class Numba(Dialect):
         self.args = args
         self.debug, self.checks_zero = debug, debug and not fast_math
         self.captured: list[object] = []
+        self.copies_arguments = False
         self.frozen: list[tuple[callees.DeviceFunction, tuple[types.Type, ...]]] = []  # by it
         self.exceptions: dict[str, type[Exception]] = {"ZeroDivisionError": ZeroDivisionError}
         self.functions: dict[tuple[str | None, int | None], str] = {}  # by lines that may raise

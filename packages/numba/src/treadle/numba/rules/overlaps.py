@@ -1,15 +1,31 @@
-"""Copies between two views of one allocation, which may overlap, without a temporary array."""
+"""Copies between two views that may overlap, without a temporary array."""
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import partial, reduce
+from typing import Any, NamedTuple
 
 from treadle.compiler import ir
-from treadle.compiler.frontend import text
+from treadle.compiler.frontend import arguments, text
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.values import Array
 from treadle.compiler.ir import op
+from treadle.compiler.source import ArrayArg, StructArg
+from treadle.numba.rules.conversions import expr_of
+
+
+class CopiesArgumentsError(Exception):
+    """The kernel copies from one argument to another, so launches must look for overlaps."""
+
+
+class Places(NamedTuple):
+    """A last argument, for a launch whose arrays overlap: a kernel cannot see their addresses.
+
+    `starts` has a positive number for each array, which stands for its lowest address.
+    """
+
+    starts: tuple[object, ...]
 
 
 def in_safe_order(cx: Context, target: Array, source: Array) -> tuple[Array, Array]:
@@ -17,13 +33,19 @@ def in_safe_order(cx: Context, target: Array, source: Array) -> tuple[Array, Arr
 
     Where there is no such order, the launch fails.
     """
+    starts = _starts(cx) if _may_be_two_arguments(target, source) else {}
     if target.base is source.base:
         overlap: ir.Expr = ir.TRUE
-    elif isinstance(target.base, ir.Buffer) and isinstance(source.base, ir.Buffer):
+    elif not starts and isinstance(target.base, ir.Buffer) and isinstance(source.base, ir.Buffer):
         return target, source
     else:
         overlap = op("eq", target.base, source.base)
     (low, high), (start, end) = _byte_bounds(cx, target), _byte_bounds(cx, source)
+    if starts:
+        here, there = (_start(cx, each, starts) for each in (target, source))
+        overlap = op("or", overlap, op("gt", op("min", here, there), 0))
+        low, high = (op("add", ir.cast(each, ir.I64), here) for each in (low, high))
+        start, end = (op("add", ir.cast(each, ir.I64), there) for each in (start, end))
     filled = (op("gt", extent, 0) for extent in target.shape)
     overlap = cx.b.let(_all([overlap, op("lt", low, end), op("lt", start, high), *filled]))
 
@@ -42,6 +64,45 @@ def in_safe_order(cx: Context, target: Array, source: Array) -> tuple[Array, Arr
     target, source = (_turned(cx, each, overlap, transposes, descends) for each in (target, source))
     text.check(cx, op("or", op("not", overlap), op("and", is_shifted, _is_nested(target))), message)
     return target, source
+
+
+def _may_be_two_arguments(target: Array, source: Array) -> bool:
+    return target.base is not source.base and "global" in target.spaces & source.spaces
+
+
+def _starts(cx: Context) -> dict[ir.Buffer, ir.Expr]:
+    """What the launch's `Places` has for each argument, if there is one."""
+    dialect: Any = cx.dialect
+    if not dialect.copies_arguments:
+        raise CopiesArgumentsError
+    for count, arg in enumerate(cx.args):
+        if isinstance(arg, StructArg) and arg.model is Places:
+            places: Any = arguments.argument(cx, cx.args, count, "places")
+            starts = dict(zip(_array_numbers(cx, range(count)), places[0], strict=True))
+            return {
+                buffer: expr_of(cx, starts[buffer.number], "int64")
+                for buffer in cx.buffers
+                if buffer.space == "global"
+            }
+    return {}
+
+
+def _array_numbers(cx: Context, numbers: Iterable[int]) -> Iterator[int]:
+    for number in numbers:
+        if isinstance(arg := cx.args[number], StructArg):
+            yield from _array_numbers(cx, arg.numbers)
+        elif isinstance(arg, ArrayArg):
+            yield number
+
+
+def _start(cx: Context, array: Array, starts: dict[ir.Buffer, ir.Expr]) -> ir.Expr:
+    """0 for an array that is in no argument."""
+    if isinstance(array.base, ir.Buffer):
+        return starts[array.base]
+    start: ir.Expr = ir.const(ir.I64, 0)
+    for buffer, each in starts.items():
+        start = ir.select(op("eq", array.base, buffer), each, start)
+    return cx.b.let(start)
 
 
 def _all(tests: Iterable[ir.Expr]) -> ir.Expr:
