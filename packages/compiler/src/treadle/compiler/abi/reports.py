@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import linecache
+import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
@@ -11,6 +12,7 @@ import numpy as np
 from treadle.compiler import ir
 
 _OR = "\0or\0"
+_NEGATIVE_INDEX = r"index -(\d+) is out of bounds for (?:axis (\d+) of )?.*, which has shape (.*)"
 
 
 class Fault(NamedTuple):
@@ -41,11 +43,25 @@ def describe_fault(kernel: ir.Kernel, fault: Fault) -> str:
     """The text of the KernelError: what failed, in which thread, on which line."""
     message = kernel.messages[fault.message]
     text = format_message(message, fault.values)
+    text += _remedy(text)
     text += f"\n  in kernel {kernel.name}, block {fault.block}, thread {fault.thread}"
     if message.pos is None:
         return text
     source = linecache.getline(message.pos.file, message.pos.line).strip()
     return f"{message.pos.file}:{message.pos.line}: {text}" + (f"\n    {source}" if source else "")
+
+
+def _remedy(text: str) -> str:
+    """For an index that Python would count from the end. The check cannot know its sign."""
+    if not (found := re.fullmatch(_NEGATIVE_INDEX, text)):
+        return ""
+    extent = re.findall(r"\d+", found[3])[int(found[2] or 0)]
+    if int(found[1]) > int(extent):
+        return ""
+    return (
+        ". Only an index written as -N counts from the end. Skip the access with an `if`, or wrap "
+        f"the index with `% {extent}`"
+    )
 
 
 class _Float32(float):
