@@ -114,6 +114,22 @@ def test_do_bench_and_the_helpers(cpu):
     assert [triton.next_power_of_2(n) for n in (1, 2, 3, 1025)] == [1, 2, 4, 2048]
 
 
+@pytest.mark.parametrize("kind", ["list", "array", "tensor"])
+def test_assert_close(cpu, kind):
+    x = [1.0, 256.0, np.nan]
+    if kind == "array":
+        x = asarray(x, dtype="bfloat16")
+    elif kind == "tensor":
+        torch = pytest.importorskip("torch")
+        x = torch.tensor(x, dtype=torch.bfloat16, requires_grad=True)
+    triton.testing.assert_close(x, [1.009, 256, np.nan])
+    triton.testing.assert_close(x, [1, 256.5, np.nan], rtol=0.002)
+    triton.testing.assert_close(x[0], 1.4, 0.5)
+    for y, atol in [([1, 256.011, np.nan], None), ([1.009, 256, np.nan], 0), ([1, 256, 0], 1)]:
+        with pytest.raises(AssertionError, match="my words"):
+            triton.testing.assert_close(x, y, atol, err_msg="my words")
+
+
 SCRIPT = """
 import sys, numpy as np, triton, triton.language as tl
 from triton.language.extra.cuda.libdevice import tanh

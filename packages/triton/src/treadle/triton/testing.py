@@ -12,11 +12,33 @@ import numpy as np
 
 from treadle.core import ArgumentError
 from treadle.runtime import synchronize
+from treadle.runtime.internal import is_tensor
 
-__all__ = ["Benchmark", "do_bench", "perf_report"]
+__all__ = ["Benchmark", "assert_close", "do_bench", "perf_report"]
 
 _SUMMARIES: dict[str, Callable[[Any], Any]] = {"min": np.min, "max": np.max, "mean": np.mean}
 _SUMMARIES |= {"median": np.median, "all": np.asarray}
+
+
+def assert_close(
+    x: Any, y: Any, atol: float | None = None, rtol: float | None = None, err_msg: str = ""
+) -> None:
+    """Raises AssertionError unless `x` is within `atol + rtol * abs(y)` of `y`, or both are NaN.
+
+    Each is a number, a list, an array or a tensor. By default `atol` is 1e-2 and `rtol` is 0.
+    """
+    np.testing.assert_allclose(
+        _widened(x), _widened(y), rtol or 0, 1e-2 if atol is None else atol, err_msg=err_msg
+    )
+
+
+def _widened(value: Any) -> np.ndarray[Any, Any]:
+    """On the host, with floats so wide that neither a difference nor a tolerance is rounded."""
+    if is_tensor(value):
+        value = value.detach().cpu()
+        value = (value.double() if value.is_floating_point() else value).numpy(force=True)
+    array = np.asarray(value)
+    return array if array.dtype.kind in "iuc" else array.astype(np.float64)
 
 
 def do_bench(
