@@ -100,6 +100,23 @@ def test_stored_weights_are_constants(cpu):
         tape.grad(z, weight)
 
 
+@pytest.mark.parametrize("form", ["float16", "int8", "q4_0"])
+def test_a_deep_stored_weight_needs_no_square_matrix(cpu, form):
+    depth = 2**19  # whose square is a terabyte of floats
+    weight = np.random.default_rng(0).standard_normal((3, depth), np.float32)
+    if form == "float16":
+        stored, weight = blas.pack(weight.astype(form)), weight.astype(form)
+    else:
+        stored = blas.quantize(weight, form)
+        weight = blas.dequantize(stored).numpy()
+        stored = blas.pack(stored, activations="int8") if form == "q4_0" else stored
+    x = xp.ones((1, depth))
+    with Tape() as tape:
+        y = blas.linear(x, stored)
+    found = tape.grad(y, x)[0].numpy()[0]
+    np.testing.assert_allclose(found, weight.sum(0, np.float64), atol=1e-5)
+
+
 @pytest.mark.parametrize(("depth", "columns"), [(0, 4), (4, 0)])
 def test_a_product_with_an_empty_factor(cpu, depth, columns):
     a, b = xp.ones((3, depth)), xp.ones((depth, columns))

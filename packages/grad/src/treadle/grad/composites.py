@@ -66,10 +66,10 @@ def matmul(a: Array, b: Array, **options: Any) -> Array:
 
 
 def linear(x: Array, weight: Any, **options: Any) -> Array:
-    if isinstance(weight, Array):
-        return matmul(x, weight.T, **options)
-    identity = xp.eye(x.shape[-1], dtype=x.dtype, device=x.runtime)
-    return matmul(x, blas.linear(identity, weight, out_dtype=x.dtype), **options)
+    if not isinstance(weight, Array):
+        rows = blas.gather(weight, xp.arange(weight.shape[0], device=x.runtime))  # decodes them
+        weight = xp.astype(rows, x.dtype, copy=False)
+    return matmul(x, weight.T, **options)
 
 
 def batch_matmul(a: Array, b: Array, **options: Any) -> Array:
