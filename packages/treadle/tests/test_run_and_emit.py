@@ -76,6 +76,24 @@ def test_run_saves_what_changed_beside_the_input(treadle):
     assert (held("x.npy")[1], os.stat("x.npy").st_mode) == ([2, 4], mode)
 
 
+def test_a_read_only_file_on_windows_is_refused_and_nothing_is_left(treadle, monkeypatch):
+    def as_on_windows(function):
+        def call(*paths):
+            if not os.stat(paths[-1]).st_mode & 0o200:
+                raise PermissionError(13, "Access is denied")
+            function(*paths)
+
+        return call
+
+    os.chmod("x.npy", 0o444)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "replace", as_on_windows(os.replace))
+        patch.setattr(os, "unlink", as_on_windows(os.unlink))
+        refusal = treadle("run a.py fill x.npy 5 --in-place", 1)
+    assert "x.npy: Access is denied. Make it and its folder writable" in refusal
+    assert held("x.npy")[1] == [1, 2] and not list(Path().glob("*.partial"))
+
+
 def test_run_makes_new_arrays_and_takes_python(treadle):
     treadle("run a.py fill --block 2,1 new.npy=int16:3 7")
     assert held("new.npy") == ("int16", [7, 7, 0])

@@ -5,11 +5,12 @@ from __future__ import annotations
 import io
 import os
 import shutil
+import stat
 import tokenize
 import zipfile
 import zlib
 from collections.abc import Iterator, Mapping
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
@@ -87,8 +88,16 @@ def save(path: Path, arrays: Mapping[str | None, HostArray], origin: Path) -> No
         if path.exists():
             shutil.copymode(path, partial)
         os.replace(partial, path)
+    except PermissionError as error:
+        raise ArgumentError(
+            f"Cannot save {path}: {error.strerror}. Make it and its folder writable, and close any "
+            "program that has it open."
+        ) from None
     finally:
-        partial.unlink(missing_ok=True)
+        if partial.exists():
+            with suppress(OSError):  # some file systems have no modes
+                partial.chmod(stat.S_IREAD | stat.S_IWRITE)  # Windows removes no read-only file
+            partial.unlink()
 
 
 def _write_archive(file: IO[bytes], arrays: dict[str, HostArray], origin: Path) -> None:
