@@ -189,6 +189,22 @@ def test_files_that_read_a_header_differently_are_not_linked(write):
     assert not Path("a.out").exists()
 
 
+def test_a_chosen_compiler_a_forced_header_an_output_folder_and_dependencies(write, capfd):
+    write(gain_h="#define GAIN 3\n", a_cu="__global__ void k(int* x) { *x = GAIN; }\n")
+    for folder in ("bin", "objects"):
+        Path(folder).mkdir()
+    Path("bin/g++").write_text('#!/bin/sh\ntouch used\nexec c++ "$@"\n')
+    Path("bin/g++").chmod(0o755)
+    assert cc("-MM", "-include", "gain.h", "-ccbin", "bin/g++", "a.cu") == 0
+    assert capfd.readouterr().out.split() == ["a.o:", "a.cu", "gain.h"]
+    Path("used").unlink()
+    assert cc("-c", "-include", "gain.h", "-ccbin", "bin", "-odir", "objects", "a.cu") == 0
+    assert Path("used").exists() and not Path("a.o").exists()
+    (unit,) = units.units_in(Path("objects/a.o").read_bytes())
+    unit.module.kernel("k")[1, 1](x := np.zeros(1, np.int32))
+    assert x[0] == 3
+
+
 @pytest.mark.parametrize("is_first_checked", [False, True])
 def test_linked_files_are_checked_if_any_of_them_is(write, is_first_checked):
     write(
