@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tomllib
 import zipfile
+from importlib.util import find_spec
 from pathlib import Path
 from urllib.parse import unquote
 
@@ -77,6 +78,117 @@ assert (x == 2).all()
 assert td.blas.softmax(td.zeros(4, device="sim")).tolist() == [0.25] * 4
 for target in ("cuda", "rocm", "metal", "webgpu", "opencl"):
     assert "twice" in module.kernel("twice").source(x, target=target)
+"""
+
+BASE_PARTS = """
+from typing import NamedTuple
+import numpy as np
+import treadle as td
+from treadle import blas, xp
+
+class Body(NamedTuple):
+    place: object
+    draws: object
+
+@td.kernel
+def move(body, seed):
+    i = td.global_idx.x
+    body.place[i] = td.vec(1.0, 0.0, 0.0).cross(td.vec(0.0, 2.0, 0.0))
+    body.draws[i] = td.random.generator(seed, i).uniform()
+
+@td.kernel
+def cube(x, y):
+    y[td.global_idx.x] = x[td.global_idx.x] ** 3
+
+def add_ranks(mesh):
+    return mesh.group("tp").all_reduce(td.full(2, mesh.rank + 1.0)).tolist()
+
+if __name__ == "__main__":
+    body = Body(np.zeros((1024, 3), np.float32), np.zeros(1024, np.float32))
+    move[4, 256](body, 7)
+    assert (body.place == (0, 0, 2)).all() and abs(body.draws.mean() - 0.5) < 0.05
+    assert abs(td.random.normal(4096, seed=1).numpy().std() - 1) < 0.05
+
+    x, y = xp.asarray([3.0, 1.0, 2.0]), xp.zeros(3)
+    assert xp.sort(x * 2).tolist() == [2, 4, 6]
+    with td.Tape() as tape:
+        cube[1, 3](x, y)
+    assert tape.grad(y, x)[0].tolist() == [27, 3, 12]
+
+    q, k, v = np.random.default_rng(0).standard_normal((3, 1, 1, 4, 32), np.float32)
+    turned = blas.rope(np.float32([[1, 0]]), np.int32([1])).numpy()
+    assert np.allclose(turned, [np.cos(1), np.sin(1)])
+    weights = np.exp(q @ k.swapaxes(2, 3) / 32**0.5)
+    mixed = weights / weights.sum(-1, keepdims=True) @ v
+    assert np.allclose(blas.attention(q, k, v).numpy(), mixed, atol=1e-4)
+    assert blas.sample(np.float32([[0, 9, 1]]), top_p=0.5).tolist() == [1]
+    weight = np.resize(np.arange(-7, 8, dtype=np.float32), (8, 32))
+    packed = blas.pack(blas.quantize(weight, "int4"))
+    assert np.allclose(blas.linear(q[0, 0], packed).numpy(), q[0, 0] @ weight.T, atol=1e-3)
+
+    assert td.mesh.spawn(add_ranks, 2, td.mesh.TensorParallel(2)) == [[3, 3]] * 2
+"""
+
+TRITON = """
+import numpy as np
+import triton
+import triton.language as tl
+
+@triton.jit
+def total(x, out):
+    tl.store(out, tl.sum(tl.load(x + tl.arange(0, 8))))
+
+total[(1,)](np.arange(8, dtype=np.int32), out := np.zeros(1, np.int32))
+print(out[0])
+"""
+
+NUMBA = """
+import numpy as np
+from numba import cuda
+
+@cuda.jit
+def total(x, out):
+    cuda.atomic.add(out, 0, x[cuda.grid(1)])
+
+total[2, 4](np.arange(8), out := np.zeros(1, np.int64))
+print(out[0])
+"""
+
+PROGRAM = """
+#include <cstdio>
+#include <cuda_fp16.h>
+#include <cuda_runtime.h>
+
+__global__ void total(int* out) { atomicAdd(out, __half2int_rn(__int2half_rn(threadIdx.x))); }
+
+int main() {
+    int* out;
+    cudaMallocManaged(&out, sizeof(int));
+    *out = 0;
+    total<<<1, 8>>>(out);
+    cudaDeviceSynchronize();
+    printf("%d", *out);
+}
+"""
+
+TORCH = """
+import sys
+import torch
+import treadle as td
+
+@td.kernel
+def square_each(x, y):
+    y[td.global_idx.x] = x[td.global_idx.x] ** 2
+
+@td.torch.op
+def square(x: torch.Tensor) -> torch.Tensor:
+    y = torch.empty_like(x)
+    square_each[1, len(x)](x, y)
+    return y
+
+x = torch.tensor([1.0, 3.0], requires_grad=True)
+square(x).sum().backward()
+assert x.grad.tolist() == [2, 6] and td.torch.__file__.startswith(sys.prefix)
 """
 
 USE_SIM = "import treadle; treadle.device('sim')"
@@ -174,6 +286,37 @@ def check_first_use(python, folder):
     assert report["unusable"] == []
 
 
+def check_missing_parts(python, folder):
+    for extra, words in [
+        ("triton", ["-m", "treadle.triton", "script.py"]),
+        ("triton", ["-c", "import treadle.triton.language as tl"]),
+        ("numba", ["-m", "treadle.numba", "script.py"]),
+        ("numba", ["-c", "from treadle.numba import cuda"]),
+        ("torch", ["-c", "import treadle as td; td.torch.op"]),
+        ("cudacpp", ["-m", "treadle", "cc", "program.cu"]),
+    ]:
+        assert f"treadle[{extra}]" in run(python, *words, cwd=folder, status=1)
+    names = run(python, "-c", "import treadle; print(*dir(treadle))", cwd=folder).split()
+    assert {"numba", "torch", "triton", "xp"}.intersection(names) == {"xp"}
+
+
+def run_text(python, folder, text, *words):
+    (folder / "script.py").write_text(text)
+    return run(python, *words, "script.py", cwd=folder)
+
+
+def check_other_peoples_code(python, folder):
+    assert run_text(python, folder, TRITON, "-m", "treadle.triton") == "28\n"
+    assert run_text(python, folder, NUMBA, "-m", "treadle.numba") == "28\n"
+    if os.name != "nt" and shutil.which("c++"):
+        (folder / "program.cu").write_text(PROGRAM)
+        run(python.with_name("treadle"), "cc", "program.cu", "-o", "program", cwd=folder)
+        assert run(folder / "program", cwd=folder) == "28"
+    if torch := find_spec("torch"):  # it is borrowed, from a folder that is searched last
+        borrow = f"import sys; sys.path.append({str(Path(torch.origin).parents[1])!r})"
+        run_text(python, folder, borrow + TORCH)
+
+
 def test_from_wheels(uv, python, shell, tmp_path):
     dist = tmp_path / "dist"
     run(uv, "build", "--all-packages", "--out-dir", dist, cwd=ROOT)  # each wheel from its sdist
@@ -190,11 +333,14 @@ def test_from_wheels(uv, python, shell, tmp_path):
             assert archive.read(licence) == (ROOT / "LICENSE").read_bytes()
     run(uv, "pip", "install", "--python", python, *(wheels[m] for m in BASE), cwd=tmp_path)
     check_first_use(python, tmp_path)
+    run_text(python, tmp_path, BASE_PARTS)
+    check_missing_parts(python, tmp_path)
     check_remedy(python, shell, tmp_path, "uv")
 
     # Every other part, without CuPy and PyTorch, which take gigabytes.
     run(uv, "pip", "install", "--python", python, *wheels.values(), cwd=tmp_path)
     run(python, "-c", WITH_EXTRAS, cwd=tmp_path)
+    check_other_peoples_code(python, tmp_path)
     report = json.loads(run(python.with_name("treadle"), "devices", "--json", cwd=tmp_path))
     answered = {device["backend"] for device in report["devices"]}
     answered |= {f["plugin"] for f in report["unusable"] if " raised " not in f["reason"]}

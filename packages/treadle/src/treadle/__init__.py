@@ -3,10 +3,12 @@
 Each name is imported from its package on first use, so `import treadle` costs next to nothing.
 """
 
+import os
 import pkgutil
 import typing
 
 __path__ = pkgutil.extend_path(__path__, __name__)  # the other distributions add subpackages
+__path__.append(os.path.join(os.path.dirname(__file__), "_missing"))
 
 if typing.TYPE_CHECKING:
     from treadle import blas as blas
@@ -112,4 +114,4 @@ else:
     from treadle._lazy import __dir__ as __dir__
     from treadle._lazy import __getattr__ as __getattr__
 
-del pkgutil, typing
+del os, pkgutil, typing

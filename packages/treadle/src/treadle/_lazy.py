@@ -4,6 +4,7 @@ import importlib
 import sys
 from importlib.util import find_spec
 from types import ModuleType
+from typing import NoReturn
 
 _NAMES = {
     "core": """
@@ -84,13 +85,31 @@ def require(part: str, user: str) -> ModuleType:
         if error.name != f"treadle.{part}":
             raise
     from treadle.core import UnsupportedError
+
+    raise UnsupportedError(_why_missing(part, user))
+
+
+def refuse(part: str, is_main: bool) -> NoReturn:
+    """Ends `import treadle.PART` or `python -m treadle.PART`, for a part that is missing."""
+    if is_main:
+        sys.exit(_why_missing(part, f"`python -m treadle.{part}`"))
+    raise ModuleNotFoundError(_why_missing(part, f"treadle.{part}"), name=f"treadle.{part}")
+
+
+def _why_missing(part: str, user: str) -> str:
     from treadle.core.extras import add_extra
 
     remedy = add_extra(part) if part in _EXTRAS else "Install Treadle again."
-    raise UnsupportedError(f"{user} needs treadle-{part}, which is not installed. {remedy}")
+    return f"{user} needs treadle-{part}, which is not installed. {remedy}"
 
 
 def _installed_names() -> list[str]:
     """Leaves out missing parts, which would break `import *`, `help` and completion."""
-    parts = {part for part in set(_HOMES.values()) if find_spec(f"treadle.{part}")}
+    specs = {part: find_spec(f"treadle.{part}") for part in set(_HOMES.values())}
+    # An extra is a package, and what stands for it in `_missing` is not.
+    parts = {
+        part
+        for part, spec in specs.items()
+        if spec and (part not in _EXTRAS or spec.submodule_search_locations)
+    }
     return sorted(name for name, part in _HOMES.items() if part in parts)
