@@ -79,8 +79,11 @@ def __dir__() -> list[str]:
 
 def require(part: str, user: str) -> ModuleType:
     """Imports `treadle.PART`, or says how to install it. `user` names what needs it."""
+    from treadle.core.collector import collector_paused
+
     try:
-        return importlib.import_module(f"treadle.{part}")
+        with collector_paused():
+            return importlib.import_module(f"treadle.{part}")
     except ModuleNotFoundError as error:
         if error.name != f"treadle.{part}":
             raise

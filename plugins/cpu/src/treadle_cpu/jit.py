@@ -19,6 +19,7 @@ from treadle_cpu.target import Target, host_target
 MAX_BLOCKS = 800
 
 VECTORISE = "; vectorise scalar loops\n"  # as a first line. All else is vector code already.
+UNOPTIMISED = "; compile quickly\n"  # as a first line
 
 # Several libraries of a Windows process may have these names, each with a heap and signals of its
 # own. The rest, such as kernel32's, are found by a search.
@@ -40,12 +41,12 @@ class Library(NamedTuple):
 
 def compile_object(text: str, target: Target) -> bytes:
     with _optimised(text, target) as module:
-        return bytes(_machine(target).emit_object(module))
+        return bytes(_machine_for(text, target).emit_object(module))
 
 
 def assembly(text: str, target: Target) -> str:
     with _optimised(text, target) as module:
-        return str(_machine(target).emit_assembly(module))
+        return str(_machine_for(text, target).emit_assembly(module))
 
 
 def load_object(data: bytes, names: Iterable[str]) -> Library:
@@ -84,37 +85,46 @@ def _name_c_functions() -> None:
 
 @contextmanager
 def _optimised(text: str, target: Target) -> Iterator[Any]:
-    machine = _machine(target)
+    machine = _machine_for(text, target)
     header = f'target triple = "{machine.triple}"\ntarget datalayout = "{machine.target_data}"\n'
     header += _ROOM_FOR_IMPORTS * target.is_windows
     # A context keeps every constant it has seen, so each module gets its own.
     with llvm.create_context() as context, llvm.parse_assembly(header + text, context) as module:
         module.verify()
-        options = llvm.create_pipeline_tuning_options(2 if text.count(":\n") <= MAX_BLOCKS else 1)
-        options.loop_vectorization = options.loop_interleaving = text.startswith(VECTORISE)
-        options.slp_vectorization = False
-        with llvm.create_pass_builder(machine, options) as builder:
-            passes = builder.getModulePassManager()
-            try:
-                passes.run(module, builder)
-            finally:
-                # llvmlite 0.50's `close` frees nothing. Once detached, no later one frees it twice.
-                llvm.newpassmanagers.NewPassManager._dispose(passes)
-                passes.detach()
+        if not text.startswith(UNOPTIMISED):
+            _optimise(module, text, machine)
         yield module
 
 
+def _optimise(module: Any, text: str, machine: Any) -> None:
+    options = llvm.create_pipeline_tuning_options(2 if text.count(":\n") <= MAX_BLOCKS else 1)
+    options.loop_vectorization = options.loop_interleaving = text.startswith(VECTORISE)
+    options.slp_vectorization = False
+    with llvm.create_pass_builder(machine, options) as builder:
+        passes = builder.getModulePassManager()
+        try:
+            passes.run(module, builder)
+        finally:
+            # llvmlite 0.50's `close` frees nothing. Once detached, no later one frees it twice.
+            llvm.newpassmanagers.NewPassManager._dispose(passes)
+            passes.detach()
+
+
+def _machine_for(text: str, target: Target) -> Any:
+    return _machine(target, 0 if text.startswith(UNOPTIMISED) else 2)
+
+
 @functools.cache
-def _machine(target: Target) -> Any:
-    return _new_machine(target)
+def _machine(target: Target, level: int) -> Any:
+    return _new_machine(target, level)
 
 
-def _new_machine(target: Target) -> Any:
+def _new_machine(target: Target, level: int = 2) -> Any:
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     triple = target.triple + "-elf" * target.is_windows  # MCJIT links nothing else
     return llvm.Target.from_triple(triple).create_target_machine(
-        cpu=target.cpu, features=target.features, opt=2, reloc="pic", codemodel="small"
+        cpu=target.cpu, features=target.features, opt=level, reloc="pic", codemodel="small"
     )
 
 

@@ -66,7 +66,7 @@ def queue_modules(target: Target) -> list[ModuleType]:
 def queue_text(target: Target) -> str:
     from treadle_cpu.queue.translate import translate
 
-    return translate(queue_modules(target), EXPORTS, target.triple)
+    return jit.UNOPTIMISED + translate(queue_modules(target), EXPORTS, target.triple)
 
 
 class ThreadPool:

@@ -193,7 +193,7 @@ class _Function:
         return self.value(ast.Name(result))
 
     def call(self, function: ast.expr, arguments: list[str]) -> str:
-        name = ast.unparse(function)
+        name = function.id if isinstance(function, ast.Name) else ast.unparse(function)
         pointer = self.emit(f"inttoptr i64 {arguments[0]} to ptr") if arguments else ""
         if name in self.primitives:
             value = "0"

@@ -11,6 +11,7 @@ from treadle.compiler.frontend.parameters import declared_parameters
 from treadle.compiler.language import Func, func
 from treadle.compiler.source import Lowered, Signature, float_rules
 from treadle.compiler.structs import constant_key
+from treadle.core.collector import collector_paused
 
 __all__ = ["PythonSource", "constant_key", "guard_function", "inline_function"]
 
@@ -41,7 +42,8 @@ class PythonSource:
         return type(self), (self.func, self.checked, self.strict, self.fast_math, self.rules)
 
     def lower(self, signature: Signature) -> Lowered:
-        from treadle.compiler.frontend.lowering import lower_kernel
+        with collector_paused():
+            from treadle.compiler.frontend.lowering import lower_kernel
 
         return lower_kernel(
             self.func,

@@ -17,7 +17,6 @@ from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.guards import MISSING
 from treadle.compiler.frontend.matching import SEQUENCE_LENGTH
-from treadle.compiler.frontend.numpy_functions import FUNCTIONS as NUMPY_FUNCTIONS
 from treadle.compiler.frontend.promotion import typed
 from treadle.compiler.frontend.values import (
     NO_METHOD,
@@ -151,7 +150,9 @@ def _of_array(cx: Context, array: Array, name: str) -> tuple[Value, Iterable[str
         return table[name], ()
     model = {1: vec, 2: mat}.get(array.ndim)
     if (name == "sum" and model) or (name == "dot" and model is vec):
-        return Method(name, NUMPY_FUNCTIONS[getattr(np, name)], array), ()
+        from treadle.compiler.frontend.numpy_functions import FUNCTIONS
+
+        return Method(name, FUNCTIONS[getattr(np, name)], array), ()
     if name == "copy" and model:
         return Method(name, rows.loaded, array), ()
     if model and not fields and name in vars(model) and not name.startswith("_"):

@@ -13,7 +13,6 @@ from treadle.compiler.frontend import (
     complex_functions,
     intrinsics,
     math_functions,
-    numpy_functions,
     python_builtins,
     rows,
     structs,
@@ -48,11 +47,18 @@ _FUNCTIONS: dict[object, Lowering] = {
     **python_builtins.FUNCTIONS,
     **math_functions.FUNCTIONS,
     **complex_functions.FUNCTIONS,
-    **numpy_functions.FUNCTIONS,
     hasattr: _hasattr,
     vec: rows.vector,
     mat: rows.matrix,
 }
+
+
+def _lowering_of(function: object) -> Lowering | None:
+    if function in _FUNCTIONS:
+        return _FUNCTIONS[function]
+    from treadle.compiler.frontend import numpy_functions  # which most kernels never need
+
+    return numpy_functions.FUNCTIONS.get(function)
 
 
 def takes_index(callee: Value) -> bool:
@@ -79,8 +85,8 @@ def usual_call(cx: Context, callee: Value, args: list[Value], keywords: dict[str
         name, lower, owner = callee.name, callee.lower, (callee.owner,)
     elif isinstance(callee, Intrinsic):
         name, lower = repr(callee), intrinsics.lowering_of(callee.name)
-    elif isinstance(callee, Callee) and callee in _FUNCTIONS:
-        name, lower = name_of(callee), _FUNCTIONS[callee]
+    elif isinstance(callee, Callee) and (found := _lowering_of(callee)):
+        name, lower = name_of(callee), found
         if (folded := math_functions.folded(cx, callee, args, keywords)) is not None:
             return folded
     elif isinstance(callee, type) and field_names(callee) is not None:

@@ -9,15 +9,29 @@ by identity. A statement object may stand in several places.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from enum import StrEnum, auto
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar, dataclass_transform
 
 from treadle.compiler.ir.types import I32, REF, Type
 
 WARP_SIZE = 32
 WIDE = 2**30  # from this many elements or threads on, a kernel is `wide`
 MAX_CHECK_VALUES = 16
+
+T = TypeVar("T")
+
+
+def _repr(node: Any) -> str:
+    shown = ", ".join(f"{each.name}={getattr(node, each.name)!r}" for each in fields(node))
+    return f"{type(node).__qualname__}({shown})"
+
+
+@dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
+def _node(cls: type[T]) -> type[T]:
+    """A frozen dataclass. All share one repr, since compiling one for each delays start-up."""
+    cls.__repr__ = _repr  # type: ignore[assignment, method-assign]
+    return dataclass(frozen=True, eq=False, repr=False, slots=True)(cls)
 
 
 class Position(NamedTuple):
@@ -48,7 +62,7 @@ HazardKind = Literal["overflow", "narrowing", "digits"]
 ParamField = Literal["value", "item", "shape", "stride", "size", "offset", "span", "alignment"]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Const:
     """A bool, a wrapped integer, or a float32 or float64 that `value` holds exactly."""
 
@@ -56,7 +70,7 @@ class Const:
     value: bool | int | float
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Var:
     """A thread's mutable variable. It has kernel scope and starts as zero (a null ref).
 
@@ -67,7 +81,7 @@ class Var:
     type: Type
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Param:
     """A number that the launch derives from its argument `arg` and converts to `type`.
 
@@ -86,7 +100,7 @@ class Param:
     axis: int = 0
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Special:
     """A coordinate of the launch. The block's shape is not one: it is `Kernel.block`.
 
@@ -101,7 +115,7 @@ class Special:
 Space = Literal["global", "constant", "shared", "dynamic_shared", "local", "null"]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Buffer:
     """An allocation, and as an expression a ref to it.
 
@@ -142,7 +156,7 @@ class Hazard(NamedTuple):
     pos: Position
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Op:
     """An operation of `ops.py`, with result type `type`."""
 
@@ -179,18 +193,22 @@ class Label:
     __slots__ = ()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Node:
+    """A statement."""
+
     pos: Position | None = field(default=None, kw_only=True)
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Assign(Node):
+    """Give `var` a value of its own type."""
+
     var: Var
     value: Expr
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Load(Node):
     """Read a `var.type`. A volatile access is never cached, merged or dropped."""
 
@@ -199,8 +217,10 @@ class Load(Node):
     volatile: bool = False
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Store(Node):
+    """Write a `value.type`."""
+
     address: Address
     value: Expr
     volatile: bool = False
@@ -211,7 +231,7 @@ AtomicOp = Literal[
 ]
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Atomic(Node):
     """A relaxed read-modify-write of any type but bool; `var` gets the old value.
 
@@ -226,21 +246,23 @@ class Atomic(Node):
     expected: Expr | None = None
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Prefetch(Node):
     """A hint that any backend may drop. The address may be out of bounds."""
 
     address: Address
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class If(Node):
+    """Run one of two bodies."""
+
     cond: Expr
     then: Body
     otherwise: Body = ()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Loop(Node):
     """Repeat `body` until a Break. Write a counted loop as test, work, step, in that order."""
 
@@ -248,7 +270,7 @@ class Loop(Node):
     body: Body
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Scope(Node):
     """Run `body` once. Breaking out of one expresses `continue` and an inlined `return`."""
 
@@ -256,19 +278,19 @@ class Scope(Node):
     body: Body
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Break(Node):
     """Go on after the enclosing Loop or Scope that has this label."""
 
     label: Label
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Return(Node):
     """End the thread. It counts as having reached every later barrier."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Barrier(Node):
     """Wait for the block, and order its shared and global accesses.
 
@@ -279,17 +301,17 @@ class Barrier(Node):
     vote: Expr | None = None
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class GridSync(Node):
     """Wait for the grid. Front ends remove it with `with_relaunch`, so no backend sees it."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Fence(Node):
     """Order this thread's accesses as the whole device sees them."""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Hint(Fence):
     """For a target whose copies to shared memory can run behind the thread. Others never see one.
 
@@ -314,7 +336,7 @@ class SharedView(NamedTuple):
     column_stride: int
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Warp(Node):
     """An operation over the lanes of the warp that reach it in the same iteration.
 
@@ -334,7 +356,7 @@ class Warp(Node):
     text: str = ""
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Check(Node):
     """Unless `cond` holds, fail the launch with `Kernel.messages[message]` and end the thread.
 
@@ -346,8 +368,10 @@ class Check(Node):
     values: tuple[Expr, ...] = ()
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Print(Node):
+    """Have the host write `Kernel.messages[message]`."""
+
     message: int
     values: tuple[Expr, ...] = ()
 
@@ -385,7 +409,7 @@ class Message(NamedTuple):
     printf: bool = False
 
 
-@dataclass(frozen=True, eq=False, slots=True)
+@_node
 class Kernel:
     """One kernel, specialised for a block shape and its arguments' types.
 

@@ -16,7 +16,7 @@ class Counted:
         return len(self)  # type: ignore[arg-type]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Steps(Counted):
     """A range."""
 
@@ -31,7 +31,7 @@ class Steps(Counted):
         return self.start + at * self.step
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Enumerated(Counted):
     values: Any
     start: Any
@@ -43,7 +43,7 @@ class Enumerated(Counted):
         return self.start + at, self.values[at]
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class Zipped(Counted):
     columns: Any
 

@@ -3,12 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable, Iterable
-from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 
-@dataclass(frozen=True)
-class HostStep:
+class HostStep(NamedTuple):
     """A step of a graph for which `peers` wait. `cancel` tells some of them that it will not run.
 
     Otherwise they would take the next replay's step for this one.

@@ -12,6 +12,7 @@ from typing import Any, NoReturn
 
 from treadle import core
 from treadle.core import ArgumentError, Device, UnsupportedError
+from treadle.core.collector import collector_paused
 from treadle.runtime.driver import Capabilities, Driver
 from treadle.runtime.execution import context, failures, host_work, streams
 from treadle.runtime.execution.events import Event
@@ -223,7 +224,8 @@ def driver_for(device: Device) -> Driver:
         if device.backend in lost_backends:
             raise _forked(device)
         if device not in _drivers:
-            _drivers[device] = backend_named(device.backend).open(_listed(device))
+            with collector_paused():
+                _drivers[device] = backend_named(device.backend).open(_listed(device))
         return _drivers[device]
 
 
