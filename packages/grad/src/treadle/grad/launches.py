@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import operator
 from collections.abc import Hashable, Sequence, Set
 from typing import Any, ClassVar
 from weakref import WeakKeyDictionary
@@ -16,7 +17,7 @@ from treadle.core import CompileError
 from treadle.core.errors import LocalMemoryError
 from treadle.grad.adjoint.accesses import Accesses, Extents, analyse, steering_params
 from treadle.grad.adjoint.normal_form import normalise
-from treadle.grad.adjoint.reverse import backward_kernel
+from treadle.grad.adjoint.reverse import Backward, backward_kernels
 from treadle.grad.adjoint.shadows import Request, doubled
 from treadle.grad.steps import Saved, Step
 from treadle.grad.storage import Storage, is_float
@@ -41,6 +42,17 @@ class _Source:
         return Lowered(self.kernel)
 
 
+class _Derived:
+    """A backward kernel, with the arguments that it uses, and those that it writes."""
+
+    def __init__(self, backward: Backward, count: int) -> None:
+        body, self.extra_blocks = backward.kernel.body, backward.extra_blocks
+        self.kernel = Kernel(_Source(backward.kernel, count))
+        used = {each.arg for each in ir.expressions(body) if isinstance(each, ir.Buffer | ir.Param)}
+        written = {buffer.arg for buffer in ir.written_buffers(body)}
+        self.used, self.changed = ({n for n in x if isinstance(n, int)} for x in (used, written))
+
+
 class Derivatives:
     """All that is worked out once for a compiled kernel."""
 
@@ -63,18 +75,10 @@ class Derivatives:
         with room_to_recurse():
             return analyse(self.kernel, grid, dict(zip(self.steering, values, strict=True)))
 
-    def _backward(self, request: Request) -> tuple[Kernel, set[int], set[int]]:
-        """The kernel, the arguments that it uses, and those that it writes."""
+    def _backward(self, request: Request) -> list[_Derived]:
         with room_to_recurse():
-            kernel = backward_kernel(self.kernel, request)
-        used = {
-            each.arg
-            for each in ir.expressions(kernel.body)
-            if isinstance(each, ir.Buffer | ir.Param)
-        }
-        written = {buffer.arg for buffer in ir.written_buffers(kernel.body)}
-        numbers = ({n for n in each if isinstance(n, int)} for each in (used, written))
-        return Kernel(_Source(kernel, 2 * request.arguments)), *numbers  # type: ignore[return-value]
+            kernels = backward_kernels(self.kernel, request)
+        return [_Derived(each, 2 * request.arguments) for each in kernels]
 
 
 class Launch(Step):
@@ -118,17 +122,19 @@ class Launch(Step):
         asked, request = request, self.derivatives.fitted.get(request, request)
         while True:
             try:
-                return self.run(storage, request)
+                for derived in self.derivatives.backward(request):
+                    self.run(storage, derived)
+                return
             except LocalMemoryError:
                 if request.max_trips == 1:
                     raise
                 request = request._replace(max_trips=request.max_trips // 2, fits_no_more=True)
                 self.derivatives.fitted[asked] = request
 
-    def run(self, storage: Storage, request: Request) -> None:
-        values, (kernel, used, changed) = self.values, self.derivatives.backward(request)
+    def run(self, storage: Storage, derived: _Derived) -> None:
+        values, changed = self.values, derived.changed
         arguments: list[Any] = [None] * (2 * len(values))
-        for n in sorted(used, key=lambda n: n not in changed):  # a write may move the memory
+        for n in sorted(derived.used, key=lambda n: n not in changed):  # a write may move memory
             value = values[n % len(values)]
             if n >= len(values):
                 arguments[n] = storage.shadow(value, n in changed)
@@ -137,7 +143,8 @@ class Launch(Step):
                     storage.contents(value, n in changed) if type(value) is Array else value
                 )
         grid, block, shared_bytes = self.shape
-        kernel[tuple(grid), tuple(block), None, doubled(shared_bytes)](*arguments)
+        grid = tuple(map(operator.add, grid, derived.extra_blocks))
+        derived.kernel[grid, tuple(block), None, doubled(shared_bytes)](*arguments)
         for saved in self.saved if min(changed, default=len(values)) < len(values) else ():
             saved.restore(storage)  # since the forward stores have been made again
 

@@ -9,6 +9,7 @@ from typing import NamedTuple
 from treadle.compiler import ir
 from treadle.grad.adjoint.forms import Atom, Facts, Form, range_of, told_by
 from treadle.grad.adjoint.normal_form import counters, exit_test
+from treadle.grad.adjoint.stencils import Axis, Shift, owner_shifts
 
 _NEVER: Facts = (Form(constant=-1),)
 
@@ -25,6 +26,7 @@ class Accesses(NamedTuple):
     trips: frozenset[tuple[ir.Stmt, int]]  # a power of two that bounds a loop's trips, if known
     steady_loads: frozenset[ir.Stmt]  # in a loop, but a thread's address never changes
     uniform_loads: frozenset[ir.Stmt]  # the lanes that meet there have one address
+    shifts: frozenset[tuple[ir.Stmt, Shift]]  # for a stencil's loads, to the threads that own them
 
 
 class Extents(NamedTuple):
@@ -92,16 +94,26 @@ def analyse(
     repeated = {b for b, sites in stores.items() if not walk.tell_apart(b, sites, with_trips=True)}
     same_place = {buffer for buffer, sites in stores.items() if _may_coincide(sites)}
     read = [site for sites in loads.values() for site in sites]
+    contended = {b: sites for b, sites in loads.items() if not walk.tell_apart(b, sites)}
+    axes = [*map(Axis, walk.threads, walk.blocks, kernel.block, grid)]
+    shifts = {
+        (site.stmt, shift)
+        for sites in (() if walk.counts else contended.values())
+        for site, shift in zip(
+            sites, owner_shifts([(s.byte, s.facts) for s in sites], axes) or (), strict=False
+        )
+    }
     accesses = Accesses(
         frozenset(
             s.stmt for b, sites in stores.items() for s in sites if not walk.tell_apart(b, [s])
         ),
-        frozenset(b for b, sites in loads.items() if not walk.tell_apart(b, sites)),
+        frozenset(contended),
         frozenset(repeated),
         frozenset(repeated | same_place),
         frozenset(walk.trips.items()),
         frozenset(s.stmt for s in read if s.depth and walk.depends_only(s, walk.threads)),
         frozenset(s.stmt for s in read if walk.depends_only(s, walk.counts)),
+        frozenset(shifts),
     )
     return accesses, extents
 

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from typing import NamedTuple
 
 from treadle.compiler import ir
 from treadle.compiler.passes.common.simplify import simplify
@@ -22,13 +23,19 @@ from treadle.grad.adjoint.normal_form import (
 )
 from treadle.grad.adjoint.rules import contribution, gradient_type, unless_unused
 from treadle.grad.adjoint.shadows import Memory, Request
+from treadle.grad.adjoint.stencils import extra_blocks, gathering
 
 _UNORDERED = "an atomic's result depends on the order of the threads, which cannot be repeated"
 _NOTHING = -0.0  # adding this changes no number, so compilers drop the addition
 
 
-def backward_kernel(kernel: ir.Kernel, request: Request) -> ir.Kernel:
-    """`kernel` is in normal form. The result turns the shadows after a launch into those before."""
+class Backward(NamedTuple):
+    kernel: ir.Kernel
+    extra_blocks: tuple[int, ...] = (0, 0, 0)  # beyond the forward launch's grid
+
+
+def backward_kernels(kernel: ir.Kernel, request: Request) -> list[Backward]:
+    """`kernel` is in normal form. In turn, these make the shadows after a launch those before."""
     writer = _Writer(kernel, request)
     level = _Level.at_once(_Names(request.shared_bytes))
     reverse = writer.body(kernel.body, level)
@@ -44,16 +51,26 @@ def backward_kernel(kernel: ir.Kernel, request: Request) -> ir.Kernel:
     for expr in ir.expressions(body):
         if isinstance(expr, ir.Var) and expr in writer.unknowable:
             raise refusal(writer.unknowable[expr], kernel, _UNORDERED)
-    used = dict.fromkeys(ir.buffers(body))
-    return simplify(
-        replace(
+
+    def finished(body: ir.Body, suffix: str = "backward") -> ir.Kernel:
+        used = dict.fromkeys(ir.buffers(body))
+        return replace(
             kernel,
-            name=f"{kernel.name}_backward",
+            name=f"{kernel.name}_{suffix}",
             buffers=tuple(buffer for buffer in used if buffer.space == "global"),
             body=memory.clearing(used) + body,
             messages=tuple(writer.b.messages),
         )
-    )
+
+    shifts = memory.stencil_updates
+    if not memory.may_gather(body) or not (
+        gather := gathering(finished(body), shifts, lambda part: prune(part, place_of))
+    ):
+        return [Backward(simplify(finished(body)))]
+    extra = tuple(extra_blocks([*shifts.values()], kernel.block))
+    rest = prune(ir.rewrite(body, lambda s: () if ir.target(s) in shifts else (s,)), place_of)
+    first = Backward(simplify(finished(gather, "backward_gather")), extra)
+    return [first, Backward(simplify(finished(rest)))] if rest else [first]
 
 
 class _Names(dict[ir.Var, ir.Expr]):

@@ -11,6 +11,7 @@ from treadle.grad.adjoint.accesses import Accesses
 from treadle.grad.adjoint.activity import Activity
 from treadle.grad.adjoint.normal_form import with_loops
 from treadle.grad.adjoint.rules import gradient_type
+from treadle.grad.adjoint.stencils import Shift
 
 _ALIGNMENT = 16
 
@@ -44,6 +45,8 @@ class Memory:
         self.arguments = {buffer.number: buffer for buffer in kernel.buffers}
         self.shadows: dict[ir.Buffer, ir.Buffer] = {}
         self.slots: dict[ir.Type, ir.Buffer] = {}
+        self.shifts = dict(request.accesses.shifts)
+        self.stencil_updates: dict[ir.Var, Shift] = {}  # by the atomic's result
         sources = {b for b in kernel.buffers if b.number in request.sources}
         shadowed = {b for b in kernel.buffers if b.number in request.shadowed}
         self.activity = Activity(kernel, sources, shadowed)
@@ -163,7 +166,11 @@ class Memory:
     def add(self, b: ir.Builder, stmt: ir.Load, address: ir.Address, gradient: ir.Expr) -> None:
         """The reverse of a load."""
         place, type = self._shadow(address, stmt.var.type)
-        if self.is_contended(stmt) and stmt in self.request.accesses.uniform_loads:
+        buffer = address.buffer
+        if stmt in self.shifts and self.is_alone(buffer) and self.group(buffer) not in self.written:
+            result = b.atomic("add", place, ir.cast(gradient, type))
+            self.stencil_updates[result] = self.shifts[stmt]
+        elif self.is_contended(stmt) and stmt in self.request.accesses.uniform_loads:
             total: ir.Expr = b.warp("sum", gradient.type, gradient)
             first = ir.op("ctz", b.warp("ballot", ir.U32, ir.TRUE))
             with b.if_(ir.op("eq", ir.cast(first, ir.I32), ir.Special("lane"))):
@@ -173,6 +180,23 @@ class Memory:
         else:
             total = ir.op("add", ir.cast(b.load(type, place), gradient.type), gradient)
             b.store(place, ir.cast(total, type))
+
+    def may_gather(self, body: ir.Body) -> bool:
+        """Whether a thread can repeat another's part of this backward kernel, less its writes."""
+        if not self.stencil_updates or self.repeated or ir.holds(body, ir.Barrier, ir.Warp):
+            return False
+        if any(buffer.space not in ("global", "constant") for buffer in ir.buffers(body)):
+            return False
+        # Taking a result's gradient clears it, which another write of that result would see.
+        writes = {
+            (stmt.address.buffer, type(stmt))
+            for stmt in ir.walk(self.kernel.body)
+            if isinstance(stmt, ir.Store | ir.Atomic) and stmt.address.buffer in self.shadows
+        }
+        return len(writes) == len(dict(writes)) and all(
+            self.is_alone(buffer) and buffer not in self.request.accesses.overwritten
+            for buffer, _ in writes
+        )
 
     def may_wait(self, stmt: ir.Load) -> bool:
         """Whether a thread may keep its share of this gradient in a variable until it ends."""

@@ -13,6 +13,7 @@ from dataclasses import replace
 from treadle.compiler import ir
 from treadle.compiler.ir import op
 from treadle.compiler.passes.common.breaks import without_returns
+from treadle.compiler.passes.common.grid_coordinates import in_grid
 from treadle.compiler.passes.common.simplify import remove_dead_code
 from treadle.compiler.passes.common.unroll import size
 from treadle_cpu.codegen import budgets
@@ -21,7 +22,6 @@ from treadle_cpu.codegen.lines import MAX_STEPS
 from treadle_cpu.codegen.liveness import read_before_set
 from treadle_cpu.codegen.merged_checks import merge_checks
 from treadle_cpu.codegen.rows.axes import ROW, Follows, accesses
-from treadle_cpu.codegen.rows.coordinates import in_grid
 from treadle_cpu.codegen.rows.interior import Interior, Position, unknown_zero
 from treadle_cpu.codegen.schedule import Schedule
 from treadle_cpu.codegen.streaming import streamed_stores

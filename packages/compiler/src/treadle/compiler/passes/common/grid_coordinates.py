@@ -1,4 +1,4 @@
-"""Finds the thread's x in the whole grid, however a kernel spells it."""
+"""Finds the thread's place along an axis of the grid, however a kernel spells it."""
 
 from __future__ import annotations
 
@@ -16,9 +16,12 @@ class _Sum(NamedTuple):
     threads: int = 0
 
 
-def in_grid(body: ir.Body, width: int, place: ir.Var) -> ir.Body | None:
-    """`body` in terms of `place`, unless it can tell one block from the next in x."""
+def in_grid(body: ir.Body, width: int, place: ir.Var, axis: int = 0) -> ir.Body | None:
+    """`body` in terms of `place`, unless it can tell one block from the next along the axis."""
     assignments = ir.assigned(body)
+
+    def is_index(expr: ir.Expr) -> TypeGuard[ir.Special]:
+        return isinstance(expr, ir.Special) and expr.name.endswith("_idx") and expr.axis == axis
 
     def whole(expr: ir.Expr, parts: _Sum) -> ir.Expr:
         rest, blocks, threads = parts
@@ -27,7 +30,7 @@ def in_grid(body: ir.Body, width: int, place: ir.Var) -> ir.Body | None:
         return ir.op("add", ir.op("mul", ir.cast(place, expr.type), blocks // width), rest)
 
     def split(expr: ir.Expr, sums: dict[ir.Expr, _Sum]) -> tuple[ir.Expr, _Sum]:
-        if _is_index_in_x(expr):
+        if is_index(expr):
             zero, of_block = ir.const(expr.type, 0), expr.name == "block_idx"
             if width == 1 and not of_block:
                 return zero, _Sum(zero)
@@ -56,11 +59,7 @@ def in_grid(body: ir.Body, width: int, place: ir.Var) -> ir.Body | None:
         return tuple(out)
 
     body = remove_dead_code(visit(body, {}))
-    return None if any(map(_is_index_in_x, ir.expressions(body))) else body
-
-
-def _is_index_in_x(expr: ir.Expr) -> TypeGuard[ir.Special]:
-    return isinstance(expr, ir.Special) and expr.name.endswith("_idx") and not expr.axis
+    return None if any(map(is_index, ir.expressions(body))) else body
 
 
 def _combined(expr: ir.Op, args: tuple[_Sum, ...], width: int) -> _Sum | None:
