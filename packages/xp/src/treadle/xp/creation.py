@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from treadle import runtime as rt
-from treadle.blas.kernels.walks import Position
+from treadle.blas.kernels.accessors import Position
 from treadle.blas.portable.pointwise import pointwise
 from treadle.compiler import Func, func
 from treadle.core import ArgumentError

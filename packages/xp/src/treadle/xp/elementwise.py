@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
-from treadle.blas.kernels.walks import Constant
+from treadle.blas.kernels.accessors import Constant
 from treadle.blas.portable.pointwise import pointwise
 from treadle.compiler import Func
 from treadle.core import ArgumentError

@@ -9,7 +9,7 @@ import numpy as np
 
 from treadle import runtime as rt
 from treadle.blas.geometry import axis_index, contiguous
-from treadle.blas.kernels.walks import Position, Table, span_of
+from treadle.blas.kernels.accessors import Position, Table, span_of
 from treadle.blas.portable.pointwise import pointwise
 from treadle.core import ArgumentError
 from treadle.runtime import Array

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from treadle import runtime as rt
-from treadle.blas.kernels.walks import Cast
+from treadle.blas.kernels.accessors import Cast
 from treadle.blas.portable.pointwise import copy, pointwise
 from treadle.compiler import Func
 from treadle.core import ArgumentError

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from typing import Any, NamedTuple
 
-from treadle.blas.kernels.walks import Position, Table
+from treadle.blas.kernels.accessors import Position, Table
 from treadle.blas.portable.pointwise import pointwise
 from treadle.compiler import Func
 from treadle.runtime import Array

@@ -6,7 +6,7 @@ import math
 from typing import Any, NamedTuple
 
 from treadle.blas.geometry import axis_index
-from treadle.blas.kernels.walks import Cast, Constant, Table
+from treadle.blas.kernels.accessors import Cast, Constant, Table
 from treadle.core import ArgumentError
 from treadle.runtime import Array
 from treadle.runtime.extend import temporary

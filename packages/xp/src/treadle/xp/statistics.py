@@ -8,7 +8,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 from treadle.blas import geometry
-from treadle.blas.kernels.walks import Cast, Position
+from treadle.blas.kernels.accessors import Cast, Position
 from treadle.blas.portable.pointwise import copy
 from treadle.blas.portable.reduce import Monoid, as_they_are, maximum_of, reduce, sum_of
 from treadle.compiler import Func

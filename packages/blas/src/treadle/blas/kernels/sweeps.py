@@ -11,8 +11,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from treadle.blas.geometry import Axis, contiguous
-from treadle.blas.kernels.blocks import WARP
-from treadle.blas.kernels.walks import (
+from treadle.blas.kernels.accessors import (
     Accessor,
     axes_of,
     block_offsets,
@@ -20,6 +19,7 @@ from treadle.blas.kernels.walks import (
     in_steps,
     lane_cost,
 )
+from treadle.blas.kernels.blocks import WARP
 from treadle.compiler import func
 from treadle.core import ceil_div
 
@@ -39,7 +39,7 @@ class Sweep(NamedTuple):
 
     @classmethod
     def of(cls, shape: tuple[int, ...], axis: int, accessors: Sequence[Accessor]) -> Sweep:
-        strides = [accessor.strides for accessor in accessors if accessor.reading.kind == "array"]
+        strides = [accessor.strides for accessor in accessors if accessor.mode.kind == "array"]
         swept, others = _split(shape, axis, strides)
         if not others or lane_cost(swept, _SHUFFLES) <= min(map(lane_cost, others)):
             return cls(shape, axis, _TRIPS * WARP, True)
@@ -72,7 +72,7 @@ class Sweep(NamedTuple):
         if self.is_along:
             lines, across, axes = 0, (*steps, 0), [*outer, chunks]
         else:
-            read = [n for n, accessor in enumerate(accessors) if accessor.reading.kind == "array"]
+            read = [n for n, accessor in enumerate(accessors) if accessor.mode.kind == "array"]
             costs = [lane_cost(Axis(o.extent, tuple(o.strides[n] for n in read))) for o in others]
             lines, (*each, _, _) = outer.pop(costs.index(min(costs)))
             across, axes = tuple(each), [*outer, chunks, in_steps(Axis(lines, (*each, 0, 1)), WARP)]

@@ -12,7 +12,7 @@ import numpy as np
 
 from treadle.blas import geometry
 from treadle.blas.dispatch import CallSpec, call
-from treadle.blas.kernels.walks import Constant
+from treadle.blas.kernels.accessors import Constant
 from treadle.blas.portable.pointwise import pointwise
 from treadle.compiler import Func, func, ir
 from treadle.compiler.decorated import Decorated

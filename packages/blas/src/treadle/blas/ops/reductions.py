@@ -30,7 +30,7 @@ def max(x: Any, axis: Axes = None, *, keepdims: bool = False, out: Any = None) -
 def _describe(
     operation: str, axis: Axes, keepdims: bool, x: Operand | None, out: Operand | None
 ) -> CallSpec:
-    from treadle.blas.kernels.walks import Cast
+    from treadle.blas.kernels.accessors import Cast
     from treadle.blas.portable import reduce
 
     x = geometry.required(operation, "x", x)

@@ -12,12 +12,11 @@ from collections.abc import Sequence
 from typing import Any
 
 from treadle.blas.geometry import Axis, contiguous
-from treadle.blas.kernels.blocks import WARP
-from treadle.blas.kernels.launching import struct_kernel
-from treadle.blas.kernels.walks import (
+from treadle.blas.kernels.accessors import (
     AccessMode,
     Cast,
     Position,
+    accessor_of,
     axes_of,
     block_offsets,
     grid_over,
@@ -26,9 +25,10 @@ from treadle.blas.kernels.walks import (
     lane_cost,
     read,
     read_across,
-    walk_of,
     write_across,
 )
+from treadle.blas.kernels.blocks import WARP
+from treadle.blas.kernels.launching import struct_kernel
 from treadle.compiler import Const, Func, func, global_idx, ir, thread_idx
 from treadle.compiler.language import ops
 from treadle.core import ceil_div
@@ -45,16 +45,18 @@ def pointwise(
     operands: Sequence[Any],
     weak_float: ir.Type | None = None,
 ) -> None:
-    """`out[i] = function(*operands at i)`. See `kernels.walks` for the kinds of operand.
+    """`out[i] = function(*operands at i)`. See `kernels.accessors` for the kinds of operand.
 
     A function that writes to a `Table` itself has a shape for `out`. An operand may be `out`, but
     may not overlap it otherwise.
     """
     shape = out if isinstance(out, tuple) else out.shape
-    target = walk_of(Position(contiguous(shape, object).strides) if out is shape else out, shape)
-    accessors = [walk_of(operand, shape) for operand in operands]
+    target = accessor_of(
+        Position(contiguous(shape, object).strides) if out is shape else out, shape
+    )
+    accessors = [accessor_of(operand, shape) for operand in operands]
     values = tuple(accessor.value for accessor in accessors)
-    modes = tuple(accessor.reading for accessor in accessors)
+    modes = tuple(accessor.mode for accessor in accessors)
     name, wide = function.__name__, is_wide(shape)
     if all(_is_flat(each, shape) for each in (out, *operands)):
         # Reading `out` by that name tells the compiler that its lines are in the cache.

@@ -13,19 +13,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from treadle.blas.geometry import Axis
-from treadle.blas.kernels.blocks import WARP
-from treadle.blas.kernels.launching import struct_kernel
-from treadle.blas.kernels.summation import PAIRWISE_TERMS
-from treadle.blas.kernels.sweeps import Sweep, begin
-from treadle.blas.kernels.walks import (
+from treadle.blas.kernels.accessors import (
     Accessor,
+    accessor_of,
     axes_of,
     is_wide,
     lane_cost,
     read_across,
     span_of,
-    walk_of,
 )
+from treadle.blas.kernels.blocks import WARP
+from treadle.blas.kernels.launching import struct_kernel
+from treadle.blas.kernels.summation import PAIRWISE_TERMS
+from treadle.blas.kernels.sweeps import Sweep, begin
 from treadle.blas.portable.pointwise import copy
 from treadle.compiler import Const, Func, func, thread_idx, warp
 from treadle.compiler.language import ops
@@ -91,7 +91,9 @@ def reduce(
         else temporary(runtime, out.shape, each.dtype)
         for out, each in zip(outs, monoid.identity, strict=True)
     ]
-    _reduce(monoid, term, [walk_of(each, shape) for each in operands], shape, axes, direct, divisor)
+    _reduce(
+        monoid, term, [accessor_of(each, shape) for each in operands], shape, axes, direct, divisor
+    )
     for out, result in zip(outs, direct, strict=True):
         if out is not result:
             copy(out, result)
@@ -139,7 +141,7 @@ def _of_partials(
     monoid: Monoid, partials: Sequence[Array], count: int, outs: Sequence[Array], divisor: float
 ) -> None:
     shape = count, outs[0].size
-    accessors = [walk_of(each.reshape(shape), shape) for each in partials]
+    accessors = [accessor_of(each.reshape(shape), shape) for each in partials]
     _reduce(monoid, as_they_are, accessors, shape, (0,), outs, divisor)
 
 
@@ -160,7 +162,7 @@ def reduce_chunks(
         float(divisor),
         monoid,
         term,
-        tuple(accessor.reading for accessor in accessors),
+        tuple(accessor.mode for accessor in accessors),
     )
 
 

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from treadle.blas.kernels.accessors import accessor_of
 from treadle.blas.kernels.launching import struct_kernel
 from treadle.blas.kernels.sweeps import Sweep
-from treadle.blas.kernels.walks import walk_of
 from treadle.blas.portable.reduce import as_they_are, reduce_chunks, sum_of
 from treadle.compiler import block_dim, block_idx, grid_dim, popcount, thread_idx, warp
 from treadle.runtime import Array
@@ -48,7 +48,7 @@ def _ends(mask: Array) -> Array:
     sweep = Sweep(mask.shape, 0, workers_of(mask.runtime).length, True)
     ends = temporary(mask.runtime, sweep.chunked, index_dtype(mask.size))
     monoid = sum_of(ends.dtype.type)
-    reduce_chunks(monoid, as_they_are, [walk_of(mask, mask.shape)], sweep, [ends])
+    reduce_chunks(monoid, as_they_are, [accessor_of(mask, mask.shape)], sweep, [ends])
     scan(monoid, ends, ends, 0)
     return ends
 

@@ -6,10 +6,10 @@ import functools
 import math
 from typing import Any
 
+from treadle.blas.kernels.accessors import accessor_of, read_across, span_of, write_across
 from treadle.blas.kernels.blocks import WARP
 from treadle.blas.kernels.launching import struct_kernel
 from treadle.blas.kernels.sweeps import Sweep, begin
-from treadle.blas.kernels.walks import read_across, span_of, walk_of, write_across
 from treadle.blas.portable.reduce import Monoid, as_they_are, reduce_chunks
 from treadle.compiler import Const, thread_idx, warp
 from treadle.runtime import Array, Kernel
@@ -23,7 +23,7 @@ _LONG = 1 << 16  # a line of several chunks
 def scan(monoid: Monoid, out: Array, operand: Any, axis: int) -> None:
     """The monoid has one number. `operand` has the shape of `out`, and may be that."""
     _scan(monoid, out, operand, axis)
-    reading, dtype = walk_of(operand, out.shape).reading, getattr(operand, "array", operand).dtype
+    mode, dtype = accessor_of(operand, out.shape).mode, getattr(operand, "array", operand).dtype
 
     def long_line() -> None:
         source, target = (temporary(out.runtime, (_LONG,), each) for each in (dtype, out.dtype))
@@ -31,11 +31,11 @@ def scan(monoid: Monoid, out: Array, operand: Any, axis: int) -> None:
             monoid, target, source if type(operand) is Array else operand._replace(array=source), 0
         )
 
-    compile_ahead(out.runtime, (scan, monoid.combine, reading, dtype, out.dtype), long_line)
+    compile_ahead(out.runtime, (scan, monoid.combine, mode, dtype, out.dtype), long_line)
 
 
 def _scan(monoid: Monoid, out: Array, operand: Any, axis: int) -> None:
-    source, target = walk_of(operand, out.shape), walk_of(out, out.shape)
+    source, target = accessor_of(operand, out.shape), accessor_of(out, out.shape)
     sweep, dtype = Sweep.of(out.shape, axis, [source, target]), monoid.identity[0].dtype
     if sweep.chunks > 1:
         totals = temporary(out.runtime, sweep.chunked, dtype)
@@ -46,7 +46,7 @@ def _scan(monoid: Monoid, out: Array, operand: Any, axis: int) -> None:
     blocks, arguments = sweep.arguments([source, target])
     behind = math.prod(out.shape[axis + 1 :])
     _kernel()[blocks, WARP](
-        target.value, source.value, span_of(totals), behind, arguments, monoid, source.reading
+        target.value, source.value, span_of(totals), behind, arguments, monoid, source.mode
     )
 
 
@@ -56,7 +56,7 @@ def _kernel() -> Kernel:
 
 
 def _sweep(
-    out: Any, x: Any, totals: Any, behind: Any, sweep: Any, monoid: Const, reading: Const
+    out: Any, x: Any, totals: Any, behind: Any, sweep: Any, monoid: Const, mode: Const
 ) -> None:
     at, lane, combine = begin(sweep), thread_idx.x, monoid.combine
     earlier = total = monoid.identity  # apart, so that small terms are not lost
@@ -66,7 +66,7 @@ def _sweep(
         is_inside = lane < at.limit - done * at.slope
         value = monoid.identity
         if is_inside:
-            element = read_across(reading, x, at.firsts[0] + done * at.steps[0], at.across[0])
+            element = read_across(mode, x, at.firsts[0] + done * at.steps[0], at.across[0])
             value = (totals.dtype(element),)
         if at.is_along:
             for distance in _DISTANCES:

@@ -61,7 +61,7 @@ class AccessMode(NamedTuple):
 class Accessor(NamedTuple):
     """An operand over some shape. `value` is what the kernel is given."""
 
-    reading: AccessMode
+    mode: AccessMode
     value: Any
     start: int
     strides: tuple[int, ...]
@@ -74,7 +74,7 @@ def span_of(array: Array) -> Array:
     return array if layout is flat else unchecked_view(array, flat, -layout.first)
 
 
-def walk_of(operand: Any, shape: tuple[int, ...]) -> Accessor:
+def accessor_of(operand: Any, shape: tuple[int, ...]) -> Accessor:
     """An array must broadcast to `shape`. What is none of the classes above is a number."""
     kind, still = type(operand), (0,) * len(shape)
     if kind is Position:
