@@ -44,11 +44,11 @@ def broadcast_to(x: Array, /, shape: Any) -> Array:
 
 def concat(arrays: Sequence[Any], /, *, axis: int | None = 0) -> Array:
     """The arrays joined along an axis, or with None, flattened and joined."""
-    return _concat(axis, *arrays)
+    return _concat(*arrays, axis=axis)
 
 
 @replayed
-def _concat(axis: int | None, *given: Any) -> Array:
+def _concat(*given: Any, axis: int | None) -> Array:
     arrays = arrays_of("concat", *given)
     dtype = common_dtype("concat", *arrays)
     if axis is None:
@@ -70,15 +70,15 @@ def _concat(axis: int | None, *given: Any) -> Array:
 
 def stack(arrays: Sequence[Any], /, *, axis: int = 0) -> Array:
     """Arrays of one shape, joined along a new axis."""
-    return _stack(axis, *arrays)
+    return _stack(*arrays, axis=axis)
 
 
 @replayed
-def _stack(axis: int, *given: Any) -> Array:
+def _stack(*given: Any, axis: int) -> Array:
     arrays = arrays_of("stack", *given)
     if len(shapes := dict.fromkeys(x.shape for x in arrays)) != 1:
         raise ArgumentError(f"stack needs arrays of one shape, but was given {list(shapes)}.")
-    return _concat(axis, *(_with_new_axis("stack", x, axis) for x in arrays))
+    return _concat(*(_with_new_axis("stack", x, axis) for x in arrays), axis=axis)
 
 
 @replayed
@@ -176,7 +176,8 @@ def roll(x: Any, /, shift: Any, *, axis: Any = None) -> Array:
     for each, step in zip(axes, shifts * len(axes), strict=False):
         each = axis_index("roll", each, x.shape)
         cut = -step % max(x.shape[each], 1)
-        result = _concat(each, *(along(result, each, s) for s in (slice(cut, None), slice(cut))))
+        parts = (along(result, each, s) for s in (slice(cut, None), slice(cut)))
+        result = _concat(*parts, axis=each)
     return result
 
 

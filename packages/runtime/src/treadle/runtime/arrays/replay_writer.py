@@ -125,6 +125,10 @@ class _Writer:
             return f"{name} is not {known}"
         if is_part or kind in PLAIN or (kind is float and value):
             return f"type({name}) is not {self.name(kind)} or {name} != {known}"
+        if kind is tuple and all(type(each) is int for each in value):  # a shape, or axes
+            tests = [f"type({name}) is not tuple", f"len({name}) != {len(value)}"]
+            tests += (f"type({name}[{n}]) is not int" for n in range(len(value)))
+            return " or ".join([*tests, f"{name} != {known}"])
         return f"({name} is not {known} and key_of({name}) != {self.name(key_of(value))})"
 
     def leave_if(self, conditions: Sequence[str]) -> None:

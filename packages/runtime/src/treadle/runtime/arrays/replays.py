@@ -4,7 +4,7 @@ What such a function launches depends only on the layouts of its arrays and on i
 has been called often enough with the same ones, a dry run finds the launches, and a function is
 written that just allocates and submits. That gives up, before it has done anything, whenever
 something is unusual. It checks its own arguments too, so a call tries the latest few that suit its
-first array before it makes a key of them all.
+first argument before it makes a key of them all.
 """
 
 from __future__ import annotations
@@ -50,10 +50,13 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
             return function(*args, **named)
         first = args[0] if args else None
         if type(first) is Array:
-            for replay in first._allocation.runtime._replays.get((first._layout, call), ()):
-                result = replay(args, named)
-                if result is not None and result is not NotImplemented:
-                    return result
+            latest = first._allocation.runtime._replays.get((first._layout, call), ())
+        else:
+            latest = first._replays.get(call, ()) if type(first) is Runtime else ()
+        for replay in latest:
+            result = replay(args, named)
+            if result is not None and result is not NotImplemented:
+                return result
         values = args
         key: list[Any] = [call]
         if named:
@@ -91,6 +94,8 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
             if result is not None and result is not NotImplemented:
                 if type(first) is Array:
                     _put_first(replay, runtime, (first._layout, call))
+                elif first is runtime:
+                    _put_first(replay, runtime, call)
                 return result
             if result is None:
                 return function(*args, **named)
