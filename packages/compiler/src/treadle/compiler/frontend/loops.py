@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterable
 from typing import Any, Literal
 
-from treadle.compiler import ir
+from treadle.compiler import ir, prelude
 from treadle.compiler.frontend import arrays
 from treadle.compiler.frontend.compounds import is_sequence, model_of
 from treadle.compiler.frontend.context import Context, Key
@@ -40,7 +40,6 @@ from treadle.compiler.frontend.values import (
 )
 from treadle.compiler.ir import op
 from treadle.compiler.language import Func
-from treadle.compiler.prelude.iterables import COUNTED
 
 LoopNode = ast.For | ast.While
 _MAX_ROUNDS = 256
@@ -93,7 +92,7 @@ class Function(Statements):
                 counter = count_over(self.cx, values)
             elif isinstance(values, Array) and values.ndim:
                 counter = self._rows(owned_array(self.cx, values, "rows"))
-            elif model_of(values) in COUNTED:
+            elif model_of(values) in prelude.iterables.COUNTED:
                 counter = self._items(owned(self.cx, values, "items"))
             elif not is_sequence(values):
                 raise LoweringError(

@@ -10,7 +10,7 @@ from functools import reduce
 
 import numpy as np
 
-from treadle.compiler import ir
+from treadle.compiler import ir, prelude
 from treadle.compiler.frontend import rows, structs, text
 from treadle.compiler.frontend.comparisons import compare, extreme
 from treadle.compiler.frontend.compounds import Fields, Listed, is_complex, is_sequence, model_of
@@ -46,7 +46,6 @@ from treadle.compiler.frontend.values import (
     is_float,
     known,
 )
-from treadle.compiler.prelude import iterables, numpy_like
 from treadle.core.dim3 import ceil_div
 from treadle.core.dtypes import scalar_type
 
@@ -155,7 +154,7 @@ def _is_long(cx: Context, values: Value) -> bool:
     """Whether only a loop can go through it."""
     if isinstance(values, Array) and values.ndim:
         return not (isinstance(values.shape[0], ir.Const) or rows.is_short(cx, values))
-    return isinstance(values, Range) or model_of(values) in iterables.COUNTED
+    return isinstance(values, Range) or model_of(values) in prelude.iterables.COUNTED
 
 
 def _indexable(cx: Context, values: Value) -> Value:
@@ -165,19 +164,19 @@ def _indexable(cx: Context, values: Value) -> Value:
         return values
     if any(isinstance(bound, Scalar) and bound.type.kind == "uint" for bound in values.bounds):
         raise LoweringError("this range needs signed bounds. Convert them with td.int64().")
-    return structs.construct(cx, iterables.Steps, *values.bounds)
+    return structs.construct(cx, prelude.iterables.Steps, *values.bounds)
 
 
 def _enumerate(cx: Context, values: Value, start: Value = 0) -> Value:
     if _is_long(cx, values):
-        return structs.construct(cx, iterables.Enumerated, _indexable(cx, values), start)
+        return structs.construct(cx, prelude.iterables.Enumerated, _indexable(cx, values), start)
     return tuple((binary(cx, "add", start, at), item) for at, item in enumerate(items(cx, values)))
 
 
 def _zip(cx: Context, *sequences: Value, strict: Value = False) -> Value:
     if not strict and any(_is_long(cx, each) for each in sequences):
         indexable = tuple(_indexable(cx, each) for each in sequences)
-        return structs.construct(cx, iterables.Zipped, indexable)
+        return structs.construct(cx, prelude.iterables.Zipped, indexable)
     columns = [items(cx, sequence) for sequence in sequences]
     if strict and len(set(map(len, columns))) > 1:
         raise LoweringError(
@@ -195,7 +194,7 @@ def _accumulate(name: str, identity: int) -> Lowering:
             and not rows.is_short(cx, values)
         ):
             return structs.implied_call(
-                cx, numpy_like.long_sum, values, 0 if start is None else start
+                cx, prelude.numpy_like.long_sum, values, 0 if start is None else start
             )
         terms = [*([] if start is None else [start]), *items(cx, values)]
         if len(terms) < 2:
