@@ -140,7 +140,7 @@ def row_sums(a, out):
     out[i] = total
 
 
-@pytest.mark.parametrize("columns", [5, 36, 37, 1000, 70_000])
+@pytest.mark.parametrize("columns", [5, 32, 36, 37, 70, 1000, 70_000])
 def test_a_transposed_sum_keeps_each_threads_order(columns, log):
     a, out = floats(32, columns), np.zeros(32, np.float32)
     td.kernel(row_sums)[1, 32](a, out)
@@ -159,10 +159,12 @@ def test_tiles_touch_nothing_outside_the_runs(dtype, at_end, fenced):
             best = max(best, a[i * n + j])
             out[i * n + j] = best
 
-    a = fenced((floats(32 * 37) * 99).astype(dtype), at_end)
-    out = fenced(np.zeros_like(a), at_end)
-    td.kernel(running_maximum)[1, 32](a, out, 37)
-    np.testing.assert_array_equal(out, np.maximum.accumulate(a.reshape(32, 37), 1).ravel())
+    launch = td.kernel(running_maximum)[1, 32]
+    for n in (15, 37, 69, 161):
+        a = fenced((floats(32 * n) * 99).astype(dtype), at_end)
+        out = fenced(np.zeros_like(a), at_end)
+        launch(a, out, n)
+        np.testing.assert_array_equal(out, np.maximum.accumulate(a.reshape(32, n), 1).ravel())
 
 
 def test_a_kept_tile_is_not_trusted_when_another_argument_changes_it():

@@ -30,7 +30,7 @@ def _repr(node: Any) -> str:
 @dataclass_transform(eq_default=False, frozen_default=True, field_specifiers=(field,))
 def _node(cls: type[T]) -> type[T]:
     """A frozen dataclass. All share one repr, since compiling one for each delays start-up."""
-    cls.__repr__ = _repr  # type: ignore[assignment, method-assign]
+    cls.__repr__ = _repr  # type: ignore[method-assign]
     return dataclass(frozen=True, eq=False, repr=False, slots=True)(cls)
 
 

@@ -139,7 +139,8 @@ def _as_neighbour(
     body: ir.Body, shift: Shift, block: Sequence[int], extra: Sequence[int]
 ) -> ir.Body | None:
     """As the thread that lies `shift` before this one runs it, if the forward launch had one."""
-    b, exists = ir.Builder(), ir.TRUE
+    b = ir.Builder()
+    exists: ir.Expr = ir.TRUE
 
     def forward_grid(expr: ir.Expr) -> ir.Expr:
         if isinstance(expr, ir.Special) and expr.name == "grid_dim":

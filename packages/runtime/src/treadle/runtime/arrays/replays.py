@@ -94,8 +94,8 @@ def replayed(function: F, *, numbers: bool = False, bounded: bool = True) -> F:
             if result is not None and result is not NotImplemented:
                 if type(first) is Array:
                     _put_first(replay, runtime, (first._layout, call))
-                elif first is runtime:
-                    _put_first(replay, runtime, call)
+                elif type(first) is Runtime:
+                    _put_first(replay, first, call)
                 return result
             if result is None:
                 return function(*args, **named)

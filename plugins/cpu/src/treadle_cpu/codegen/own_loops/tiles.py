@@ -20,7 +20,8 @@ from treadle_cpu.codegen.own_loops.trips import Trips
 from treadle_cpu.codegen.schedule import EVERY, Schedule, disjoint
 
 PIECE_BYTES = 16  # what is read of a run at once
-_STRETCH = 32  # elements of a run in a tile
+_STRETCH = 32  # elements of a run in a tile, or twice as many if all tiles then stay cached
+_CACHED_BYTES = 16 << 10
 _KEPT_STRETCH = 512  # a whole run of up to this many is one tile, if it will be wanted again
 _MAX_RUNS = 6
 _LANE = ir.Special("lane")
@@ -128,7 +129,9 @@ class TiledLoop(Trips):
         bounds = both(self.splitter.bounds, own, *map(lines.holds, apart))
         tests, lows, highs = lines.interval(bounds)
         piece = PIECE_BYTES // min(run.type.size for run in tiles)
-        whole = _KEPT_STRETCH if kept else _STRETCH + piece
+        has_room = 2 * _STRETCH * lanes * sum(run.type.size for run in tiles) <= _CACHED_BYTES
+        stretch = _STRETCH * (2 if has_room else 1)
+        whole = _KEPT_STRETCH if kept else stretch + piece
         with b.loop() as rounds:
             b.emit(*lines.prologue.b.statements)
             trips = b.var(ir.const(ir.I64, MAX_STEPS), "trips")
@@ -140,7 +143,7 @@ class TiledLoop(Trips):
             b.assign(self.step, ir.const(ir.I64, 0))
             with b.loop() as stretches:
                 left = b.let(ir.cast(op("sub", trips, self.step), ir.I32))
-                length = b.var(ir.select(op("le", left, whole), left, ir.const(ir.I32, _STRETCH)))
+                length = b.var(ir.select(op("le", left, whole), left, ir.const(ir.I32, stretch)))
                 moves = {
                     run: Transfer(self.address(b, run), tile, length) for run, tile in tiles.items()
                 }

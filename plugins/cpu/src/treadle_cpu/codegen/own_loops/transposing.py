@@ -1,6 +1,8 @@
-"""Moves the lanes' runs into a tile and back, by transposing squares of 16-byte pieces."""
+"""Moves the lanes' runs into a tile and back, by transposing squares of elements."""
 
 from __future__ import annotations
+
+from functools import partial
 
 from treadle.compiler import ir
 from treadle_cpu.codegen.gathers import Place
@@ -9,6 +11,9 @@ from treadle_cpu.codegen.storage import Storage
 from treadle_cpu.codegen.values import Value, uniform
 from treadle_cpu.codegen.warps import Warps
 from treadle_cpu.codegen.writer import Scalar, llvm_type
+
+_MAX_SIDE = 16  # a larger square would not fit the registers
+_AHEAD_BYTES = 256
 
 
 class Transposer:
@@ -57,10 +62,22 @@ class Transposer:
         return name
 
     def write(self, type: ir.Type, index: ir.Type, stores: bool) -> None:
-        """A register holds a piece of one or two lanes. `length` is at least a piece."""
+        """`length` is at least a piece."""
+        lanes, vector_bytes = self.lanes.count, self.memory.target.vector_bytes
+        side, whole = PIECE_BYTES // type.size, vector_bytes // type.size
+        width = min(lanes, side * min(vector_bytes // PIECE_BYTES, 2))
+        by_pieces = partial(self.squares, type, index, stores, side, width)
+        # AVX-512 interleaves whole registers in one instruction, so each line is touched once.
+        if vector_bytes == 64 and whole <= min(lanes, _MAX_SIDE):
+            by_lines = partial(self.squares, type, index, stores, whole, whole)
+            is_long = self.lanes.scalar("le", ir.I32, 2 * whole, "%length")
+            self.memory.either(is_long, by_lines, by_pieces)
+        else:
+            by_pieces()
+
+    def squares(self, type: ir.Type, index: ir.Type, stores: bool, side: int, width: int) -> None:
+        """A register of `width` elements holds `side` of them from each of one or two lanes."""
         w, memory, scalar, lanes = self.w, self.memory, self.lanes.scalar, self.lanes.count
-        side = PIECE_BYTES // type.size
-        width = min(lanes, side * min(memory.target.vector_bytes // PIECE_BYTES, 2))
         length = scalar("cast", ir.I32, "%length", result=ir.I64)
 
         def element(pointer: str, number: Scalar, type: ir.Type = type) -> str:
@@ -76,6 +93,9 @@ class Transposer:
                 column = scalar("min", ir.I64, even, scalar("sub", ir.I64, length, side))
                 corner = scalar("add", ir.I64, scalar("mul", ir.I64, column, lanes), first)
                 pieces = [element(run, column) for run in runs]
+                if side * type.size > PIECE_BYTES and not stores:
+                    for piece in pieces:  # the processor follows too few streams by itself
+                        memory.prefetch_line(memory.displaced(piece, _AHEAD_BYTES))
                 cells = [
                     element("%tile", scalar("add", ir.I64, corner, n * lanes)) for n in range(side)
                 ]
@@ -84,7 +104,7 @@ class Transposer:
                         type, pieces, self.transposed(type, self.load(type, width, cells), width)
                     )
                 else:
-                    rows = self.transposed(type, self.gather(type, pieces), width)
+                    rows = self.transposed(type, self.gather(type, side, pieces), width)
                     for row, cell in zip(rows, cells, strict=True):
                         w.do(
                             f"store {llvm_type(type, width)} {row}, ptr {cell}, align {PIECE_BYTES}"
@@ -94,8 +114,7 @@ class Transposer:
         vector = llvm_type(type, count)
         return [self.w.emit(f"load {vector}, ptr {at}, align {type.size}") for at in pointers]
 
-    def gather(self, type: ir.Type, pieces: list[str]) -> list[str]:
-        side = PIECE_BYTES // type.size
+    def gather(self, type: ir.Type, side: int, pieces: list[str]) -> list[str]:
         loaded, picks = self.load(type, side, pieces), tuple(range(2 * side))
         pairs = zip(loaded, loaded[side:], strict=False)
         return [self.w.shuffle(type, side, low, high, picks) for low, high in pairs] or loaded
@@ -109,7 +128,7 @@ class Transposer:
             self.w.do(f"store {llvm_type(type, side)} {piece}, ptr {at}, align {type.size}")
 
     def transposed(self, type: ir.Type, rows: list[str], width: int) -> list[str]:
-        """Of the square in each piece of the registers. Each step is an unpack instruction."""
+        """Of the square in each part of the registers. Each step is one instruction."""
         side, half = len(rows), len(rows) // 2
         low = [n // side * side + n % side // 2 + n % 2 * width for n in range(width)]
         for _ in range(half.bit_length()):
