@@ -72,7 +72,28 @@ def test_a_loop_of_warp_operations_has_no_block_barrier(tuned):
     counts = tuned("warp_rows")
     assert total(counts, r"bar(rier)?\.") == 2  # the source's one, in each of the two bodies
     assert total(counts, "shfl") == 2 * 5
-    assert total(counts, r"ld.global.(nc.)?v4")  # the path for unaligned rows costs it the `nc`
+    assert total(counts, r"ld.global.nc.v4") and not total(counts, r"ld.global.v4")
+
+
+@pytest.mark.parametrize(
+    ("element", "count", "dtype", "load"),
+    [("float", 4, "f4", "v4"), ("float", 2, "f4", "v2"), ("short", 4, "i2", "v2")],
+)
+def test_a_vector_at_a_run_time_address_is_whole_and_read_only(ptx, element, count, dtype, load):
+    text = f"""__global__ void k(const {element}* __restrict__ x, {element}* y, int n) {{
+        for (int j = 0; j < n; j++) {{
+            auto v = *(const {element}{count}*)(x + n * j);
+            y[j] = v.x + v.y{" + v.z + v.w" * (count == 4)};
+        }}
+    }}"""
+    counts = ptx(td.CudaModule(text).kernel("k"), *np.zeros((2, 64), dtype), 4)
+    assert total(counts, f"ld.global.nc.{load}") and not total(counts, r"ld.global.v|ld.volatile")
+
+
+def test_ldg_reads_through_the_read_only_cache(ptx):
+    text = "__global__ void k(const float* x, float* y) { *y = __ldg(x + threadIdx.x); }"
+    counts = ptx(td.CudaModule(text).kernel("k"), FLOATS, FLOATS.copy())
+    assert total(counts, r"ld.global.nc.[fb]32") and not total(counts, r"ld.global.f32")
 
 
 def test_half_pairs_stay_native(tuned):
@@ -106,6 +127,13 @@ def test_polling_with_a_cache_hint_loads_each_time(ptx, load):
     text = f"__global__ void k(const float* x, float* y) {{ while ({load}(x) == 0) {{}} *y = 1; }}"
     counts = ptx(td.CudaModule(text).kernel("k"), FLOATS, FLOATS)
     assert total(counts, r"ld.volatile.global.[fb]32") and not total(counts, r"ld.global.nc")
+
+
+@pytest.mark.parametrize("store", ["__stwt", "__stcg"])
+def test_a_store_with_a_cache_hint_is_never_dropped(ptx, store):
+    text = f"__global__ void k(float* x) {{ {store}(x, 1.0f); {store}(x, 2.0f); }}"
+    counts = ptx(td.CudaModule(text).kernel("k"), FLOATS)
+    assert total(counts, r"st.volatile.global.[fbu]32") == 2
 
 
 def test_hopper_gets_its_own_instructions(compiler):

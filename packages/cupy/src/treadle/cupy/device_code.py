@@ -9,7 +9,8 @@ REGULAR = "#define TD_REGULAR 1\n#define TD_RESTRICT __restrict__\n"
 
 _IRREGULAR = "#define TD_REGULAR 0\n#define TD_RESTRICT\n"
 
-# The narrow way is volatile, or the compiler would take both ways for the same and keep only it.
+# The narrow way is set apart, or the compiler may take both ways for the same and keep only it.
+# An empty `asm` does that for loads, since a volatile one can cost the array its read-only cache.
 WIDE_ACCESSES = """
 struct __attribute__((may_alias, aligned(16))) td_bytes16 { unsigned word[4]; };
 struct __attribute__((may_alias, aligned(8))) td_bytes8 { unsigned word[2]; };
@@ -20,7 +21,8 @@ template <class Whole> static __device__ __forceinline__ bool td_fits(const void
 template <class Whole, class Unit>
 static __device__ __forceinline__ Whole td_load(const void *at, bool is_aligned) {
     if (is_aligned || td_fits<Whole>(at)) return *(const Whole *)at;
-    typedef const volatile Unit __attribute__((may_alias)) any;
+    asm volatile("");
+    typedef const Unit __attribute__((may_alias)) any;
     Whole whole = {};
     #pragma unroll
     for (unsigned n = 0; n < sizeof(Whole); n += sizeof(Unit))
