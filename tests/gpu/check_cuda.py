@@ -1,5 +1,6 @@
 """Discovery, cuBLASLt's plans, and CUDA C++ that goes to NVRTC as written."""
 
+import math
 import sys
 
 import numpy as np
@@ -45,6 +46,17 @@ def test_discovery(double, monkeypatch):
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "")
     with pytest.raises(PluginError, match="CUDA_VISIBLE_DEVICES"):
         list_devices()
+
+
+def test_discovery_takes_whichever_temperature_call_nvml_has(double, monkeypatch):
+    nvml = sys.modules["pynvml"]
+    monkeypatch.delattr(nvml, "nvmlDeviceGetTemperature")
+    assert [(d.temperature, d.partition_id) for d in list_devices()] == [
+        (None, None),
+        (None, "7/0"),
+    ]
+    monkeypatch.setattr(nvml, "nvmlDeviceGetTemperatureV", lambda card, _: 50 + card, raising=False)
+    assert [d.temperature for d in list_devices()] == [50, 51]
 
 
 def test_cublaslt_fuses_and_keeps_its_plans(double, second):
@@ -143,6 +155,25 @@ def test_an_activation_in_place_needs_no_sums(double, activation, dtype, expecte
     result = blas.linear(x, x, x[0], activation=activation)
     assert double("blas_doubles").products[-1].EPILOGUE == 4  # the bias, into the result itself
     np.testing.assert_allclose(result, expected, 1e-3)
+
+
+def test_exact_gelu_is_rounded_twice_only_by_cublaslt_for_a_narrow_result():
+    x, w = np.zeros((2, 8, 8), np.float16)
+    x[:, 0], x[:, 1] = [-3, -60000, np.nan, 0, 0, 0, 0, 0], [-(2**-10), -60000, 0, 0, 0, 0, 0, 0]
+    w[:, :2] = 1
+    x, w = td.asarray(x), td.asarray(w)
+
+    def check(product, **options):
+        """The second row's product overflows float16, and the third's is NaN."""
+        result = blas.linear(x, w, activation="gelu", **options).numpy()[:3, 0]
+        expected = np.float16([product / 2 * math.erfc(-product / 2**0.5), 0, np.nan])
+        np.testing.assert_array_equal(result.astype(np.float16), expected)
+
+    check(-3)
+    assert blas.last_provider() == "cublaslt"
+    check(-3 - 2**-10, out_dtype=td.float32)
+    with blas.inhibit_vendor_providers():
+        check(-3 - 2**-10)
 
 
 def test_a_missing_cublaslt_is_reported(double, monkeypatch):
