@@ -372,6 +372,21 @@ def test_attention_keeps_weights_too_small_for_float16(attends):
     attends(blas.attention(q[:, :, :1], k, v, scale=1), attention(q[:, :, :1], k, v, scale=1), 0.02)
 
 
+def test_decoding_splits_its_keys_among_blocks(attends, monkeypatch):
+    from treadle.blas.portable import fragment_attention
+
+    counts, with_splits = [], fragment_attention.with_splits
+
+    def noting(attend, problem, splits):
+        counts.append(splits)
+        return with_splits(attend, problem, splits)
+
+    monkeypatch.setattr(fragment_attention, "with_splits", noting)
+    q, k, v = (normal("float16", 1, *shape, 64) for shape in ((4, 1), (1, 650), (1, 650)))
+    attends(blas.attention(q, k, v, causal=True), attention(q, k, v, True))
+    assert counts and min(counts) > 1
+
+
 def test_attention_over_more_keys_than_a_block_may_sum(attends, monkeypatch):
     monkeypatch.setattr(fragment_attention, "_MAX_KEYS", 64)
     q, (k, v) = normal("float16", 1, 1, 70, 16), normal("float16", 2, 1, 1, 130, 16)

@@ -2,8 +2,10 @@
 
 import os
 import runpy
+import warnings
 from importlib import import_module
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -37,7 +39,12 @@ def test_collectives(pair):
 
     td.mesh.spawn(run, pair, timeout=200)
     if os.environ.get("TREADLE_STAND_IN"):
-        assert import_module("nccl_double").calls >= {"send", "reduce", "allReduce"}
+        assert import_module("nccl_double").calls >= {
+            "send",
+            "reduce",
+            "reduceScatter",
+            "allReduce",
+        }
 
 
 def test_ranks_that_share_a_gpu_use_the_host(pair):
@@ -58,3 +65,14 @@ def test_a_failure_aborts_the_communicator(pair, double, monkeypatch):
     with pytest.raises(td.MeshError, match="remote process exited"):
         td.mesh.spawn(lambda mesh: mesh.group().all_reduce(td.zeros(1000)), pair)
     assert "abort" in nccl.calls
+
+
+def test_cupys_warning_about_a_missing_nccl_is_not_passed_on(monkeypatch):
+    def without_libnccl(name):
+        warnings.warn("NCCL is not installed", UserWarning, stacklevel=1)
+        return SimpleNamespace(available=False)
+
+    nccl = import_module("treadle.cupy.nccl")
+    monkeypatch.setattr(nccl, "import_module", without_libnccl)
+    with warnings.catch_warnings(action="error"):
+        assert nccl._library() is None

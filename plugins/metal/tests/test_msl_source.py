@@ -2,6 +2,8 @@
 
 import platform
 import re
+import tomllib
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -77,3 +79,10 @@ def test_without_metal_it_says_why(version, reason, monkeypatch):
     monkeypatch.setattr(platform, "mac_ver", lambda: (version, ("", "", ""), ""))
     with pytest.raises(core.PluginError, match=reason):
         devices.framework.__wrapped__()
+
+
+def test_no_pyobjc_that_leaks_buffers_can_be_installed():
+    """Before 13, it retains whatever `newBufferWithLength:options:` gives once too often."""
+    project = tomllib.loads((Path(__file__).parents[1] / "pyproject.toml").read_text())["project"]
+    floor = re.search(r"pyobjc-framework-Metal>=(\d+)", " ".join(project["dependencies"]))
+    assert int(floor[1]) >= 13

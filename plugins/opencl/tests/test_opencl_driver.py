@@ -105,6 +105,38 @@ print(x.item(), y.item(), y.device)
     assert in_a_new_process(tmp_path, script, POCL_DEVICES=f"{name} {name}") == "8 16 opencl:1\n"
 
 
+def test_a_full_device_makes_the_pool_give_back_what_it_caches(device, tmp_path):
+    """The mock has 40 MiB. As on a GPU, a plain `Buffer` would not notice that they are taken."""
+    script = """
+import pyopencl
+from pyopencl._cl import _ErrorRecord
+from treadle_opencl import driver
+
+held, real, free = {}, driver.ImmediateAllocator, driver.OpenCLDriver.free
+
+def allocator(queue):
+    def allocate(nbytes):
+        if sum(held.values()) + nbytes > 40 << 20:
+            print("full")
+            raise pyopencl.MemoryError(_ErrorRecord("clEnqueueMigrateMemObjects", -4, "full"))
+        memory = real(queue)(nbytes)
+        held[memory.int_ptr] = nbytes
+        return memory
+    return allocate
+
+driver.ImmediateAllocator = allocator
+driver.OpenCLDriver.free = lambda self, memory: (held.pop(memory.int_ptr), free(self, memory))
+rt.asarray(np.ones(20 << 20, np.uint8), "opencl").numpy()
+x = rt.asarray(np.full(28 << 20, 7, np.uint8), "opencl")
+print("reclaimed")
+try:
+    rt.empty(20 << 20, np.uint8, "opencl")
+except core.OutOfMemoryError:
+    print("refused", (x.numpy() == 7).all())
+"""
+    assert in_a_new_process(tmp_path, script) == "full\nreclaimed\nfull\nfull\nrefused True\n"
+
+
 def test_a_refused_source_gives_the_compilers_log(driver, capfd):
     with pytest.raises(core.CompileError, match="no_such_name"):
         driver.compile(Code("__kernel void k() { no_such_name; }", {"options": ""}))
