@@ -7,7 +7,7 @@ import pytest
 
 from treadle import compiler as td
 from treadle.grad import Tape
-from treadle.runtime import asarray, kernel, profile, zeros
+from treadle.runtime import asarray, kernel, profile, sanitize, zeros
 
 
 def gathers(function, *inputs):
@@ -157,3 +157,41 @@ def test_a_neighbour_in_the_next_row_has_two_owners(on):
 
     on.check(run, on.values(49))
     assert not gathers(run, on.values(49))
+
+
+WRAPPING = [
+    "unsigned j = i + back; if (j < 64) t *= x[j];",
+    "size_t j = (size_t)i + back; if (j < 64) t *= x[j];",
+    "if (i + 0x7fffffe0u + 0x7ffffff0u + 32u < 16) t *= x[i - 16];",
+    "for (unsigned j = 3; j > 0; --j) if (j < 2) t *= x[0];",
+]
+
+
+@pytest.mark.parametrize("line", WRAPPING)
+def test_a_load_that_is_reached_once_an_integer_wraps(cpu, line):
+    from treadle.cudacpp import CudaModule
+
+    text = f"""
+    __global__ void k(const double* x, double* y, int back) {{
+        unsigned i = blockIdx.x * blockDim.x + threadIdx.x;
+        double t = x[i];
+        {line}
+        y[i] = t;
+    }}"""
+    launch = CudaModule(text).kernel("k")[2, 32]
+    cpu.around_grad = sanitize
+    cpu.check(lambda x: (launch(x, y := zeros(64, np.float64), -1), y)[1], cpu.values(64))
+
+
+@kernel
+def hashed(x, y):
+    i = td.global_idx.x
+    total = x[i]
+    if np.int32(i) * 1103515245 < -5:
+        total *= x[0]
+    y[i] = total
+
+
+def test_a_load_that_is_reached_once_a_signed_product_wraps(cpu):
+    cpu.around_grad = sanitize
+    cpu.check(lambda x: (hashed[2, 32](x, y := zeros(64, np.float64)), y)[1], cpu.values(64))

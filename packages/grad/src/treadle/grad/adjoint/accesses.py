@@ -196,8 +196,9 @@ class _Walk:
             values.pop(var, None)
         own = dict(values)
         for var, (start, step) in starts.items():
-            if not step.terms:
-                own[var] = start.plus(Form.of(count), step.constant)
+            form = start.plus(Form.of(count), step.constant)
+            if not step.terms and not form.may_wrap:
+                own[var] = form
         goes_on, most = self.truth(exit_test(loop), own).fails, math.inf
         for fact in goes_on:
             if (pace := -dict(fact.terms).get(count, 0)) > 0:
@@ -220,7 +221,7 @@ class _Walk:
                 return self.divided(self.number, ir.WARP_SIZE)[1]
             case ir.Op():
                 form = self.operation(expr, values)
-                return Form.of(Atom()) if form is None or form.may_wrap else form
+                return Form.of(Atom()) if form is None else _wrapped(form, expr.type)
         found = values.setdefault(expr, Form.of(Atom()))
         assert isinstance(found, Form)
         return found
@@ -296,6 +297,16 @@ class _Walk:
 
 def _varying(atom: Atom) -> Form:
     return Form.of(atom) if atom.high else Form()
+
+
+def _wrapped(form: Form, type: ir.Type) -> Form:
+    """Unknown if it may overflow. An unsigned form may be negative, which its users check."""
+    is_unsigned = type.kind == "uint"
+    if is_unsigned and form.terms and form.constant > type.max // 2:  # as in `i + (unsigned)-1`
+        form = form.plus(Form(constant=type.max + 1), -1)
+    low, high = range_of(form)
+    overflows = type.max < high < math.inf or (not is_unsigned and -math.inf < low < type.min)
+    return Form.of(Atom()) if overflows or form.may_wrap else form
 
 
 def _both(a: _Truth, b: _Truth) -> _Truth:
