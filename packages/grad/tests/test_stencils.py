@@ -194,4 +194,4 @@ def hashed(x, y):
 
 def test_a_load_that_is_reached_once_a_signed_product_wraps(cpu):
     cpu.around_grad = sanitize
-    cpu.check(lambda x: (hashed[2, 32](x, y := zeros(64, np.float64)), y)[1], cpu.values(64))
+    cpu.check(lambda x: (hashed[1, 64](x, y := zeros(64, np.float64)), y)[1], cpu.values(64))
