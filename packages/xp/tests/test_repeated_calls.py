@@ -145,3 +145,16 @@ def test_a_new_shape_costs_no_compile(cpu, caplog):
             for shape in [(1,), (7,), (200_000,), (3000, 2), (2, 3000), (4, 5, 6)]:
                 work(shape)
     assert not caplog.messages
+
+
+def test_new_arrays_follow_each_call_s_shape_value_and_dtype(cpu):
+    calls = [((2, 3), 0, None), ((3, 2), 0, None), (6, 0, None), ((2, 3), 1, np.int8)]
+    calls += [((2, 3), 0.0, None), ((2, 3), -0.0, None), ((2, 3, 1), True, None)]
+    for shape, value, dtype in [each for each in calls for _ in range(OFTEN)] + calls * OFTEN:
+        found = full(shape, value, dtype).numpy()
+        wanted = np.full(shape, value, np.float32 if type(value) is float else dtype)
+        assert (found.shape, found.tobytes()) == (wanted.shape, wanted.tobytes())
+    for _ in range(OFTEN):
+        xp.zeros((2, 3))
+    with pytest.raises(ArgumentError):
+        xp.zeros((2.0, 3))
