@@ -90,6 +90,15 @@ def update_in_place(x, y):
         y[i, 0] = y[i, 0] * x[i - 2, 1] + (x[i, 1] if x[i - 1, 1] > 0.5 else 0.0)
 
 
+@case(True)
+def edges_copied(x, y):
+    i = td.global_idx.x
+    if 0 < i < len(x) - 1:
+        y[i, 0] = x[i - 1, 0] * x[i + 1, 0]
+    else:
+        y[i, 0] = x[i, 0]
+
+
 @case(False)
 def result_stored_twice(x, y):
     i = td.global_idx.x

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -48,6 +49,7 @@ class _Site(NamedTuple):
     byte: Form
     facts: Facts
     depth: int
+    arms: dict[ir.If, int]  # which body it is in, of each branch around it
 
 
 _Values = dict[ir.Expr, Form | _Truth]
@@ -119,10 +121,14 @@ def analyse(
 
 
 def _may_coincide(sites: list[_Site]) -> bool:
-    """Whether two of these statements may have the same address."""
+    """Whether one trip of a thread may run two of these statements with the same address."""
     told = told_by([(site.byte, site.facts) for site in sites])
     are_fixed = all(atom in told for site in sites for atom, _ in site.byte.terms)
-    return len(sites) > 1 and not (are_fixed and len({site.byte for site in sites}) == len(sites))
+    return any(
+        (a.byte == b.byte or not are_fixed)
+        and all(b.arms.get(branch, arm) == arm for branch, arm in a.arms.items())
+        for a, b in itertools.combinations(sites, 2)
+    )
 
 
 class _Walk:
@@ -136,6 +142,7 @@ class _Walk:
         self.counts: list[Atom] = []  # of the trips so far, in the loop at each depth
         self.divisions: dict[tuple[Form, int], tuple[Form, Form]] = {}
         self.sites: list[_Site] = []
+        self.arms: dict[ir.If, int] = {}
         self.trips: dict[ir.Stmt, int] = {}
 
     def depends_only(self, site: _Site, atoms: list[Atom]) -> bool:
@@ -158,9 +165,8 @@ class _Walk:
             if address := ir.address_of(stmt):
                 byte = self.integer(address.index, values).times(address.scale)
                 if not isinstance(stmt, ir.Prefetch):
-                    self.sites.append(
-                        _Site(stmt, byte.plus(Form(constant=address.offset)), facts, depth)
-                    )
+                    byte = byte.plus(Form(constant=address.offset))
+                    self.sites.append(_Site(stmt, byte, facts, depth, self.arms))
             if isinstance(stmt, ir.Check):
                 facts += self.truth(stmt.cond, values).holds
             elif isinstance(stmt, ir.If):
@@ -174,11 +180,13 @@ class _Walk:
                 values.pop(var, None)
 
     def branch(self, stmt: ir.If, values: _Values, facts: Facts, depth: int) -> None:
-        ends = []
-        for body, learnt in zip(ir.bodies(stmt), self.truth(stmt.cond, values), strict=True):
+        ends, around = [], self.arms
+        for arm, learnt in enumerate(self.truth(stmt.cond, values)):
             if _NEVER[0] not in learnt:
                 ends.append(own := dict(values))
-                self.body(body, own, facts + learnt, depth)
+                self.arms = around | {stmt: arm}
+                self.body(ir.bodies(stmt)[arm], own, facts + learnt, depth)
+        self.arms = around
         for var in ir.assigned([stmt]):
             values.pop(var, None)
             if ends and var in ends[0] and ends[0][var] == ends[-1].get(var):
