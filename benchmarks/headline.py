@@ -16,7 +16,7 @@ def with_section(page, name, content):
 
 
 def headline(page):
-    page = with_section(page, "tiles", "")  # from another processor, and it has attention too
+    page = with_section(page, "tiles", "")  # it has attention rows too
 
     def mean(name, digits=1):
         (value,) = re.findall(rf"(?m)^- {re.escape(name)}: ([\d.]+)x$", page)
@@ -54,7 +54,7 @@ def headline(page):
         ("Attention", *peer_and_range("attention|causal")),
         ("all-MiniLM-L6-v2", *peer_and_range("MiniLM")),
         (
-            "SmolLM2-135M with 4-bit weights, on a Xeon with AMX",
+            "SmolLM2-135M with 4-bit weights",
             "llama.cpp",
             f"decode {speedup('decode Q4_0')}, or {speedup('decode Q4_0 at 2,000')} after 2,000 "
             f"tokens; prefill {speedup('prefill Q4_0, 128 tokens')}",
