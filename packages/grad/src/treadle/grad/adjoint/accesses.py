@@ -124,10 +124,13 @@ def _may_coincide(sites: list[_Site]) -> bool:
     """Whether one trip of a thread may run two of these statements with the same address."""
     told = told_by([(site.byte, site.facts) for site in sites])
     are_fixed = all(atom in told for site in sites for atom, _ in site.byte.terms)
+    alike: dict[Form | None, list[_Site]] = {}
+    for site in sites:
+        alike.setdefault(site.byte if are_fixed else None, []).append(site)
     return any(
-        (a.byte == b.byte or not are_fixed)
-        and all(b.arms.get(branch, arm) == arm for branch, arm in a.arms.items())
-        for a, b in itertools.combinations(sites, 2)
+        all(b.arms.get(branch, arm) == arm for branch, arm in a.arms.items())
+        for group in alike.values()
+        for a, b in itertools.combinations(group, 2)
     )
 
 

@@ -16,6 +16,7 @@ from treadle.compiler import ir
 from treadle.compiler.passes.common.grid_coordinates import in_grid
 from treadle.compiler.passes.common.simplify import simplify
 from treadle.compiler.passes.common.unroll import size
+from treadle.core import ceil_div
 from treadle.grad.adjoint.forms import Atom, Facts, Form, told_by
 
 Shift = tuple[int, ...]
@@ -38,7 +39,7 @@ class Axis(NamedTuple):
 
 
 def extra_blocks(shifts: Sequence[Shift], block: Sequence[int]) -> list[int]:
-    return [-(-max(own) // n) for own, n in zip(zip(*shifts, strict=True), block, strict=True)]
+    return [*map(ceil_div, map(max, zip(*shifts, strict=True)), block)]
 
 
 def owner_shifts(sites: Sequence[tuple[Form, Facts]], axes: Sequence[Axis]) -> list[Shift] | None:
