@@ -61,6 +61,16 @@ class Context:
         """Makes the device current in a `with` block. `action` completes "could not ..."."""
         return _Current(self, action)
 
+    def call(self, action: str, function: Callable[..., Any], *arguments: Any) -> Any:
+        """One call within `current`, which is too slow for those of every launch and wait."""
+        try:
+            if self.get() == self.own:
+                return function(*arguments)
+        except self.errors as error:
+            raise self.translated(error, action) from None
+        with self.current(action):
+            return function(*arguments)
+
     def release(self, destroy: Callable[[int], object], handle: int) -> None:
         """For finalisers, which also run in a forked child, after a fault and at exit."""
         with suppress(Exception):

@@ -117,6 +117,9 @@ class CupyDriver(Driver):
         units = self._cooperating_units
         return bool(units and math.prod(grid) <= units * program.resident_blocks(shared_bytes))
 
+    def direct_launch(self, program: Any) -> Callable[..., bool] | None:
+        return program.direct_launch() if isinstance(program, Program) else None
+
     def build_graph(self, launches: Sequence[Launch]) -> Callable[[Queue], None] | None:
         if len(launches) < 2 or not all(launch.program.capturable for launch in launches):
             return None

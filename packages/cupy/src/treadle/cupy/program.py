@@ -21,9 +21,31 @@ from treadle.runtime.extend import cached, make_key
 
 Shape = tuple[int, int, int]
 
-_FORMATS = {ir.I32: "i4x", ir.U32: "I4x", ir.I64: "q", ir.U64: "Q", ir.F32: "f4x", ir.F64: "d"}
+# Each takes 8 bytes, the low ones first. Of all integers, `struct` packs these two the fastest.
+_FORMATS = {ir.I32: "n", ir.U32: "N", ir.I64: "n", ir.U64: "N", ir.F32: "f4x", ir.F64: "d"}
 _UNASKED_SHARED_BYTES = 48 << 10  # CUDA gives a block more only if its kernel opts in
 _HIP_THREADS = 2**32 - 1  # along an axis
+
+# `Program.enqueue` and `Function.launch` for the usual case: see `Driver.direct_launch`.
+_DIRECT = """\
+def launch(stream, x, y, z, shared_bytes, {regions}status, params, {words}):
+    ({params}) = params
+    dynamic = {moved} + shared_bytes
+    try:
+        if not ({tests}) or dynamic > function.dynamic_bytes or current() != own:
+            return False
+        values, address, _ = room = free.pop()  # as good as a lock, and far quicker
+        try:
+            pack_into(values, 0, {addresses}status, {params}{words}shared_bytes)
+            launch_kernel(handle, x, y, z, {block}, dynamic, stream, address, 0)
+        finally:
+            free.append(room)
+    except IndexError:  # another thread has it
+        return False
+    except context.errors as error:
+        raise context.translated(error, action) from None
+    return True
+"""
 
 
 class Function:
@@ -39,12 +61,16 @@ class Function:
         self.offsets = [0]
         for size in sizes:
             self.offsets.append(self.offsets[-1] + 8 * ceil_div(size, 8))
-        self._values = (ctypes.c_char * self.offsets[-1])()
-        start = ctypes.addressof(self._values)
-        self._pointers = (ctypes.c_void_p * len(self.offsets))(*(start + n for n in self.offsets))
-        self._parameters = ctypes.addressof(self._pointers)
-        self._dynamic_bytes = 0
+        self._values, self._parameters, self._pointers = self.new_room()
+        self.dynamic_bytes = 0
         self._lock = threading.Lock()  # runtimes in different threads share programs
+
+    def new_room(self) -> tuple[ctypes.Array[ctypes.c_char], int, object]:
+        """The parameters' bytes, the address of a table of pointers to them, and that table."""
+        values = (ctypes.c_char * self.offsets[-1])()
+        start = ctypes.addressof(values)
+        pointers = (ctypes.c_void_p * len(self.offsets))(*(start + n for n in self.offsets))
+        return values, ctypes.addressof(pointers), pointers
 
     def static_shared_bytes(self) -> int:
         api = self.context.api
@@ -71,7 +97,7 @@ class Function:
         """`dynamic` and `declared` are bytes of shared memory. The device must be current."""
         api, (x, y, z), (width, height, depth) = self.context.api, grid, block
         with self._lock:
-            if dynamic > self._dynamic_bytes:
+            if dynamic > self.dynamic_bytes:
                 self._allow(dynamic, declared)
             self._values.raw = values
             if cooperative:
@@ -94,11 +120,11 @@ class Function:
                 )
 
     def _allow(self, dynamic: int, declared: int) -> None:
-        if dynamic > self._dynamic_bytes:
+        if dynamic > self.dynamic_bytes:
             if dynamic + declared > _UNASKED_SHARED_BYTES and not self.context.is_hip:
                 attribute = self.context.api.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
                 self.context.api.funcSetAttribute(self._handle, attribute, dynamic)
-            self._dynamic_bytes = dynamic
+            self.dynamic_bytes = dynamic
 
     def __del__(self) -> None:
         if self._module:
@@ -120,13 +146,17 @@ class Program:
     ) -> None:
         self.name, self.block, self._info = interface.name, interface.block, interface.info
         self._context, self._compiler = context, compiler
-        formats = ["Q"] * len(interface.written) + [_FORMATS[type] for type in interface.params]
-        self._pack = struct.Struct("<" + "".join(formats) + _FORMATS[ir.I32]).pack
+        formats = ["N"] * len(interface.written) + [_FORMATS[type] for type in interface.params]
+        self._format = struct.Struct("".join(formats) + _FORMATS[ir.I32])
         self._sizes = [8] * (len(formats) + 1)
         self._function = Function(context, image, self._info["entry"], self._sizes)
         self._declared, self._moved = self._info["declared"], self._info["moved"]
         self._phase: int | None = self._info["phase"]
-        self._read = _reader(len(interface.written), self._info["aligned"], self._info["apart"])
+        self._counts = len(interface.written), len(interface.params)
+        self._assumptions = [f"not a{n} % {size}" for n, size in self._info["aligned"]] + [
+            f"(a{m} + size{m} <= a{n} or a{n} + size{n} <= a{m})" for m, n in self._info["apart"]
+        ]
+        self._read = _reader(len(interface.written), self._assumptions)
 
     @cached_property
     def _irregular(self) -> Function:
@@ -161,7 +191,7 @@ class Program:
         is_regular, addresses = self._read(buffers)
         (self._function if is_regular else self._irregular).launch(
             stream,
-            self._pack(*addresses, *params, shared_bytes),
+            self._format.pack(*addresses, *params, shared_bytes),
             grid,
             self.block,
             self._moved + shared_bytes,
@@ -169,14 +199,34 @@ class Program:
             self._phase is not None and params[self._phase] == ALL_PHASES,
         )
 
+    def direct_launch(self) -> Callable[..., bool] | None:
+        if self._phase is not None:
+            return None
+        arrays, context, function = range(self._counts[0] - 1), self._context, self._function
+        words = range(2 + len(arrays))
+        tests = [f"{axis} * {n} <= {_HIP_THREADS}" for axis, n in zip("xyz", self.block)]
+        text = _DIRECT.format(
+            regions="".join(f"a{n}, size{n}, " for n in arrays),
+            addresses="".join(f"a{n}, " for n in arrays),
+            params="".join(f"p{n}, " for n in range(self._counts[1] - len(words))),
+            words="".join(f"word{n}, " for n in words),
+            tests=" and ".join(self._assumptions + tests * context.is_hip) or True,
+            moved=self._moved,
+            block=", ".join(map(str, self.block)),
+        )
+        names = {"context": context, "current": context.get, "own": context.own}
+        names |= {"launch_kernel": context.api.launchKernel, "action": f"launch {self.name}"}
+        names |= {"function": function, "handle": function._handle}
+        names |= {"free": [function.new_room()], "pack_into": self._format.pack_into}
+        exec(text, names)
+        return names.pop("launch")
+
 
 def _reader(
-    count: int, aligned: Sequence[Sequence[int]], apart: Sequence[Sequence[int]]
+    count: int, tests: Sequence[str]
 ) -> Callable[[Sequence[Region]], tuple[bool, Sequence[int]]]:
     """A function without loops that gives whether the assumptions hold, and the addresses."""
     numbers = range(count)
-    tests = [f"not a{n} % {size}" for n, size in aligned]
-    tests += [f"(a{m} + size{m} <= a{n} or a{n} + size{n} <= a{m})" for m, n in apart]
     lines = [
         "def read(regions):",
         "".join(f"(a{n}, offset{n}, size{n}), " for n in numbers) + "= regions",

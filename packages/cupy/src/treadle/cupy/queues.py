@@ -22,26 +22,25 @@ class Event(Marker):
     def __init__(self, context: Context, stream: int, timed: bool, keeps: object = None) -> None:
         self.context, runtime = context, context.runtime
         self._keeps, self._is_timed = keeps, timed
-        with context.current("record an event"):
-            with suppress(IndexError):
-                self.handle = 0 if timed else context.spare_events.pop()
-            if not self.handle:
-                flags = runtime.eventDefault if timed else runtime.eventDisableTiming
-                self.handle = runtime.eventCreateWithFlags(flags)
-            runtime.eventRecord(self.handle, stream)
+        try:
+            handle = 0 if timed else context.spare_events.pop()
+        except IndexError:
+            handle = 0
+        flags = runtime.eventDefault if timed else runtime.eventDisableTiming
+        self.handle = handle or context.call("record an event", runtime.eventCreateWithFlags, flags)
+        context.call("record an event", runtime.eventRecord, self.handle, stream)
 
     def done(self) -> bool:
         if not self._is_done:
-            with self.context.current("finish its work"):
-                status = self.context.runtime.eventQuery(self.handle)  # it returns errors too
-                if status != _NOT_READY:
-                    self.context.runtime.check_status(status)
-                    self._is_done = True
+            context, runtime = self.context, self.context.runtime
+            status = context.call("finish its work", runtime.eventQuery, self.handle)
+            if status not in (0, _NOT_READY):  # it returns errors too
+                context.call("finish its work", runtime.check_status, status)
+            self._is_done = not status
         return self._is_done
 
     def wait(self) -> None:
-        with self.context.current("finish its work"):
-            self.context.runtime.eventSynchronize(self.handle)
+        self.context.call("finish its work", self.context.runtime.eventSynchronize, self.handle)
         self._is_done = True
 
     def seconds_since(self, earlier: Marker) -> float:
@@ -123,15 +122,8 @@ class Stream(Queue):
         self._sync_event = Event(context, self.native_handle, False)  # orders foreign streams
 
     def launch(self, launch: Launch) -> None:
-        context, program = self.context, launch[0]
-        try:
-            if context.get() == context.own:  # as nearly always, and `current` takes a microsecond
-                program.enqueue(self.native_handle, launch)
-                return
-        except context.errors as error:
-            raise context.translated(error, f"launch {program.name}") from None
-        with context.current(f"launch {program.name}"):
-            program.enqueue(self.native_handle, launch)
+        program = launch.program
+        self.context.call(f"launch {program.name}", program.enqueue, self.native_handle, launch)
 
     def follow_foreign(self, native_stream: int | None) -> None:
         if native_stream is not None:
@@ -143,9 +135,9 @@ class Stream(Queue):
         self._order(self.native_handle, native_stream)
 
     def _order(self, first: int, then: int) -> None:
-        with self.context.current("order its work with another library's"):
-            self._runtime.eventRecord(self._sync_event.handle, first)
-            self._runtime.streamWaitEvent(then, self._sync_event.handle)
+        action, event = "order its work with another library's", self._sync_event.handle
+        self.context.call(action, self._runtime.eventRecord, event, first)
+        self.context.call(action, self._runtime.streamWaitEvent, then, event)
 
     def write(self, target: Region, data: memoryview) -> None:
         data, address = data.cast("B"), target.memory + target.offset
@@ -238,8 +230,8 @@ class Graph:
 
     def __call__(self, queue: Queue) -> None:
         assert isinstance(queue, Stream)
-        with self.context.current("launch a graph"):
-            self.context.runtime.graphLaunch(self._handle, queue.native_handle)
+        launch = self.context.runtime.graphLaunch
+        self.context.call("launch a graph", launch, self._handle, queue.native_handle)
         queue.running.add(self)
 
     def __del__(self) -> None:

@@ -310,6 +310,15 @@ class Driver(ABC):
         """Not stable. Whether one such launch can pass every grid sync: see `abi.relaunch`."""
         return False
 
+    def direct_launch(self, program: Any) -> Callable[..., bool] | None:
+        """Not stable. A quicker `Queue.launch` of this program, where memory objects are addresses.
+
+        It takes the queue's `native_handle`, the grid, the shared bytes, each array's address and
+        size, the status `Region`, the kernel's own params as one sequence, and then each param of
+        `abi.status`. It starts the launch at once, or gives False to leave it to the queue.
+        """
+        return None
+
     def load_external(self, call: ExternalCall) -> Any:
         """Not stable. A program for `Launch` that makes the call, or None if there is no way to.
 

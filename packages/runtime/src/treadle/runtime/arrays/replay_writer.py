@@ -11,7 +11,6 @@ from typing import Any
 from treadle.runtime.arrays.array import Array, allocate_on
 from treadle.runtime.arrays.dry_runs import DryRun, NotReplayable, Variable
 from treadle.runtime.arrays.replay_keys import PLAIN, Composite, key_of
-from treadle.runtime.driver import Region
 from treadle.runtime.execution import context
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import Allocation, BufferView
@@ -205,15 +204,16 @@ class _Writer:
         self.lines.append(f"{short_way}stream._run(BoundLaunch({launch}))")
 
     def by_regions(self, run: BoundLaunch, params: str) -> str:
-        self.names |= {"Region": Region, "new": tuple.__new__}
+        scheduler = self.recorder.runtime._scheduler
+        submit = self.name(scheduler.submitter(run.binary, [False] * len(run.buffers)))
         names = [self.array(buffer._allocation) for buffer in run.buffers]
-        regions = ", ".join(
-            f"new(Region, ({name}._allocation.page.memory, {name}._offset + {buffer._offset}, "
-            f"{buffer._layout.span or buffer._layout.dtype.itemsize}))"
+        regions = "".join(
+            f"{name}._allocation, {name}._address + {buffer._offset}, "
+            f"{buffer._layout.span or buffer._layout.dtype.itemsize}, "
             for name, buffer in zip(names, run.buffers, strict=True)
         )
-        used = "".join(f"{name}._allocation, " for name in names)
-        return f"stream._submit_regions(*{self.name(run[:3])}, ({used}), [{regions}], {params}) or "
+        shape = ", ".join(map(str, (*run.grid, run.shared_bytes)))
+        return f"{submit}(stream, {shape}, {regions}{params}) or "
 
     def by_packet(self, run: BoundLaunch, variables: dict[int, tuple[str, str]]) -> str:
         """Submits a packet, of which all that never changes is packed now."""

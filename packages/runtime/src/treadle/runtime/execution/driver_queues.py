@@ -4,19 +4,17 @@ from __future__ import annotations
 
 import time
 from collections import deque
-from collections.abc import Sequence
 from contextlib import AbstractContextManager, nullcontext, suppress
 from typing import TYPE_CHECKING, Any
 
-from treadle.runtime.driver import Marker, Region
-from treadle.runtime.execution.memory import Allocation, BufferView
+from treadle.runtime.driver import Marker
+from treadle.runtime.execution.memory import BufferView
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, StreamQueue
 from treadle.runtime.execution.signals import raised_by_handler, signal_may_need_python
 
 if TYPE_CHECKING:
     from concurrent.futures import ThreadPoolExecutor
 
-    from treadle.runtime.execution.programs import Binary
     from treadle.runtime.execution.queue_scheduler import BoundGraph, QueueScheduler, Unverified
 
 _POLL_PRECISION = 32  # a wait that polls ends at most one part in this many late
@@ -33,7 +31,7 @@ class DriverStreamQueue(StreamQueue):
         self.unverified: deque[Unverified] = deque()
         self._scheduler = scheduler
         scheduler.queues[self] = None
-        self._submitted = self._retired = 0
+        self.submitted = self._retired = 0
         self._markers: deque[tuple[int, Marker]] = deque()
         self._errors: dict[int, Exception] = {}  # of the work at a position
         self._broken: dict[int, Exception] = {}  # of the marker at a position
@@ -42,40 +40,22 @@ class DriverStreamQueue(StreamQueue):
 
     def launch(self, run: BoundLaunch) -> int:
         used = [array._allocation for array in run.buffers]
-        regions = [array._region() for array in run.buffers]
         poison_words = [allocation.poison_word for allocation in used]
         try:
-            return self.launch_on(*run[:3], used, regions, run.params, run.overwrites)
+            launch, record = self._scheduler.bind(run)
+            self.driver_queue.launch(launch)
         except Exception:
             for allocation, word in zip(used, poison_words, strict=True):
                 allocation.poison_word = word
             raise
-
-    def launch_on(
-        self,
-        binary: Binary,
-        grid: tuple[int, int, int],
-        shared_bytes: int,
-        used: Sequence[Allocation],
-        regions: list[Region],
-        params: Sequence[int | float],
-        overwrites: bool = False,
-    ) -> int:
-        scheduler = self._scheduler
-        launch, record = scheduler.bind(
-            binary, grid, shared_bytes, used, regions, params, overwrites
-        )
-        self.driver_queue.launch(launch)
-        if self.done == self._submitted:
-            self._start()
-        position = self._submitted = self._submitted + 1
+        self.start()
+        position = self._count()
         if record:
             self.unverified.append((position, ((record, 0),), 0))
-            scheduler.unverified += 1
         return position
 
     def replay(self, graph: BoundGraph) -> int | None:
-        position = self._submitted + 1
+        position = self.submitted + 1
         witness = self._scheduler.bind_graph(graph, self)
         if witness is None:
             return None
@@ -89,7 +69,7 @@ class DriverStreamQueue(StreamQueue):
             except Exception as error:  # a part has been queued, so this can no longer be refused
                 self._errors[position] = error
         self._scheduler.expect(self, position, graph, witness)
-        self._start()
+        self._flush()
         return self._count()
 
     def write(self, target: BufferView, data: memoryview) -> int:
@@ -111,8 +91,8 @@ class DriverStreamQueue(StreamQueue):
         if timed:
             has_clock = self._scheduler.driver.has_clock
             marker = self.driver_queue.mark(has_clock)
-            self._markers.append((self._submitted + 1, marker))
-            self._stamps[self._submitted + 1] = marker if has_clock else self._time(marker)
+            self._markers.append((self.submitted + 1, marker))
+            self._stamps[self.submitted + 1] = marker if has_clock else self._time(marker)
         return self._count()
 
     def wait_for(self, other: StreamQueue, position: int) -> int:
@@ -132,12 +112,12 @@ class DriverStreamQueue(StreamQueue):
         if position <= self.done:
             return None
         if not self._markers or self._markers[-1][0] < position:
-            self._markers.append((self._submitted, self.driver_queue.mark(False)))
+            self._markers.append((self.submitted, self.driver_queue.mark(False)))
         return next(entry for entry in self._markers if entry[0] >= position)
 
     def reached(self) -> int:
         if not self._markers:
-            self.marker_after(self._submitted)
+            self.marker_after(self.submitted)
         while self._markers:
             position, marker = self._markers[0]
             try:
@@ -184,7 +164,7 @@ class DriverStreamQueue(StreamQueue):
             time.sleep(min((time.perf_counter() - start) / _POLL_PRECISION, _LONGEST_POLL))
 
     def drain(self) -> None:
-        while self.reached() < self._submitted:
+        while self.reached() < self.submitted:
             self.wait(self.done + 1, nullcontext())
 
     def fail(self, error: Exception, after: int | None = None) -> None:
@@ -202,18 +182,23 @@ class DriverStreamQueue(StreamQueue):
             with suppress(Exception):  # the driver, or Python itself, may be shutting down
                 self.driver_queue.close()
 
-    def _start(self) -> None:
-        """Keeps an idle device from waiting for a batch to fill. The next marker reports errors."""
+    def start(self) -> None:
+        """Keeps an idle device from waiting for a batch to fill. Call it before counting a launch."""
+        if self.done == self.submitted:
+            self._flush()
+
+    def _flush(self) -> None:
+        """The next marker reports errors."""
         try:
             self.driver_queue.flush()
         except Exception as error:
-            self._errors[self._submitted + 1] = error
+            self._errors[self.submitted + 1] = error
 
     def _count(self, written: BufferView | None = None) -> int:
         if written is not None and written._layout.span == written._allocation.nbytes:
             written._allocation.poison_word = None
-        self._submitted += 1
-        return self._submitted
+        self.submitted += 1
+        return self.submitted
 
     def _time(self, marker: Marker) -> Any:
         """The future time on the host's clock at which a marker is done."""

@@ -98,7 +98,6 @@ class Allocation:
     id = nbytes = 0
     readers: dict[Stream, Event] | None = None
     failures: tuple[Failure, ...] = ()
-    poison_word: Any = None
     watchers: tuple[weakref.WeakMethod[Any], ...] = ()  # while it has any, `stream` is None
     loans: tuple[Loan, ...] = ()  # likewise
 
@@ -114,6 +113,7 @@ class Allocation:
         # Each launch sets these, which a default in the class would make slower.
         self.use: Event | None = None
         self.write: Event | None = None
+        self.poison_word: Any = None
 
     def tell_watchers(self) -> None:
         """It is about to be written."""

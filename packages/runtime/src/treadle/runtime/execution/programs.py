@@ -53,6 +53,7 @@ class Binary:
     prints = False
     fallible = False
     kernel: ir.Kernel | None = None
+    params: Sequence[ir.Param] = ()
 
     def __init__(self, name: str, loaded: Any, reads: Sequence[int], writes: Sequence[int]) -> None:
         self.name = name

@@ -8,9 +8,11 @@ which starts with nothing in flight. After a fault, every queue is drained, and 
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from operator import attrgetter
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -22,8 +24,10 @@ from treadle.runtime.execution.driver_queues import DriverStreamQueue
 from treadle.runtime.execution.memory import Allocation, Page
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, Scheduler, StreamQueue
 from treadle.runtime.execution.signals import raised_by_handler
+from treadle.runtime.execution.submitters import write_submitter
 
 if TYPE_CHECKING:
+    from treadle.runtime.execution.events import Event
     from treadle.runtime.execution.programs import Binary
 
 # Work that may have faulted unnoticed: its position, the first word of each record with its step,
@@ -33,7 +37,8 @@ Unverified = tuple[int, Sequence[tuple[int, int]], int]
 
 _RECORDS = 4096
 _SPARE = 4  # one part in this many of the records and words is kept free for the next submission
-_TAGS = 2**32 - 1
+_unverified_of = attrgetter("unverified")
+_RECORD_WORDS = status.RECORD_WORDS
 _CLEAN = 1  # the word of whatever no fallible work has written
 _FIRST_RECORD = status.ALARM + 2
 _FIRST_POISON_WORD = _FIRST_RECORD + _RECORDS * status.RECORD_WORDS
@@ -41,8 +46,6 @@ _POISON_WORDS = 1 << 16
 _WORDS = _FIRST_POISON_WORD + _POISON_WORDS
 _LAST_RECORD = _FIRST_POISON_WORD - _RECORDS // _SPARE * status.RECORD_WORDS
 _LAST_POISON_WORD = _WORDS - _POISON_WORDS // _SPARE
-
-_new = tuple.__new__
 
 
 class BoundGraph:
@@ -72,17 +75,20 @@ class QueueScheduler(Scheduler):
         self._own_queue: Queue | None = None  # for reads that must not wait for a stream
         self._own_lock = threading.Lock()
         self._page: Page | None = None
-        self._status: Region | None = None
+        self.status: Region | None = None
         self._alarm: Alarm | None = driver.create_alarm()
         self.queues_replays = self._alarm is not None
-        self._tag = 0
+        self.tags = itertools.chain.from_iterable(itertools.repeat(range(1, 2**32)))
         self.reset()
 
     def reset(self) -> None:
         self.needs_reset = False
-        self._epoch, self._generation = object(), object()
+        self.epoch, self._generation = object(), object()
         self._next_poison_word, self._next_record = _FIRST_POISON_WORD, _FIRST_RECORD
-        self.unverified = 0  # in all the queues
+
+    @property
+    def has_unverified(self) -> bool:
+        return any(map(_unverified_of, list(self.queues)))
 
     def create_stream_queue(self) -> StreamQueue:
         return DriverStreamQueue(self)
@@ -115,7 +121,7 @@ class QueueScheduler(Scheduler):
 
     def poll_failures(self) -> Sequence[DeviceFailure]:
         # Work on any queue may have been skipped for a fault on another, which is not yet polled.
-        if self.has_progressed and self.unverified:
+        if self.has_progressed and self.has_unverified:
             self._verify(list(self.queues))
         self.has_progressed = False
         found, self.found = self.found, []
@@ -123,48 +129,46 @@ class QueueScheduler(Scheduler):
 
     def may_be_poisoned(self, allocation: Allocation) -> bool:
         """Whether the device may yet learn that failed work wrote it."""
-        return allocation.poison_word is not None and allocation.poison_word[0] is self._epoch
+        return allocation.poison_word is not None and allocation.poison_word[0] is self.epoch
 
-    def bind(
-        self,
-        binary: Binary,
-        grid: tuple[int, int, int],
-        shared_bytes: int,
-        used: Sequence[Allocation],
-        regions: list[Region],
-        params: Sequence[int | float],
-        overwrites: bool,
-    ) -> tuple[Launch, int]:
+    def submitter(self, binary: Binary, foreign: Sequence[bool]) -> Callable[..., Event | None]:
+        return write_submitter(binary, foreign, self.driver, _CLEAN, _FIRST_RECORD)
+
+    def bind(self, run: BoundLaunch) -> tuple[Launch, int]:
         """Adds the status buffer and its params. Gives the start of the launch's record, or 0."""
-        epoch, record, may_poison = self._epoch, 0, binary.fallible
-        if binary.prints:
-            used = used[:-1]
-        regions.insert(len(used), self._status or self._new_status())
-        if may_poison:
-            record = self._next_record
-            self._next_record += status.RECORD_WORDS
-            if record >= _LAST_RECORD:
-                self.needs_reset = True
-        else:
-            for n in binary.reads:
-                if (word := used[n].poison_word) and word[0] is epoch:
-                    may_poison = True
-        for n in binary.writes if may_poison or overwrites else ():
-            word = used[n].poison_word
-            if overwrites or not word or word[0] is not epoch:
-                used[n].poison_word = (epoch, self._new_word()) if may_poison else None
-        tag = self._tag = self._tag % _TAGS + 1
-        params = [*params, tag, record or _FIRST_RECORD]
-        for allocation in used:
-            word = allocation.poison_word
-            params.append(word[1] if word and word[0] is epoch else _CLEAN)
-        return _new(Launch, (binary.loaded, grid, shared_bytes, regions, params)), record
+        binary, regions = run.binary, [array._region() for array in run.buffers]
+        used = [array._allocation for array in run.buffers[: len(regions) - binary.prints]]
+        regions.insert(len(used), self.status or self.new_status())
+        record = self.new_record() if binary.fallible else 0
+        may_poison = record or any(self.may_be_poisoned(used[n]) for n in binary.reads)
+        for n in binary.writes:
+            if run.overwrites:
+                used[n].poison_word = None
+            if may_poison:
+                self.word_of(used[n])
+        words = [each.poison_word[1] if self.may_be_poisoned(each) else _CLEAN for each in used]
+        params = [*run.params, next(self.tags), record or _FIRST_RECORD, *words]
+        return Launch(binary.loaded, run.grid, run.shared_bytes, regions, params), record
+
+    def new_record(self) -> int:
+        record = self._next_record
+        self._next_record = record + _RECORD_WORDS
+        if record >= _LAST_RECORD:
+            self.needs_reset = True
+        return record
+
+    def word_of(self, allocation: Allocation) -> int:
+        """Its poison word, for work that writes it and may fail."""
+        if not self.may_be_poisoned(allocation):
+            allocation.poison_word = (self.epoch, self._new_word())
+        word: int = allocation.poison_word[1]
+        return word
 
     def bind_graph(self, graph: BoundGraph, queue: DriverStreamQueue) -> int | None:
         """Gives the replay's witness or 0, or None if other work in flight has words it needs."""
-        if graph.records and graph.last and graph.last[0] is self._epoch:
+        if graph.records and graph.last and graph.last[0] is self.epoch:
             return self._follow_last(graph, queue)
-        if self.unverified and any(map(self.may_be_poisoned, graph.allocations)):
+        if any(map(self.may_be_poisoned, graph.allocations)) and self.has_unverified:
             return None
         if graph.generation is not self._generation:
             self._bind_afresh(graph)
@@ -176,10 +180,9 @@ class QueueScheduler(Scheduler):
         """Notes which steps of the replay at `position` may fault, and where they would say so."""
         if graph.records:
             queue.unverified.append((position, graph.records, witness))
-            self.unverified += 1
-            graph.last = self._epoch, queue, position
+            graph.last = self.epoch, queue, position
             for allocation, word in graph.poison_words:
-                allocation.poison_word = (self._epoch, word)
+                allocation.poison_word = (self.epoch, word)
 
     def _new_word(self) -> int:
         word = self._next_poison_word
@@ -189,15 +192,11 @@ class QueueScheduler(Scheduler):
         return word
 
     def _bind_afresh(self, graph: BoundGraph) -> None:
-        bound = []
         try:
             # Its first steps must see what the last ones of an earlier replay have poisoned.
             for allocation in graph.written if any(r.binary.fallible for r in graph.runs) else ():
-                allocation.poison_word = (self._epoch, self._new_word())
-            for run in graph.runs:
-                used = [array._allocation for array in run.buffers]
-                regions = [array._region() for array in run.buffers]
-                bound.append(self.bind(*run[:3], used, regions, run.params, run.overwrites))
+                allocation.poison_word = (self.epoch, self._new_word())
+            bound = [self.bind(run) for run in graph.runs]
             graph.poison_words = [
                 (a, a.poison_word[1]) for a in graph.written if self.may_be_poisoned(a)
             ]
@@ -211,7 +210,7 @@ class QueueScheduler(Scheduler):
 
     def _follow_last(self, graph: BoundGraph, queue: DriverStreamQueue) -> int | None:
         """The graph's words may be in use, which is sound only if by its own replays alone."""
-        assert graph.last and self._status
+        assert graph.last and self.status
         _, last_queue, position = graph.last
         for allocation in graph.written:
             write = allocation.write
@@ -223,7 +222,7 @@ class QueueScheduler(Scheduler):
             return 0
         if last_queue is not queue:
             return None
-        witness, memory = self._new_word(), self._status.memory
+        witness, memory = self._new_word(), self.status.memory
         source = Region(memory, 4 * status.FAULT_COUNT, 4)
         return witness if queue.driver_queue.copy(Region(memory, 4 * witness, 4), source) else None
 
@@ -233,11 +232,12 @@ class QueueScheduler(Scheduler):
             if not (alarm.has_rung() if alarm else self._read_status(1)[status.FAULT_COUNT]):
                 for queue in queues:
                     unverified, done = queue.unverified, queue.done
+                    if unverified and unverified[-1][0] <= done:
+                        unverified.clear()
                     while unverified and unverified[0][0] <= done:
                         unverified.popleft()
-                        self.unverified -= 1
-                if not self.unverified:
-                    self._epoch = object()
+                if not self.has_unverified:
+                    self.epoch = object()
                 return
             for queue in queues:
                 queue.drain()
@@ -252,7 +252,7 @@ class QueueScheduler(Scheduler):
                 queue.fail(error)
         for queue in queues:
             queue.unverified.clear()
-        self._page = self._status = None
+        self._page = self.status = None
         self.reset()
 
     def _collect_faults(self, queue: DriverStreamQueue, words: np.ndarray[Any, Any]) -> None:
@@ -269,11 +269,11 @@ class QueueScheduler(Scheduler):
                     self.found.append(DeviceFailure(queue, positions, step, _fault_in(record)))
 
     def _read_status(self, count: int) -> np.ndarray[Any, Any]:
-        words, region = np.empty(count, np.uint32), self._status or self._new_status()
+        words, region = np.empty(count, np.uint32), self.status or self.new_status()
         self.read(region._replace(size=words.nbytes), words.view(np.uint8).data)
         return words
 
-    def _new_status(self) -> Region:
+    def new_status(self) -> Region:
         page = Page(self.driver, self.driver.allocate(4 * _WORDS), 4 * _WORDS)
         region, words = Region(page.memory, 0, page.size), np.zeros(_WORDS, np.uint32)
         if self._alarm:
@@ -282,7 +282,7 @@ class QueueScheduler(Scheduler):
         with self._own_lock:
             self._reading_queue().write(region, words.view(np.uint8).data)
             self._reading_queue().mark(False).wait()
-        self._page, self._status = page, region
+        self._page, self.status = page, region
         return region
 
     def _reading_queue(self) -> Queue:

@@ -7,7 +7,7 @@ which is given the lock.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import MappingProxyType
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -18,6 +18,7 @@ from treadle.runtime.execution.packets import Packet
 
 if TYPE_CHECKING:
     from treadle.compiler.abi.reports import Fault
+    from treadle.runtime.execution.events import Event
     from treadle.runtime.execution.memory import Allocation, BufferView
     from treadle.runtime.execution.programs import Binary
 
@@ -105,18 +106,6 @@ class StreamQueue(ABC):
         """Submits what `Scheduler.build_graph` made, or returns None to have it done by steps."""
         return None
 
-    def launch_on(
-        self,
-        binary: Binary,
-        grid: tuple[int, int, int],
-        shared_bytes: int,
-        used: Sequence[Allocation],
-        regions: list[Region],
-        params: Sequence[int | float],
-    ) -> int:
-        """`launch` without its views, for a scheduler that has no packets."""
-        raise NotImplementedError
-
     def follow_foreign(self, native_stream: int | None) -> None:  # noqa: B027
         """As `Queue.follow_foreign`. It takes no position."""
 
@@ -133,7 +122,7 @@ class Scheduler(ABC):
     """Set to have the runtime retire all work, and then call `reset`, before it submits more."""
 
     takes_regions = False
-    """Whether its queues have `launch_on`."""
+    """Whether it has `submitter`."""
 
     queues_replays = True
     """Whether a graph that can fault may be submitted again while its last replay is unfinished."""
@@ -181,6 +170,15 @@ class Scheduler(ABC):
     def brief_packet(self, binary: Binary) -> Packet | None:
         """As `packet`, for launches that are known to take only microseconds."""
         return self.packet(binary)
+
+    def submitter(self, binary: Binary, foreign: Sequence[bool]) -> Callable[..., Event | None]:
+        """What `Stream._submit_packet` is to packets. `foreign` flags other libraries' buffers.
+
+        It takes a stream of any runtime of the driver, the grid's three extents, the shared bytes,
+        each buffer's allocation, address and size, the params, and optionally another library's
+        stream to follow. A param may be any number in its type's range. The binary must not print.
+        """
+        raise NotImplementedError
 
     def after_fork(self) -> None:  # noqa: B027
         """Called in the child, before `cancel`."""

@@ -15,9 +15,7 @@ from treadle.runtime.execution.packets import Route
 from treadle.runtime.execution.tracing import observers
 
 if TYPE_CHECKING:
-    from treadle.runtime.driver import Region
     from treadle.runtime.execution.memory import Allocation
-    from treadle.runtime.execution.programs import Binary
     from treadle.runtime.execution.runtime import Runtime
     from treadle.runtime.execution.scheduler import BoundLaunch, Step
 
@@ -211,38 +209,6 @@ class Stream:
         event._stamp = -position
         event._ended_well = True
         return event
-
-    def _submit_regions(
-        self,
-        binary: Binary,
-        grid: tuple[int, int, int],
-        shared_bytes: int,
-        used: Sequence[Allocation],
-        regions: list[Region],
-        params: Sequence[int | float],
-        foreign_stream: int | None = None,
-    ) -> Event | None:
-        """As `_submit_packet`, for `Scheduler.takes_regions`. It follows `foreign_stream`."""
-        if observers or _recording() is not None:
-            return None
-        if len(self._pending) >= self._next_check:
-            self._keep_up()
-        runtime = self.runtime
-        with runtime._lock:
-            for allocation in used:
-                if allocation.stream is not self:
-                    return None
-            if not runtime._open or self._stopped_by or runtime._scheduler.needs_reset:
-                return None
-            try:
-                if foreign_stream is not None:
-                    self._queue.follow_foreign(foreign_stream)
-                position = self._queue.launch_on(binary, grid, shared_bytes, used, regions, params)
-                reads, writes = binary.pick_reads(used), binary.pick_writes(used)
-                return self._admit(position, ((binary, reads, writes, False),), reads, writes)
-            except BaseException as error:
-                runtime._abort(error)
-                raise
 
     def _observed(
         self,

@@ -353,7 +353,7 @@ class Configuration:
 
     __slots__ = (
         *("_is_direct", "_kernel", "_launchers", "__call__"),
-        *("block", "given", "grid", "packed", "shared_bytes", "stream", "wide"),
+        *("block", "extents", "given", "grid", "packed", "shared_bytes", "stream", "wide"),
     )
 
     def __init__(
@@ -374,6 +374,7 @@ class Configuration:
         self.stream: Stream | None = stream
         self.shared_bytes: int = shared_bytes
         self.wide = self.grid.size * self.block.size >= WIDE
+        self.extents = tuple(self.grid)  # a plain tuple unpacks faster
         self.packed = SHAPE.pack(*self.grid, shared_bytes, 0)
         self._kernel = kernel
         self._is_direct = kernel._definition.convert is None

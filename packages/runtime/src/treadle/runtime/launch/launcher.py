@@ -24,7 +24,6 @@ from treadle.compiler.structs import can_change, constant_key
 from treadle.core import ArgumentError, as_dtype
 from treadle.runtime.arrays import exchange
 from treadle.runtime.arrays.array import Array
-from treadle.runtime.driver import Region
 from treadle.runtime.execution import context
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import Allocation
@@ -162,8 +161,8 @@ class _Writer:
         self.program = specialization.program
         self.changed = specialization.changed
         self.extents = specialization.extents
-        self.packet = runtime._scheduler.packet(self.program)
-        self.takes_regions = runtime._scheduler.takes_regions
+        self.scheduler = runtime._scheduler
+        self.packet = self.scheduler.packet(self.program)
         self.foreign_streams: dict[type, str] = {}  # of the libraries whose GPU arrays it takes
         self.lines: list[str] = []
         self.arrays: list[int] = []
@@ -233,7 +232,7 @@ class _Writer:
             self.guard_host_array(n, described)
         elif torch_interop.is_plain_on_host(value) and self.shares_host():
             self.guard_tensor(n, value, described, f"arg{n}.is_cpu")
-        elif self.takes_regions and (getter := gpu_arrays.stream_getter(value)):
+        elif self.scheduler.takes_regions and (getter := gpu_arrays.stream_getter(value)):
             self.guard_gpu_array(n, value, described, getter)
         else:
             return False
@@ -348,9 +347,10 @@ class _Writer:
         for n in arrays:
             if not self.packet or n not in self.program.buffer_arguments:
                 self.require(f"memory{n}.runtime is runtime")
+        if driver.limits.grid or self.scheduler.takes_regions:
+            self.lines.append("x, y, z = configuration.extents")
         if driver.limits.grid:
             x, y, z = driver.limits.grid
-            self.lines.append("x, y, z = configuration.grid")
             self.require(f"x <= {x} and y <= {y} and z <= {z}")
         if driver.limits.shared_bytes is not None:
             room = driver.limits.shared_bytes - self.program.shared_bytes
@@ -363,24 +363,24 @@ class _Writer:
 
     def submit_run(self) -> None:
         program, buffers = self.program, self.program.buffer_arguments
-        params = "".join(f"{self.param(param, False)}, " for param in program.params)
-        self.lines.append(f"params = ({params})")
-        launch = "program, configuration.grid, configuration.shared_bytes"
+        params, packable = (
+            "".join(f"{self.param(param, is_packed)}, " for param in program.params)
+            for is_packed in (False, True)
+        )
+        shape = "configuration.grid, configuration.shared_bytes"
         views = "".join(f"arg{n}, " for n in buffers)
-        long_way = f"submit_run(stream, BoundLaunch({launch}, ({views}), params))"
-        if not self.takes_regions:
+        long_way = f"submit_run(stream, BoundLaunch(program, {shape}, ({views}), ({params})))"
+        if not self.scheduler.takes_regions:
             return self.lines.append(f"return {long_way}")
-        self.names |= {"Allocation": Allocation, "Region": Region, "hand_back": hand_back}
-        self.names |= {"new": tuple.__new__, "blank": object.__new__}
-        used = "".join(f"memory{n}, " if n in self.arrays else "foreign, " for n in buffers)
-        regions = ", ".join(
-            f"new(Region, (memory{n}.page.memory, arg{n}._offset, layout{n}.span or "
-            f"layout{n}.dtype.itemsize))"
-            if n in self.arrays
-            else f"new(Region, (driver.adopt(first{n}, layout{n}.span), 0, layout{n}.span))"
+        foreign = [n not in self.arrays for n in buffers]
+        self.names["submit"] = self.scheduler.submitter(program, foreign)
+        self.names |= {"Allocation": Allocation, "hand_back": hand_back, "blank": object.__new__}
+        regions = "".join(
+            f"{f'memory{n}' if n in self.arrays else 'foreign'}, {self.addresses[n]}, "
+            f"layout{n}.span or layout{n}.dtype.itemsize, "
             for n in buffers
         )
-        short_way = f"stream._submit_regions({launch}, ({used}), [{regions}], params"
+        short_way = f"submit(stream, x, y, z, configuration.shared_bytes, {regions}({packable})"
         if not self.foreign_streams:
             return self.lines.append(f"return {short_way}) or {long_way}")
         first, *others = self.foreign_streams.values()
@@ -388,7 +388,8 @@ class _Writer:
         for other in others:
             self.require(f"{other} == foreign_stream")
         # Their library orders its arrays, and keeps them alive in the order of its stream.
-        self.lines.append("foreign = blank(Allocation); foreign.stream = stream")
+        self.lines += ["foreign = blank(Allocation)", "foreign.stream = stream"]
+        self.lines.append("foreign.poison_word = None")
         self.lines.append(f"event = {short_way}, foreign_stream)")
         self.end_with_event()
         may_fail = "True" if program.fallible else "foreign.poison_word"
@@ -433,5 +434,6 @@ class _Writer:
             text, given = f"arg{n}", self.scalars[n]
             # Packing rounds a float as a cast does, and raises where the cast gives infinity.
             exact = given.type is param.type and (is_packed or given.weak)
-            exact |= is_packed and given.weak and (given.type, param.type) in _PACKED_CASTS
+            if is_packed and given.weak and not given.beyond_float32:
+                exact |= (given.type, param.type) in _PACKED_CASTS
         return text if exact else f"convert({self.name(param.type)}, {text})"
