@@ -204,7 +204,7 @@ class Program:
             return None
         arrays, context, function = range(self._counts[0] - 1), self._context, self._function
         words = range(2 + len(arrays))
-        tests = [f"{axis} * {n} <= {_HIP_THREADS}" for axis, n in zip("xyz", self.block)]
+        tests = [f"{axis} * {self.block[n]} <= {_HIP_THREADS}" for n, axis in enumerate("xyz")]
         text = _DIRECT.format(
             regions="".join(f"a{n}, size{n}, " for n in arrays),
             addresses="".join(f"a{n}, " for n in arrays),

@@ -183,7 +183,7 @@ class DriverStreamQueue(StreamQueue):
                 self.driver_queue.close()
 
     def start(self) -> None:
-        """Keeps an idle device from waiting for a batch to fill. Call it before counting a launch."""
+        """Keeps an idle device from waiting for a batch to fill. Call it before the count."""
         if self.done == self.submitted:
             self._flush()
 

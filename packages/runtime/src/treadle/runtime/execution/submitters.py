@@ -59,7 +59,9 @@ _FIND_WORD = "word{n} = word[1] if (word := used{n}.poison_word) and word[0] is 
 _GIVE_WORD = "if word{n} == {clean}: word{n} = scheduler.word_of(used{n})"
 _OURS = "Region(used{n}.page.memory, address{n} - used{n}.page.address, size{n}), "
 _THEIRS = "Region(runtime.driver.adopt(address{n}, size{n}), 0, size{n}), "
-_DIRECT = "direct(queue.native_handle, x, y, z, shared_bytes, {}status.memory, params, tag, record, {})"
+_DIRECT = (
+    "direct(queue.native_handle, x, y, z, shared_bytes, {}status.memory, params, tag, record, {})"
+)
 
 
 def write_submitter(
