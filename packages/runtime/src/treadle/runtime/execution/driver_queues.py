@@ -51,7 +51,7 @@ class DriverStreamQueue(StreamQueue):
         self.start()
         position = self._count()
         if record:
-            self.unverified.append((position, ((record, 0),), 0))
+            self.unverified.append((position, record, 0))
         return position
 
     def replay(self, graph: BoundGraph) -> int | None:
@@ -171,6 +171,10 @@ class DriverStreamQueue(StreamQueue):
         """Reports that the device failed in the finished work that is not yet retired."""
         first = (self._retired if after is None else after) + 1
         self._scheduler.found.append(DeviceFailure(self, range(first, self.done + 1), None, error))
+
+    @property
+    def has_stamps(self) -> bool:
+        return bool(self._stamps)
 
     def retire(self, position: int) -> Any:
         self._retired = position

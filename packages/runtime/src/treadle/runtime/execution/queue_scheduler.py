@@ -30,15 +30,15 @@ if TYPE_CHECKING:
     from treadle.runtime.execution.events import Event
     from treadle.runtime.execution.programs import Binary
 
-# Work that may have faulted unnoticed: its position, the first word of each record with its step,
-# and a *witness* or 0. A replay that is queued behind another of its graph shares its records, so
-# the count of faults is first copied to that word, to tell which of the replays came before any.
-Unverified = tuple[int, Sequence[tuple[int, int]], int]
+# Work that may have faulted unnoticed: its position, the first word of its record (for a replay,
+# of each record, with its step), and a *witness* or 0. A replay that is queued behind another of
+# its graph shares its records, so the count of faults is first copied to that word, to tell which
+# of the replays came before any.
+Unverified = tuple[int, int | Sequence[tuple[int, int]], int]
 
 _RECORDS = 4096
 _SPARE = 4  # one part in this many of the records and words is kept free for the next submission
 _unverified_of = attrgetter("unverified")
-_RECORD_WORDS = status.RECORD_WORDS
 _CLEAN = 1  # the word of whatever no fallible work has written
 _FIRST_RECORD = status.ALARM + 2
 _FIRST_POISON_WORD = _FIRST_RECORD + _RECORDS * status.RECORD_WORDS
@@ -84,7 +84,8 @@ class QueueScheduler(Scheduler):
     def reset(self) -> None:
         self.needs_reset = False
         self.epoch, self._generation = object(), object()
-        self._next_poison_word, self._next_record = _FIRST_POISON_WORD, _FIRST_RECORD
+        self._next_poison_word = _FIRST_POISON_WORD
+        self.records = iter(range(_FIRST_RECORD, _FIRST_POISON_WORD, status.RECORD_WORDS))
 
     @property
     def has_unverified(self) -> bool:
@@ -132,14 +133,16 @@ class QueueScheduler(Scheduler):
         return allocation.poison_word is not None and allocation.poison_word[0] is self.epoch
 
     def submitter(self, binary: Binary, foreign: Sequence[bool]) -> Callable[..., Event | None]:
-        return write_submitter(binary, foreign, self.driver, _CLEAN, _FIRST_RECORD)
+        return write_submitter(binary, foreign, self.driver, _CLEAN, _FIRST_RECORD, _LAST_RECORD)
 
     def bind(self, run: BoundLaunch) -> tuple[Launch, int]:
         """Adds the status buffer and its params. Gives the start of the launch's record, or 0."""
         binary, regions = run.binary, [array._region() for array in run.buffers]
         used = [array._allocation for array in run.buffers[: len(regions) - binary.prints]]
         regions.insert(len(used), self.status or self.new_status())
-        record = self.new_record() if binary.fallible else 0
+        record = next(self.records) if binary.fallible else 0
+        if record >= _LAST_RECORD:
+            self.needs_reset = True
         may_poison = record or any(self.may_be_poisoned(used[n]) for n in binary.reads)
         for n in binary.writes:
             if run.overwrites:
@@ -149,13 +152,6 @@ class QueueScheduler(Scheduler):
         words = [each.poison_word[1] if self.may_be_poisoned(each) else _CLEAN for each in used]
         params = [*run.params, next(self.tags), record or _FIRST_RECORD, *words]
         return Launch(binary.loaded, run.grid, run.shared_bytes, regions, params), record
-
-    def new_record(self) -> int:
-        record = self._next_record
-        self._next_record = record + _RECORD_WORDS
-        if record >= _LAST_RECORD:
-            self.needs_reset = True
-        return record
 
     def word_of(self, allocation: Allocation) -> int:
         """Its poison word, for work that writes it and may fail."""
@@ -257,7 +253,8 @@ class QueueScheduler(Scheduler):
 
     def _collect_faults(self, queue: DriverStreamQueue, words: np.ndarray[Any, Any]) -> None:
         suspects: dict[int, tuple[list[int], Sequence[tuple[int, int]]]] = {}
-        for position, records, witness in queue.unverified:
+        for position, own, witness in queue.unverified:
+            records = [(own, 0)] if isinstance(own, int) else own
             first = records[0][0]
             if first not in suspects or not words[witness]:  # its earlier replays ended well
                 suspects[first] = [], records

@@ -86,6 +86,11 @@ class StreamQueue(ABC):
     def wait(self, position: int, lock: AbstractContextManager[Any]) -> None:
         """Blocks until `position` is reached or work has failed. It may return early."""
 
+    @property
+    def has_stamps(self) -> bool:
+        """Whether `retire` needs every position. Otherwise the last one stands for those before."""
+        return True
+
     @abstractmethod
     def retire(self, position: int) -> Any:
         """Forgets a finished position, and returns its stamp for `seconds_between`, or None."""

@@ -311,9 +311,12 @@ class Stream:
             device_failures = runtime._scheduler.poll_failures()
             if device_failures:
                 runtime._recover(device_failures)
+            if not (has_stamps := queue.has_stamps):
+                queue.retire(reached)
             while pending and pending[0]._position <= reached:
                 event = pending.popleft()
-                event._stamp = queue.retire(event._position)
+                if has_stamps:
+                    event._stamp = queue.retire(event._position)
                 event._steps = ()
                 if event._keeps is not None:
                     event._keeps = None

@@ -17,12 +17,15 @@ from treadle.runtime.execution import context, streams, tracing
 from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.programs import Binary, convert
 
+# Keeping up takes a marker. Other launches may need that to start them; direct ones can go longer.
+_DIRECT_SLACK = 96
+
 _SUBMIT = """\
 def submit(stream, x, y, z, shared_bytes, {buffers}params, foreign_stream=None):
     if observers or recording() is not None:
         return None
     pending = stream._pending
-    if len(pending) >= stream._next_check:
+    if len(pending) >= stream._next_check + {slack}:
         stream._keep_up()
     runtime, queue = stream.runtime, stream._queue
     scheduler = runtime._scheduler
@@ -33,7 +36,8 @@ def submit(stream, x, y, z, shared_bytes, {buffers}params, foreign_stream=None):
             if foreign_stream is not None:
                 queue.follow_foreign(foreign_stream)
             status, epoch = scheduler.status or scheduler.new_status(), scheduler.epoch
-            tag, record = next(scheduler.tags), {record}
+            tag = next(scheduler.tags)
+            {take_record}
             {find_words}
             if {may_poison}:
                 {give_words}
@@ -55,6 +59,7 @@ def submit(stream, x, y, z, shared_bytes, {buffers}params, foreign_stream=None):
             runtime._abort(error)
             raise
 """
+_TAKE_RECORD = "if (record := next(scheduler.records)) >= {}: scheduler.needs_reset = True"
 _FIND_WORD = "word{n} = word[1] if (word := used{n}.poison_word) and word[0] is epoch else {clean}"
 _GIVE_WORD = "if word{n} == {clean}: word{n} = scheduler.word_of(used{n})"
 _OURS = "Region(used{n}.page.memory, address{n} - used{n}.page.address, size{n}), "
@@ -65,9 +70,9 @@ _DIRECT = (
 
 
 def write_submitter(
-    binary: Binary, foreign: Sequence[bool], driver: Driver, clean: int, no_record: int
+    binary: Binary, foreign: Sequence[bool], driver: Driver, clean: int, first: int, last: int
 ) -> Callable[..., Event | None]:
-    """For `Scheduler.submitter`."""
+    """For `Scheduler.submitter`. It takes the clean word, and the first and the last record."""
     buffers = range(len(foreign))
 
     def each(text: str, numbers: Iterable[int] = buffers, between: str = "") -> str:
@@ -77,8 +82,9 @@ def write_submitter(
     is_poisoned = each("word{n} != {clean}", binary.reads, " or ") or "False"
     text = _SUBMIT.format(
         buffers=each("used{n}, address{n}, size{n}, "),
+        slack=_DIRECT_SLACK if direct else 0,
         elsewhere=each("used{n}.stream is not stream or "),
-        record="scheduler.new_record()" if binary.fallible else no_record,
+        take_record=_TAKE_RECORD.format(last) if binary.fallible else f"record = {first}",
         find_words=each(_FIND_WORD, between="; "),
         may_poison=binary.fallible or is_poisoned,
         give_words=each(_GIVE_WORD, binary.writes, "\n" + 16 * " ") or "pass",
@@ -89,7 +95,7 @@ def write_submitter(
             for n, param in enumerate(binary.params)
         ),
         words=words,
-        expect="queue.unverified.append((position, ((record, 0),), 0))" * binary.fallible,
+        expect="queue.unverified.append((position, record, 0))" * binary.fallible,
         marks=each("used{n}.use = ", {*binary.reads, *binary.writes})
         + each("used{n}.write = ", binary.writes),
         reads=each("used{n}, ", binary.reads),

@@ -339,14 +339,13 @@ class _Writer:
         return Launcher(launch, FunctionType(code.replace(), self.names | {"miss": _give_up}))
 
     def guard_device(self) -> None:
-        driver, arrays = self.program.driver, self.arrays
+        driver, arrays, buffers = self.program.driver, self.arrays, self.program.buffer_arguments
         default = f"ambient() or memory{arrays[0]}.runtime.default_stream" if arrays else ""
         self.lines.append(f"stream = configuration.stream or {default or 'current_stream()'}")
         self.lines.append("runtime = stream.runtime")
         self.require("runtime.driver is driver")
-        for n in arrays:
-            if not self.packet or n not in self.program.buffer_arguments:
-                self.require(f"memory{n}.runtime is runtime")
+        has_short_way = self.packet or self.scheduler.takes_regions  # it tests its buffers' streams
+        self.require_own([n for n in arrays if not has_short_way or n not in buffers])
         if driver.limits.grid or self.scheduler.takes_regions:
             self.lines.append("x, y, z = configuration.extents")
         if driver.limits.grid:
@@ -360,6 +359,10 @@ class _Writer:
                 for m in arrays[:position]:
                     same = self.program.aliases[n] == self.program.aliases[m]
                     self.require(f"(memory{n}.page is memory{m}.page) is {same}")
+
+    def require_own(self, arrays: list[int]) -> None:
+        for n in arrays:
+            self.require(f"memory{n}.runtime is runtime")
 
     def submit_run(self) -> None:
         program, buffers = self.program, self.program.buffer_arguments
@@ -382,7 +385,9 @@ class _Writer:
         )
         short_way = f"submit(stream, x, y, z, configuration.shared_bytes, {regions}({packable})"
         if not self.foreign_streams:
-            return self.lines.append(f"return {short_way}) or {long_way}")
+            self.lines.append(f"if event := {short_way}): return event")
+            self.require_own(self.arrays)
+            return self.lines.append(f"return {long_way}")
         first, *others = self.foreign_streams.values()
         self.lines.append(f"foreign_stream = {first}")
         for other in others:
