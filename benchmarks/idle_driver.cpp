@@ -25,8 +25,8 @@ GIVES(cudaEventCreateWithFlags, size_t, 1)
 GIVES(cudaGetDevice, int, 0)
 GIVES(cudaGetDeviceCount, int, 1)
 GIVES(cudaGraphInstantiate, size_t, 1)
-GIVES(cudaStreamCreate, size_t, 3)
 GIVES(cudaStreamCreateWithFlags, size_t, 3)
+GIVES(cudaStreamCreateWithPriority, size_t, 3)
 
 CALL idle_cuDeviceGetName(char *name) { return strcpy(name, "Idle driver"), 0; }
 CALL idle_cudaMalloc(void **memory, size_t size) { return !(*memory = aligned_alloc(256, size)); }

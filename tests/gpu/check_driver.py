@@ -1,6 +1,8 @@
 """What the conformance suite leaves out, for any of the three back ends."""
 
 import itertools
+import sys
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -132,3 +134,70 @@ def test_too_much_memory_is_refused_and_nothing_is_lost():
     with pytest.raises(td.OutOfMemoryError):
         td.empty(x.runtime.driver.limits.allocation_bytes + 1, td.uint8)
     assert_array_equal(x.numpy(), 7)
+
+
+@td.kernel
+def keep(out, value):
+    out[td.thread_idx.x] = value
+
+
+@pytest.mark.parametrize(
+    ("dtype", "values"),
+    [
+        ("i4", [1, -1, -(2**31), 2**31 - 1]),
+        ("i8", [2**40, -(2**63), 2**63 - 1, -1]),
+        ("u4", np.array([1, 2**31, 2**32 - 1], "u4")),
+        ("u8", np.array([1, 2**63, 2**64 - 1], "u8")),
+        ("i1", np.array([1, -128, -1], "i1")),
+        ("f4", [0.1, -0.0, np.inf, 1e-3, np.nan, 3, True]),
+        ("f4", np.array([1, 0.1, -np.inf], "f4")),
+        ("f2", np.array([1, 0.1, -65504], "f2")),
+        ("?", [True, False, True]),
+    ],
+    ids=str,
+)
+def test_repeated_launches_pass_their_own_numbers(dtype, values):
+    outs = [td.zeros(1, np.dtype(dtype)) for _ in range(3 * len(values))]
+    for out, value in zip(outs, itertools.cycle(values)):
+        keep[1, 1](out, value)
+    assert b"".join(out.numpy().tobytes() for out in outs) == 3 * np.array(values, dtype).tobytes()
+
+
+@pytest.mark.parametrize("before", [3, 127, 128, 3100])
+def test_a_fault_among_many_launches_is_that_launchs_alone(before):
+    x, y = td.zeros(4, td.int32), td.zeros(4, td.int32)
+    good = [add[1, 4](x, 1) for _ in range(before)]
+    bad, other = add[2, 4](y, 1), add[1, 4](x, 1)
+    with pytest.raises(td.KernelError, match="out of bounds"):
+        bad.wait()
+    for event in (*good, other):
+        event.wait()
+    assert_array_equal(x.numpy(), before + 1)
+
+
+def test_threads_with_runtimes_of_their_own_share_a_kernel():
+    device, interval = td.device(), sys.getswitchinterval()
+
+    def total(amount):
+        with td.Runtime(device):
+            x = td.zeros(4, td.int32)
+            for _ in range(500):
+                add[1, 4](x, amount)
+            return x.numpy().tolist()
+
+    sys.setswitchinterval(1e-6)
+    try:
+        with ThreadPoolExecutor(3) as pool:
+            assert list(pool.map(total, (1, 2, 3))) == [[500 * n] * 4 for n in (1, 2, 3)]
+    finally:
+        sys.setswitchinterval(interval)
+
+
+def test_a_repeated_launch_refuses_an_array_of_another_runtime():
+    x, out = td.zeros(4, td.int32), td.zeros(4, td.int32)
+    for _ in range(3):
+        convert[1, 4](x, out)
+    with td.Runtime(td.device()):
+        foreign = td.zeros(4, td.int32)
+        with pytest.raises(td.DomainError, match="allocation domain"):
+            convert[1, 4](x, foreign)

@@ -290,3 +290,9 @@ def test_a_double_has_the_real_signatures_and_constants(name, real_name, monkeyp
             assert all(getattr(theirs, each) == value[each] for each in value.__members__), key
         else:
             assert issubclass(theirs, Exception) if inspect.isclass(value) else theirs == value, key
+
+
+def test_the_real_cupy_takes_launches_and_graphs():
+    """Over a driver that does nothing, so this shows only that CuPy accepts each call."""
+    require_compiler("cuda")
+    assert python(BENCHMARKS / "gpu_host.py", "--quick").count("speed-up") == 5

@@ -313,9 +313,10 @@ class Driver(ABC):
     def direct_launch(self, program: Any) -> Callable[..., bool] | None:
         """Not stable. A quicker `Queue.launch` of this program, where memory objects are addresses.
 
-        It takes the queue's `native_handle`, the grid, the shared bytes, each array's address and
-        size, the status `Region`, the kernel's own params as one sequence, and then each param of
-        `abi.status`. It starts the launch at once, or gives False to leave it to the queue.
+        It takes the queue's `native_handle`, the grid's three extents, the shared bytes, each
+        array's address and size, the status buffer's address, the kernel's own params as one
+        sequence, and then each param of `abi.status`. A param may be any number in its type's
+        range. It starts the launch at once and gives True, or False to leave it to the queue.
         """
         return None
 
