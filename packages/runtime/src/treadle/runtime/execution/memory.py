@@ -6,7 +6,7 @@ import itertools
 import os
 import weakref
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -100,6 +100,7 @@ class Allocation:
     failures: tuple[Failure, ...] = ()
     watchers: tuple[weakref.WeakMethod[Any], ...] = ()  # while it has any, `stream` is None
     loans: tuple[Loan, ...] = ()  # likewise
+    owner_stream: Callable[[], int] | None = None  # likewise: PyTorch's or CuPy's current one
 
     def __init__(
         self, runtime: Runtime, page: Page, offset: int, size: int, stream: Stream | None

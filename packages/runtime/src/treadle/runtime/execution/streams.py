@@ -159,17 +159,23 @@ class Stream:
             if self._stopped_by:
                 raise failures.Interrupted(self._stopped_by)
             try:
+                is_unusual = False
                 for allocation in writes:
                     if allocation.stream is not self:
+                        is_unusual = True
                         self._order_write(allocation)
                 for allocation in reads:
                     if allocation.stream is not self:
+                        is_unusual = True
                         self._order_read(allocation)
+                owners = self._follow_owners((*reads, *writes)) if is_unusual else ()
                 if label and observers:
                     event = self._observed(action, steps, reads, writes, label)
                 else:
                     position = action()
                     event = self._admit(position, steps, reads, writes) if position else None
+                for native_stream in owners:
+                    self._queue.lead_foreign(native_stream)
             except BaseException as error:
                 runtime._abort(error)
                 raise
@@ -283,7 +289,7 @@ class Stream:
         allocation.stream = None if is_unusual or allocation.is_watched() else self
 
     def _follow_loans(self, allocation: Allocation) -> bool:
-        """Orders later work after that of the borrowers. Gives whether there still are any."""
+        """Orders later work after that of the borrowers. Gives whether it is still shared."""
         if allocation.loans:
             lasting = tuple(loan for loan in allocation.loans if loan.holder() is not None)
             for native_stream in {loan.stream for loan in allocation.loans}:
@@ -293,7 +299,14 @@ class Stream:
                     self._queue.record(False), (), (), ()
                 )
             allocation.loans = lasting
-        return bool(allocation.loans)
+        return bool(allocation.loans or allocation.owner_stream)
+
+    def _follow_owners(self, allocations: Iterable[Allocation]) -> set[int]:
+        """Orders later work after that of the libraries that own these. Gives their streams."""
+        owners = {each.owner_stream() for each in allocations if each.owner_stream}
+        for native_stream in owners:
+            self._queue.follow_foreign(native_stream)
+        return owners
 
     def _follow(self, event: Event) -> None:
         other = event._stream
