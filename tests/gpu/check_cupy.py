@@ -93,6 +93,18 @@ def test_the_callers_device_stays_current(double, second):
     assert seen == [1, 0, 0]
 
 
+def test_a_thread_without_a_context_switches_to_the_first_device_only_once(double):
+    if td.device().backend != "cuda":
+        pytest.skip("HIP has no contexts")
+    gpu, x = double("cupy_double"), td.zeros(4, td.int32)
+    increment[1, 4](x).wait()
+    gpu.log.clear()
+    thread = threading.Thread(target=lambda: [increment[1, 4](x).wait() for _ in range(10)])
+    thread.start()
+    thread.join()
+    assert (gpu.log.count("launchKernel"), gpu.log.count("ctxSetCurrent")) == (10, 1)
+
+
 def test_host_copies_are_staged_through_pinned_memory_that_is_reused(double, monkeypatch):
     gpu, runtime = double("cupy_double"), td.empty(0, td.uint8).runtime.driver.context.runtime
     data, copy, places = np.arange(9 << 18, dtype=np.int32), runtime.memcpyAsync, set()

@@ -1,9 +1,10 @@
 """Ordering against another library's streams, and how seldom the host waits.
 
-On a GPU the other library is PyTorch or CuPy. Under the stand-in it is `Borrower`.
+On a GPU the other library is PyTorch or CuPy. Under the stand-in it is `borrower`'s imitation.
 """
 
 import os
+from contextlib import contextmanager
 from importlib import import_module
 
 import numpy as np
@@ -18,16 +19,17 @@ def add(x, y, at):
 
 
 checked, unchecked = td.kernel(add), td.kernel(checked=False)(add)
+ADD = "__global__ void add(const int *x, int *y) { y[threadIdx.x] += x[threadIdx.x]; }"
 
 
 class Library:
     """What the tests ask of it, in a stream that is far behind the host."""
 
-    def __init__(self, name):
+    def __init__(self, name, monkeypatch):
+        self.name = name
         if os.environ.get("TREADLE_STAND_IN"):
-            if name != "cupy":
-                pytest.skip("the stand-in imitates only CuPy's arrays")
-            self.module = import_module("borrower").install()
+            self.module, self.current = import_module("borrower").install(name, monkeypatch)
+            self.capture = self.current.capture
             self.stall = lambda: None  # its streams run only when something waits
             return
         self.module = module = pytest.importorskip(name)
@@ -46,16 +48,30 @@ class Library:
 
     def side_stream(self):
         cuda = self.module.cuda
-        return (
-            cuda.stream(cuda.Stream())
-            if hasattr(cuda, "set_stream")
-            else cuda.Stream(non_blocking=True)
-        )
+        if self.name == "torch":
+            return cuda.stream(cuda.Stream())
+        return cuda.Stream(non_blocking=True)
+
+    @contextmanager
+    def capture(self):
+        """Gives a function that replays the graph."""
+        cuda = self.module.cuda
+        if self.name == "torch":
+            with cuda.graph(graph := cuda.CUDAGraph()):
+                yield graph.replay
+            return
+        cuda.runtime.deviceSynchronize()
+        with self.side_stream() as stream:
+            stream.begin_capture()
+            try:
+                yield lambda: graph.launch()
+            finally:
+                graph = stream.end_capture()
 
 
 @pytest.fixture(params=["cupy", "torch"])
-def library(request):
-    return Library(request.param)
+def library(request, monkeypatch):
+    return Library(request.param, monkeypatch)
 
 
 @pytest.fixture(params=["default stream", "side stream"])
@@ -104,6 +120,81 @@ def test_a_launch_is_ordered_with_their_stream_both_ways(theirs, kernel):
             event = kernel[1, 32](x, y, 0)
             assert turn < 3 or not event.done
             assert (y + 0).tolist() == [turn * (turn + 1) // 2] * 32
+
+
+def test_their_allocator_does_not_reuse_an_argument_before_the_kernel_has_read_it(theirs):
+    seven, total = theirs.full(7), td.zeros(32, td.int32)
+    for _ in range(4):
+        x = theirs.full(1)
+        theirs.stall()
+        unchecked[1, 32](x, total, 0)
+        del x
+        assert (seven + 0).tolist() == [7] * 32
+    assert_array_equal(total.numpy(), 4)
+
+
+@pytest.mark.parametrize(
+    "read", [lambda x: td.asarray(x, copy=True), lambda x: td.xp.abs(x)], ids=["copy", "xp"]
+)
+def test_they_do_not_overwrite_an_operand_before_it_is_read(theirs, read):
+    x, results = theirs.full(0), []
+    for _ in range(4):
+        theirs.stall()
+        results.append(read(x))
+        x += 1
+    assert x.tolist() == [4] * 32
+    assert [result.tolist() for result in results] == [[turn] * 32 for turn in range(4)]
+
+
+def test_an_imported_array_is_ordered_with_their_stream_both_ways(theirs):
+    y, ones = theirs.full(0), td.full(32, 1, td.int32)
+    ours = td.from_dlpack(y)
+    for turn in range(0, 63, 21):
+        theirs.stall()
+        y += 10
+        assert_array_equal(ours.numpy(), turn + 10)
+        theirs.stall()
+        y += 10
+        unchecked[1, 32](ones, ours, 0)
+        assert y.tolist() == [turn + 21] * 32
+
+
+def test_a_replay_on_their_arrays_is_ordered_with_their_stream_both_ways(theirs):
+    x, y = theirs.full(0), theirs.full(0)
+    with td.capture() as graph:
+        unchecked[1, 32](x, y, 0)
+        unchecked[1, 32](x, y, 0)
+    for turn in range(1, 4):
+        theirs.stall()
+        x += 1
+        graph.replay()
+        assert y.tolist() == [turn * (turn + 1)] * 32
+
+
+def test_a_cpp_kernel_on_their_arrays_is_ordered_with_their_stream(library):
+    pytest.importorskip("clang.cindex")
+    kernel, x, y = td.CudaModule(ADD).kernel("add"), library.full(1), library.full(0)
+    for turn in (1, 2, 3):
+        kernel[1, 32](x, y)
+        assert y.tolist() == [turn] * 32
+
+
+def test_the_stream_of_a_thread_is_not_taken_for_the_default_one(double, monkeypatch):
+    library = Library("cupy", monkeypatch)
+    with library.current.use(2):
+        test_a_launch_is_ordered_with_their_stream_both_ways(library, unchecked)
+        test_lent_memory_is_not_overwritten_before_the_borrower_has_read_it(library, False)
+
+
+def test_a_launcher_treats_a_gpu_tensor_as_the_first_launch_did(monkeypatch):
+    library = Library("torch", monkeypatch)
+    x, y = library.full(1), library.full(0)
+    for _ in range(3):
+        before = x._version, y._version
+        unchecked[1, 32](x, y, 0)
+        assert (x._version, y._version) == (before[0], before[1] + 1)
+        with pytest.raises(td.ArgumentError, match="negated"):
+            unchecked[1, 32](x._neg_view(), y, 0)
 
 
 def test_a_checked_launch_on_their_arrays_raises_its_own_fault(library):
@@ -163,8 +254,7 @@ def test_a_launch_is_one_call_and_its_wait_copies_nothing(calls):
     assert "memcpyAsync" not in calls(lambda: checked[1, 32](x, y, 0).wait())
 
 
-def test_a_launch_on_their_arrays_only_passes_events(calls):
-    library = Library("cupy")
+def test_a_launch_on_their_arrays_only_passes_events(calls, library):
     x, y, order = library.full(1), library.full(0), ["eventRecord", "streamWaitEvent"]
     assert calls(lambda: unchecked[1, 32](x, y, 0)) == [*order, "launchKernel", *order]
     with td.deferred_faults():
@@ -210,8 +300,8 @@ def test_of_queued_replays_those_before_the_fault_succeed(room):
     td.synchronize()
 
 
-def test_pytorchs_operators_take_gpu_tensors():
-    torch = Library("torch").module
+def test_pytorchs_operators_take_gpu_tensors(real, monkeypatch):
+    torch = Library("torch", monkeypatch).module
 
     @td.kernel
     def square(x, y):

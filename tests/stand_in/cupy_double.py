@@ -2,7 +2,7 @@
 
 A stream does its work only when something waits for it, so a missing wait gives wrong results.
 That goes for the default stream too, which no other waits for unless it is told to.
-Calls also check the rules of the real ones: the current device, pinned memory, limits.
+Calls also check the rules of the real ones: the current device, pinned memory, limits, captures.
 """
 
 import ctypes
@@ -30,6 +30,13 @@ objects = {}  # streams, events, modules and graphs, by handle
 memory = {}  # by address: the size, and the device or "pinned"
 log = deque(maxlen=10000)  # the names of the latest calls
 faults = {}  # by a call's name, the status with which it fails next
+captures = {}  # by the stream that began each
+
+# These break a capture in the global mode, which is PyTorch's. CUDA publishes no full list.
+_UNSAFE_IN_CAPTURE = {
+    *("malloc", "hostAlloc", "free", "freeHost", "moduleUnload", "graphExecDestroy"),
+    *("eventQuery", "eventSynchronize", "streamSynchronize", "deviceSynchronize"),
+}
 
 
 class _Thread(threading.local):
@@ -84,7 +91,7 @@ class Stream:
 
     def add(self, work):
         if self.captured is not None:
-            self.captured.append(work)
+            self.captured.work.append(work)
         else:
             self.work.append(work)
             self.queued += 1
@@ -95,12 +102,30 @@ class Stream:
 
 
 @functools.cache
-def default_stream(device):
+def default_stream(device, thread_id):
     return add(Stream())
 
 
+def resolved(handle):
+    """0 and 1 name the device's default stream, and 2 the thread's."""
+    if handle > 2:
+        return handle
+    return default_stream(current(), threading.get_ident() if handle == 2 else None)
+
+
 def stream_at(handle):
-    return on_device(default_stream(current()) if handle in (0, 1) else handle)
+    return on_device(resolved(handle))
+
+
+def _break(capture, status):
+    capture.is_broken = True
+    raise CUDARuntimeError(status)
+
+
+def _outside_capture(event):
+    if objects[event].captured:
+        _break(objects[event].captured, 907)
+    return objects[event]
 
 
 def _allocate(size, place):
@@ -120,7 +145,7 @@ class Runtime:
     eventDefault, eventDisableTiming, hostAllocDefault, streamNonBlocking = 0, 2, 0, 1
     hostAllocMapped = 2
     memcpyHostToDevice, memcpyDeviceToHost, memcpyDeviceToDevice = 1, 2, 3
-    streamCaptureModeRelaxed = 2
+    streamCaptureModeGlobal, streamCaptureModeRelaxed = 0, 2
 
     def check_status(status):
         if status:
@@ -208,17 +233,29 @@ class Runtime:
         objects.pop(stream).run()
 
     def streamSynchronize(stream):
-        objects[default_stream(current()) if stream in (0, 1) else stream].run()
+        objects[resolved(stream)].run()
 
     def streamWaitEvent(stream, event, flags=0):
-        stream_at(stream).add(objects[event].finish)
+        if objects[event].captured:  # the stream joins that capture
+            stream_at(stream).captured = objects[event].captured
+        else:
+            stream_at(stream).add(objects[event].finish)
 
     def streamBeginCapture(stream, mode=streamCaptureModeRelaxed):
-        on_device(stream).captured = []
+        capture = SimpleNamespace(device=current(), work=[], mode=mode, is_broken=False)
+        captures[stream] = on_device(stream).captured = capture
+
+    def streamIsCapturing(stream):
+        return stream_at(stream).captured is not None
 
     def streamEndCapture(stream):
-        work, objects[stream].captured = objects[stream].captured, None
-        return add(SimpleNamespace(device=current(), work=work))
+        capture = captures.pop(stream)
+        for each in list(objects.values()):
+            if isinstance(each, Stream) and each.captured is capture:
+                each.captured = None
+        if capture.is_broken:
+            raise CUDARuntimeError(901)
+        return add(capture)
 
     def graphInstantiate(graph):
         return add(on_device(graph))
@@ -241,20 +278,20 @@ class Runtime:
 
     def eventRecord(event, stream):
         event, stream = on_device(event), stream_at(stream)
-        assert stream.captured is None
+        event.captured = stream.captured
         event.times, event.asked = (times := []), False  # an earlier record may still be queued
         stream.add(lambda: times.append(time.perf_counter()))
         event.finish = functools.partial(stream.run, stream.queued)
 
     def eventQuery(event):
-        event = objects[event]
+        event = _outside_capture(event)
         if event.asked:
             event.finish()
         event.asked = True
         return 0 if event.times else 600
 
     def eventSynchronize(event):
-        objects[event].finish()
+        _outside_capture(event).finish()
 
     def eventElapsedTime(start, end):
         assert objects[start].timed and objects[end].timed
@@ -401,6 +438,9 @@ def members(double, error=CUDARuntimeError):
                 log.append(name)
                 if name in faults:
                     raise error(faults.pop(name))
+                for capture in captures.values() if name in _UNSAFE_IN_CAPTURE else ():
+                    if capture.mode == Runtime.streamCaptureModeGlobal:
+                        _break(capture, 900)
                 return function(*arguments)
 
         return call

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import weakref
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +19,7 @@ from treadle.runtime.execution import context
 from treadle.runtime.execution.memory import Allocation, Lease, Loan, Page
 from treadle.runtime.execution.runtime import Runtime, driver_for, runtime_for
 from treadle.runtime.execution.streams import Declined
-from treadle.runtime.formats import dlpack, host, torch_interop
+from treadle.runtime.formats import dlpack, gpu_arrays, host, torch_interop
 from treadle.runtime.formats.host import HostArray
 from treadle.runtime.formats.layout import Layout, dense_strides, of_numpy, strided
 
@@ -101,6 +102,8 @@ def imported(x: Any) -> Any:
     if tensor.pointer % layout.alignment:
         raise ArgumentError(f"This {type(x).__name__} is not aligned for {layout.dtype}. Copy it.")
     array = _adopt(runtime, layout, tensor.pointer, owner)
+    if layout.size and (getter := gpu_arrays.owner_stream_getter(x)):
+        array._allocation.owner_stream, array._allocation.stream = partial(getter, ordinal), None
     if context.recording.get() is None:
         # The producer has ordered only this stream after its work; the rest wait for this point.
         array._allocation.use = array._allocation.write = runtime._stream()._point(False)

@@ -189,7 +189,7 @@ def read_item(array: Array) -> Any:
 def settle(array: Array, writes: bool, but_for: int | None = None) -> None:
     """Waits until the host may read an array, or write it too. Raises a failure that poisons it.
 
-    It waits for the libraries that have borrowed it too, but for their work in that stream.
+    It waits for the libraries that own or have borrowed it too, but for loans to that stream.
     """
     context.refuse_in_capture("read an array on the host")
     allocation = array._allocation
@@ -201,7 +201,7 @@ def settle(array: Array, writes: bool, but_for: int | None = None) -> None:
         context.tell_tape("fetch", array, writes)
     if writes:
         allocation.tell_watchers()
-    if allocation.loans:
+    if allocation.loans or allocation.owner_stream:
         _wait_for_borrowers(allocation, but_for)
     for use in allocation.unfinished_uses() if writes else (allocation.write,):
         if use is not None:
@@ -211,7 +211,7 @@ def settle(array: Array, writes: bool, but_for: int | None = None) -> None:
 
 def _wait_for_borrowers(allocation: Allocation, but_for: int | None) -> None:
     others = but_for is None or any(loan.stream != but_for for loan in allocation.loans)
-    if others and allocation.runtime._open:
+    if (others or allocation.owner_stream) and allocation.runtime._open:
         stream = allocation.runtime._stream()
         stream._submit(lambda: stream._queue.record(False), (), (allocation,), ())._finish()
 

@@ -13,10 +13,18 @@ _PER_THREAD_STREAM = 2
 def stream_getter(value: Any) -> Callable[[int], int] | None:
     """If the value is a plain array of either on a GPU: its library's stream, by device number."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if hasattr(torch, "nn") and torch and type(value) in (torch.Tensor, torch.nn.Parameter):
+    is_tensor = torch and hasattr(torch, "nn") and type(value) in (torch.Tensor, torch.nn.Parameter)
+    is_plain = is_tensor or type(value) is getattr(cupy, "ndarray", None)
+    return owner_stream_getter(value) if is_plain else None
+
+
+def owner_stream_getter(value: Any) -> Callable[[int], int] | None:
+    """The same for subclasses too, whose memory only DLPack can describe."""
+    torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
+    if torch and isinstance(value, getattr(torch, "Tensor", ())):
         # The public `current_stream` takes as long as a whole launch.
         return getattr(torch._C, "_cuda_getCurrentRawStream", None) if value.is_cuda else None
-    if cupy and type(value) is getattr(cupy, "ndarray", None):
+    if cupy and isinstance(value, getattr(cupy, "ndarray", ())):
         current = cupy.cuda.get_current_stream
         return lambda ordinal: current(ordinal).ptr
     return None
