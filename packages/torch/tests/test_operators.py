@@ -177,3 +177,9 @@ def test_a_repeated_launch_still_looks_at_each_tensor():
             launch(refused, a, y)
     with pytest.raises(core.ArgumentError, match="read-only"):
         launch(x, a, y[:1].expand(3, 40))
+
+
+def test_the_compiler_is_told_to_keep_both_passes_out_of_cuda_graphs():
+    backward = getattr(torch.ops.treadle, snake._name + "_backward").default
+    for operator in (snake._opoverload, backward):
+        assert torch.Tag.cudagraph_unsafe in operator.tags

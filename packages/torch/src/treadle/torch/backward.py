@@ -25,6 +25,14 @@ def without_autocast(fn: Callable[..., Any]) -> Callable[..., Any]:
     return plain
 
 
+def custom_op(name: str, fn: Callable[..., Any], schema: str) -> Any:
+    """Launches cannot be captured, so the tag keeps `torch.compile`'s CUDA graphs off them."""
+    tag = getattr(torch.Tag, "cudagraph_unsafe", None)  # older releases lack it
+    options = {} if tag is None else {"tags": (tag,)}
+    plain = without_autocast(fn)
+    return torch.library.custom_op(name, plain, mutates_args=(), schema=schema, **options)
+
+
 def _tensors_in(values: Any) -> list[Any]:
     return [leaf for leaf in pytree.tree_leaves(values) if isinstance(leaf, torch.Tensor)]
 
@@ -57,9 +65,7 @@ def register_backward(
 
     parameters = schema[1 : schema.rindex(") ->")]
     own = f"(Tensor[] gradients_, bool[] wanted_{', ' * bool(parameters)}{parameters}) -> Tensor[]"
-    backward = torch.library.custom_op(
-        f"{name}_backward", without_autocast(compute), mutates_args=(), schema=own
-    )
+    backward = custom_op(f"{name}_backward", compute, own)
     backward.register_fake(shapes)
 
     def set_up(ctx: Any, inputs: Any, output: Any, keyword_only_inputs: Any = None) -> None:

@@ -33,7 +33,7 @@ def op(
         import torch
     except ModuleNotFoundError:
         raise UnsupportedError("td.torch.op needs PyTorch. Install your build of it.") from None
-    from treadle.torch.backward import register_backward, without_autocast
+    from treadle.torch.backward import custom_op, register_backward, without_autocast
 
     if not isinstance(fn, FunctionType):
         raise ArgumentError(f"op takes a function made by def, not {fn!r}.")
@@ -45,7 +45,7 @@ def op(
             f"`x: torch.Tensor`. PyTorch says: {str(error)[:300]}"
         ) from None
     name = "treadle::" + re.sub(r"\W|_(?=_)", "", f"{fn.__name__}_{next(_numbers)}", flags=re.ASCII)
-    operator = torch.library.custom_op(name, without_autocast(fn), mutates_args=(), schema=schema)
+    operator = custom_op(name, fn, schema)
     operator.register_fake(without_autocast(_for_shapes(fn)))
     register_backward(operator, name, schema, fn, backward)
     for device in ("cpu", "cuda") if cast_inputs else ():
