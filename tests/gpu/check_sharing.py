@@ -197,6 +197,55 @@ def test_a_launcher_treats_a_gpu_tensor_as_the_first_launch_did(monkeypatch):
             unchecked[1, 32](x._neg_view(), y, 0)
 
 
+@pytest.mark.parametrize(
+    "work",
+    [
+        lambda x, imported, lent, ours: unchecked[1, 32](x, x, 0),
+        lambda x, imported, lent, ours: checked[1, 32](x, x, 0),
+        lambda x, imported, lent, ours: ours.copy_from(x),
+        lambda x, imported, lent, ours: unchecked[1, 32](ours, imported, 0),
+        lambda x, imported, lent, ours: unchecked[1, 32](ours, lent, 0),
+        lambda x, imported, lent, ours: ours.copy().__dlpack__(),
+    ],
+    ids=["unchecked", "checked", "copy", "imported", "lent", "export"],
+)
+def test_work_for_their_capture_is_refused_and_harms_neither_side(library, work):
+    x, (lent, ours) = library.full(0), (td.zeros(32, td.int32) for _ in range(2))
+    imported, borrowed = td.from_dlpack(x), library.module.from_dlpack(lent)
+    for _ in range(3):
+        work(x, imported, lent, ours)
+    unretired = ours.fill(5)
+    with library.capture() as replay:
+        borrowed += 1
+        with pytest.raises(td.UnsupportedError, match="capturing a CUDA graph"):
+            work(x, imported, lent, ours)
+    unretired.wait()
+    replay()
+    assert borrowed.tolist() == [1] * 32
+
+
+def test_a_finaliser_does_not_break_their_capture(library):
+    x, graphs, ours = library.full(0), [td.Graph()], td.zeros(32, td.int32)
+    graphs[0].add(lambda: [unchecked[1, 32](ours, ours, 0) for _ in range(2)])
+    graphs[0].replay().wait()
+    with library.capture() as replay:
+        x += 1
+        graphs.clear()
+    replay()
+    assert x.tolist() == [1] * 32
+
+
+def test_what_a_capture_kept_from_being_freed_is_freed_later(double, library):
+    memory, driver = double("cupy_double").memory, td.zeros(1).runtime.driver
+    address = driver.allocate(12345)
+    with library.capture():
+        driver.free(address)
+        assert address in memory
+    other = driver.allocate(1)
+    assert memory.get(address) != (12345, td.device().id)
+    driver.free(other)
+
+
 def test_a_checked_launch_on_their_arrays_raises_its_own_fault(library):
     x, y = library.full(1), library.full(0)
     for _ in range(3):

@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import Any
 
 from treadle.core import LaunchError, OutOfMemoryError, PluginError, TreadleError
+from treadle.runtime.internal import gpu_arrays
 
 # CUDA's runtime, CUDA's driver and HIP agree on these numbers.
 _NO_MEMORY = 2
@@ -41,6 +42,7 @@ class Context:
         self.errors = (self.runtime.CUDARuntimeError, self.api.CUDADriverError)
         self.peers: set[Context] = set()  # those whose memory it has asked to reach
         self.spare_events: list[int] = []  # untimed; a wait on one outlasts its next record
+        self._unreleased: list[tuple[Callable[[int], object], int]] = []
         self._process = os.getpid()
         if is_hip:
             self.get, self.set, self.own = self.runtime.getDevice, self.runtime.setDevice, ordinal
@@ -73,10 +75,17 @@ class Context:
 
     def release(self, destroy: Callable[[int], object], handle: int) -> None:
         """For finalisers, which also run in a forked child, after a fault and at exit."""
+        self._unreleased.append((destroy, handle))
+        self.finish_releases()
+
+    def finish_releases(self) -> None:
+        """A release would break a capture of PyTorch's, so it waits for a call after that."""
         with suppress(Exception):
-            if os.getpid() == self._process:
+            if self._unreleased and os.getpid() == self._process:
                 with self.current("release a handle"):
-                    destroy(handle)
+                    while self._unreleased and not gpu_arrays.is_capturing():
+                        destroy, handle = self._unreleased.pop()
+                        destroy(handle)
 
     def translated(self, error: Any, action: str) -> TreadleError:
         message = f"{self.name} could not {action}: {error}."

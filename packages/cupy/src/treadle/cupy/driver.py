@@ -73,6 +73,7 @@ class CupyDriver(Driver):
         self._cooperating_units: int = properties["multiProcessorCount"] if cooperates else 0
 
     def allocate(self, nbytes: int) -> int:
+        self.context.finish_releases()
         with self.context.current(f"allocate {nbytes} bytes"):
             return int(self.context.runtime.malloc(nbytes))
 

@@ -57,7 +57,7 @@ from treadle.runtime.execution.programs import Binary, compiling, param_value
 from treadle.runtime.execution.runtime import driver_for, runtime_for, stop_threads
 from treadle.runtime.execution.scheduler import BoundLaunch, DeviceFailure, Scheduler, StreamQueue
 from treadle.runtime.execution.signals import ctrl_c_interrupts, signal_may_need_python
-from treadle.runtime.formats import dlpack, host
+from treadle.runtime.formats import dlpack, gpu_arrays, host
 from treadle.runtime.formats.host import HostArray
 from treadle.runtime.formats.layout import (
     BadIndexError,
@@ -111,6 +111,7 @@ __all__ = [
     "dlpack",
     "driver_for",
     "entered_stream",
+    "gpu_arrays",
     "graph_break",
     "host",
     "host_work",

@@ -61,5 +61,6 @@ def adopt(x: Any, interface: dict[str, Any]) -> Array:
         except TreadleError:
             continue
         if _speaks_it(driver) and (not layout.size or driver.claim(first, stream)):
-            return exchange._adopt(runtime_for(device), layout, first, x)
+            (runtime := runtime_for(device))._refuse_foreign_capture()
+            return exchange._adopt(runtime, layout, first, x)
     raise exchange.undriven(f"the device that holds this {name}", dlpack.CUDA)

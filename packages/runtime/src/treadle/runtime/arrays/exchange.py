@@ -96,6 +96,7 @@ def imported(x: Any) -> Any:
     if kind in _HOST_TYPES:
         return dlpack.as_numpy(*_consume(x, None))
     runtime = _runtime_at((dlpack.CUDA if kind == dlpack.CUDA_MANAGED else kind, ordinal))
+    runtime._refuse_foreign_capture()
     with runtime.driver.made_current():  # PyTorch refuses otherwise, and CuPy orders another stream
         tensor, owner = _consume(x, runtime._stream()._queue.native_handle)
     layout = strided(array_dtype(tensor.dtype), tensor.shape, tensor.strides, not tensor.readonly)
@@ -201,8 +202,10 @@ def export(
 
 def lend(array: Array, native_stream: int | None, holder: object) -> object:
     """Readies an array for another library, which may use it while `holder` lives."""
-    transfers.settle(array, writes=True, but_for=native_stream)
     allocation = array._allocation
+    if allocation.unfinished_uses():  # their graph would have that work's results, but not the work
+        array.runtime._refuse_foreign_capture()
+    transfers.settle(array, writes=True, but_for=native_stream)
     if array.runtime.driver.dlpack_device != HOST:
         with array.runtime._lock:
             loan = Loan(native_stream, weakref.ref(holder))

@@ -19,6 +19,7 @@ from treadle.runtime.execution.events import Event
 from treadle.runtime.execution.memory import MemoryStats, Pool
 from treadle.runtime.execution.scheduler import DeviceFailure, Scheduler
 from treadle.runtime.execution.streams import Stream
+from treadle.runtime.formats import dlpack, gpu_arrays
 from treadle.runtime.hookspecs import backend_named
 
 opening = threading.RLock()
@@ -179,6 +180,26 @@ class Runtime:
         for stream in self._busy_streams():
             stream._drain()
 
+    def _drain_after_error(self) -> None:
+        """Not in another library's capture, where a wait would fail and break that capture."""
+        if self._busy_streams() and not self._in_foreign_capture():
+            self._drain()
+
+    def _in_foreign_capture(self) -> bool:
+        place = self.driver.dlpack_device
+        if place is None or place[0] not in (dlpack.CUDA, dlpack.ROCM):
+            return False
+        with self.driver.made_current():
+            return gpu_arrays.is_capturing()
+
+    def _refuse_foreign_capture(self) -> None:
+        """Their graph would outlive the pool's memory and the status words, and miss all faults."""
+        if self._in_foreign_capture():
+            raise UnsupportedError(
+                "PyTorch or CuPy is capturing a CUDA graph, and Treadle's work cannot be part of "
+                "it. Do this work outside their capture, or record it with td.capture()."
+            )
+
     def _reset(self) -> None:
         self._drain()
         self._scheduler.reset()
@@ -192,7 +213,7 @@ class Runtime:
     def _abort(self, error: BaseException) -> None:
         """Retires all work before an exception leaves a submission."""
         if isinstance(error, Exception):
-            self._drain()
+            self._drain_after_error()
         else:
             self._interrupt(error)
 

@@ -291,6 +291,7 @@ class Stream:
     def _follow_loans(self, allocation: Allocation) -> bool:
         """Orders later work after that of the borrowers. Gives whether it is still shared."""
         if allocation.loans:
+            self.runtime._refuse_foreign_capture()
             lasting = tuple(loan for loan in allocation.loans if loan.holder() is not None)
             for native_stream in {loan.stream for loan in allocation.loans}:
                 self._queue.follow_foreign(native_stream)
@@ -305,6 +306,7 @@ class Stream:
         """Orders later work after that of the libraries that own these. Gives their streams."""
         owners = {each.owner_stream() for each in allocations if each.owner_stream}
         for native_stream in owners:
+            self.runtime._refuse_foreign_capture()
             self._queue.follow_foreign(native_stream)
         return owners
 

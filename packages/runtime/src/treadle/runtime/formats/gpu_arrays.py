@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import sys
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 _DEFAULT_STREAMS = (None, 0, 1)  # as DLPack names them on CUDA and on ROCm
@@ -28,6 +29,20 @@ def owner_stream_getter(value: Any) -> Callable[[int], int] | None:
         current = cupy.cuda.get_current_stream
         return lambda ordinal: current(ordinal).ptr
     return None
+
+
+def is_capturing() -> bool:
+    """Whether either is capturing a graph in this thread's stream on the current device."""
+    torch: Any = sys.modules.get("torch")
+    cupy: Any = sys.modules.get("cupy")
+    # Either may be absent, half imported or without a driver.
+    with suppress(AttributeError, RuntimeError):
+        if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
+            return True
+    with suppress(AttributeError, RuntimeError):
+        stream = cupy.cuda.get_current_stream()
+        return stream.ptr not in _DEFAULT_STREAMS and bool(stream.is_capturing())
+    return False
 
 
 def lasting_stream(stream: int | None, consumer: str) -> int | None:

@@ -156,7 +156,7 @@ class Graph:
             with stream:
                 return self._submit(self._actions() if tool else self._plan, stream, tool)
         except Exception:
-            self.runtime._drain()
+            self.runtime._drain_after_error()
             raise
 
     def __len__(self) -> int:

@@ -496,7 +496,7 @@ def _drain_after_refusal(values: Sequence[Any]) -> None:
         v for v in (*values, context.stream.get()) if v is not None and type(v) in (Array, Stream)
     ]
     for runtime in {owner.runtime for owner in owners} or list(defaults.values()):
-        runtime._drain()
+        runtime._drain_after_error()
 
 
 def _depth_of_caller() -> int:
