@@ -132,15 +132,17 @@ def test_graphs_and_peer_copies_are_native(double, second):
     gpu.log.clear()
     graph.replay()
     assert_array_equal(x.to(second).numpy(), 4)
-    assert {"graphLaunch", "memcpyPeerAsync"} <= set(gpu.log) and "launchKernel" not in gpu.log
+    launch = "graphLaunch" if td.device().backend == "cuda" else "launchKernel"
+    made = {"graphLaunch", "launchKernel", "memcpyPeerAsync"} & set(gpu.log)
+    assert made == {launch, "memcpyPeerAsync"}
 
 
-def test_a_graph_that_the_driver_refuses_runs_launch_by_launch(double):
+def test_a_graph_that_the_driver_refuses_runs_launch_by_launch(double, monkeypatch):
     x = td.zeros(4, td.int32)
     with td.capture() as graph:
         increment[1, 4](x)
         increment[1, 4](x)
-    double("cupy_double").faults["graphInstantiate"] = 801
+    monkeypatch.setitem(double("cupy_double").faults, "graphInstantiate", 801)
     graph.replay()
     assert_array_equal(x.numpy(), 2)
 

@@ -29,7 +29,6 @@ class Library:
         self.name = name
         if os.environ.get("TREADLE_STAND_IN"):
             self.module, self.current = import_module("borrower").install(name, monkeypatch)
-            self.capture = self.current.capture
             self.stall = lambda: None  # its streams run only when something waits
             return
         self.module = module = pytest.importorskip(name)
@@ -55,6 +54,12 @@ class Library:
     @contextmanager
     def capture(self):
         """Gives a function that replays the graph."""
+        if (self.name, td.device().backend) == ("cupy", "rocm"):
+            pytest.skip("CuPy cannot capture on ROCm")
+        if os.environ.get("TREADLE_STAND_IN"):
+            with self.current.capture() as replay:
+                yield replay
+            return
         cuda = self.module.cuda
         if self.name == "torch":
             with cuda.graph(graph := cuda.CUDAGraph()):
@@ -316,7 +321,8 @@ def test_replays_queue_behind_each_other(calls):
         checked[1, 32](x, y, 0)
         checked[1, 32](x, y, 0)
     made = calls(lambda: [graph.replay() for _ in range(10)])
-    assert made == ["graphLaunch", *["memcpyAsync", "graphLaunch"] * 9]
+    replay = ["graphLaunch"] if td.device().backend == "cuda" else ["launchKernel"] * 2
+    assert made == [*replay, *["memcpyAsync", *replay] * 9]
     assert_array_equal(y.numpy(), 80)
 
 

@@ -26,8 +26,8 @@ def view(address, size):
 
 
 class CurrentStream:
-    def __init__(self, capture_mode):
-        self.ptr, self._capture_mode = 0, capture_mode
+    def __init__(self, api, capture_mode):
+        self.ptr, self._api, self._capture_mode = 0, api, capture_mode
 
     @contextmanager
     def use(self, handle):
@@ -38,18 +38,18 @@ class CurrentStream:
             self.ptr = previous
 
     def is_capturing(self):
-        return runtime.streamIsCapturing(self.ptr)
+        return self._api.streamIsCapturing(self.ptr)
 
     @contextmanager
     def capture(self):
         """Gives a function that replays it. PyTorch begins by synchronising the device."""
         runtime.deviceSynchronize()
         with self.use(runtime.streamCreateWithFlags(1)):
-            runtime.streamBeginCapture(self.ptr, self._capture_mode)
+            self._api.streamBeginCapture(self.ptr, self._capture_mode)
             try:
                 yield lambda: runtime.graphLaunch(graph, self.ptr)
             finally:
-                graph = runtime.streamEndCapture(self.ptr)
+                graph = self._api.streamEndCapture(self.ptr)
 
 
 class _Block:
@@ -108,7 +108,7 @@ def _ask(array, stream):
 
 
 class ndarray(_Vector):
-    current, _importer = CurrentStream(runtime.streamCaptureModeRelaxed), "__main__"
+    current, _importer = CurrentStream(runtime, runtime.streamCaptureModeRelaxed), "__main__"
     dtype, itemsize, strides = np.dtype("int32"), 4, (4,)
 
     @property
@@ -117,7 +117,8 @@ class ndarray(_Vector):
 
 
 class Tensor(_Vector):
-    current, _importer = CurrentStream(runtime.streamCaptureModeGlobal), "torch.utils.dlpack"
+    current = CurrentStream(cupy_double.Runtime, runtime.streamCaptureModeGlobal)  # not by CuPy
+    _importer = "torch.utils.dlpack"
     dtype, is_cuda, is_cpu, requires_grad, _is_neg, _version = "int32", True, False, False, False, 0
 
     def stride(self):

@@ -37,6 +37,7 @@ _UNSAFE_IN_CAPTURE = {
     *("malloc", "hostAlloc", "free", "freeHost", "moduleUnload", "graphExecDestroy"),
     *("eventQuery", "eventSynchronize", "streamSynchronize", "deviceSynchronize"),
 }
+_NOT_ON_HIP = {"streamBeginCapture", "streamEndCapture", "streamIsCapturing"}  # CuPy refuses them
 
 
 class _Thread(threading.local):
@@ -434,6 +435,8 @@ def members(double, error=CUDARuntimeError):
         @functools.wraps(function)
         def call(*arguments):
             assert os.getpid() == process, "a forked child called the driver"
+            if Runtime.is_hip and name in _NOT_ON_HIP:
+                raise RuntimeError(f"CuPy has no {name} on ROCm")
             with host.lock:
                 log.append(name)
                 if name in faults:

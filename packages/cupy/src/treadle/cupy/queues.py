@@ -8,6 +8,7 @@ from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 
+from treadle.core import UnsupportedError
 from treadle.cupy.context import Context
 from treadle.runtime.driver import Alarm, Driver, Launch, Marker, Queue, Region
 
@@ -210,6 +211,8 @@ class Graph:
     def __init__(self, recorder: Stream, launches: Sequence[Launch]) -> None:
         self.context, runtime = recorder.context, recorder.context.runtime
         self._handle = 0
+        if self.context.is_hip:  # where CuPy's `streamBeginCapture` raises a bare RuntimeError
+            raise UnsupportedError("CuPy cannot capture a graph on ROCm.")
         self._launches = launches  # their modules must stay loaded
         for launch in launches:
             launch.program.prepare(launch)
