@@ -4,7 +4,7 @@ On a GPU the other library is PyTorch or CuPy. Under the stand-in it is `borrowe
 """
 
 import os
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from importlib import import_module
 
 import numpy as np
@@ -164,6 +164,17 @@ def test_an_imported_array_is_ordered_with_their_stream_both_ways(theirs):
         assert y.tolist() == [turn + 21] * 32
 
 
+def test_repeated_calls_on_an_imported_array_stay_ordered(theirs):
+    x, results = theirs.full(0), []
+    ours = td.from_dlpack(x)
+    for _ in range(6):  # the later ones are replayed, and could take the short way
+        theirs.stall()
+        x += 1
+        results.append(td.xp.abs(ours))
+    assert x.tolist() == [6] * 32
+    assert [result.tolist() for result in results] == [[turn] * 32 for turn in range(1, 7)]
+
+
 def test_a_replay_on_their_arrays_is_ordered_with_their_stream_both_ways(theirs):
     x, y = theirs.full(0), theirs.full(0)
     with td.capture() as graph:
@@ -210,9 +221,9 @@ def test_a_launcher_treats_a_gpu_tensor_as_the_first_launch_did(monkeypatch):
         lambda x, imported, lent, ours: ours.copy_from(x),
         lambda x, imported, lent, ours: unchecked[1, 32](ours, imported, 0),
         lambda x, imported, lent, ours: unchecked[1, 32](ours, lent, 0),
-        lambda x, imported, lent, ours: ours.copy().__dlpack__(),
+        lambda x, imported, lent, ours: td.xp.abs(imported),
     ],
-    ids=["unchecked", "checked", "copy", "imported", "lent", "export"],
+    ids=["unchecked", "checked", "copy", "imported", "lent", "xp"],
 )
 def test_work_for_their_capture_is_refused_and_harms_neither_side(library, work):
     x, (lent, ours) = library.full(0), (td.zeros(32, td.int32) for _ in range(2))
@@ -227,6 +238,30 @@ def test_work_for_their_capture_is_refused_and_harms_neither_side(library, work)
     unretired.wait()
     replay()
     assert borrowed.tolist() == [1] * 32
+
+
+def test_their_capture_may_borrow_an_array_that_a_warm_up_has_borrowed(library):
+    ours, total = td.zeros(32, td.int32), td.zeros(32, td.int32)
+    with library.side_stream():
+        library.module.from_dlpack(ours).tolist()
+    with library.capture() as replay:
+        borrowed = library.module.from_dlpack(ours)
+        borrowed += 1
+    library.stall()
+    replay()
+    unchecked[1, 32](ours, total, 0)
+    assert_array_equal(total.numpy(), 1)
+
+
+def test_only_pytorchs_capture_cannot_wait_for_an_export(library):
+    x, ours = library.full(0), td.full(32, 5, td.int32)
+    refusal = pytest.raises(td.UnsupportedError, match="PyTorch is capturing")
+    with library.capture() as replay:
+        x += 1
+        with refusal if library.name == "torch" else nullcontext():
+            x = library.module.from_dlpack(ours)
+    replay()
+    assert x.tolist() == [1 if library.name == "torch" else 5] * 32
 
 
 def test_a_finaliser_does_not_break_their_capture(library):
@@ -249,6 +284,31 @@ def test_what_a_capture_kept_from_being_freed_is_freed_later(double, library):
     other = driver.allocate(1)
     assert memory.get(address) != (12345, td.device().id)
     driver.free(other)
+
+
+def test_late_releases_keep_their_order_and_outlast_one_that_fails(library):
+    x, context, released = library.full(0), td.zeros(1).runtime.driver.context, []
+    with library.capture():
+        x += 1
+        context.release(released.append, 1)
+        context.release(lambda handle: 1 / handle, 0)
+        context.release(released.append, 2)
+        assert not released
+    context.release(released.append, 3)
+    assert released == [1, 2, 3]
+
+
+def test_a_forked_child_releases_nothing_of_its_parents(double, monkeypatch):
+    library, context, released = (
+        Library("torch", monkeypatch),
+        td.zeros(1).runtime.driver.context,
+        [],
+    )
+    with library.capture():
+        context.release(released.append, 1)
+    monkeypatch.setattr(context, "_process", -1)
+    context.release(released.append, 2)
+    assert not released
 
 
 def test_a_checked_launch_on_their_arrays_raises_its_own_fault(library):

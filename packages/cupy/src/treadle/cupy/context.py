@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+from collections import deque
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
@@ -42,7 +43,7 @@ class Context:
         self.errors = (self.runtime.CUDARuntimeError, self.api.CUDADriverError)
         self.peers: set[Context] = set()  # those whose memory it has asked to reach
         self.spare_events: list[int] = []  # untimed; a wait on one outlasts its next record
-        self._unreleased: list[tuple[Callable[[int], object], int]] = []
+        self._unreleased: deque[tuple[Callable[[int], object], int]] = deque()
         self._process = os.getpid()
         if is_hip:
             self.get, self.set, self.own = self.runtime.getDevice, self.runtime.setDevice, ordinal
@@ -79,13 +80,19 @@ class Context:
         self.finish_releases()
 
     def finish_releases(self) -> None:
-        """A release would break a capture of PyTorch's, so it waits for a call after that."""
+        """A release would break a capture of PyTorch's, so it waits for a call after that.
+
+        It takes no lock, since a finaliser may interrupt it. Each `popleft` gives one thread one.
+        """
         with suppress(Exception):
-            if self._unreleased and os.getpid() == self._process:
+            if os.getpid() != self._process:
+                self._unreleased.clear()  # they are the parent's
+            elif self._unreleased and not gpu_arrays.capturing_library():
                 with self.current("release a handle"):
-                    while self._unreleased and not gpu_arrays.is_capturing():
-                        destroy, handle = self._unreleased.pop()
-                        destroy(handle)
+                    while self._unreleased:
+                        with suppress(Exception):
+                            destroy, handle = self._unreleased.popleft()
+                            destroy(handle)
 
     def translated(self, error: Any, action: str) -> TreadleError:
         message = f"{self.name} could not {action}: {error}."

@@ -202,15 +202,20 @@ def export(
 
 def lend(array: Array, native_stream: int | None, holder: object) -> object:
     """Readies an array for another library, which may use it while `holder` lives."""
-    allocation = array._allocation
-    if allocation.unfinished_uses():  # their graph would have that work's results, but not the work
-        array.runtime._refuse_foreign_capture()
-    transfers.settle(array, writes=True, but_for=native_stream)
-    if array.runtime.driver.dlpack_device != HOST:
-        with array.runtime._lock:
-            loan = Loan(native_stream, weakref.ref(holder))
-            kept = (old for old in allocation.loans if old.stream != native_stream or old.holder())
-            allocation.loans, allocation.stream = tuple({*kept, loan}), None
+    allocation, runtime = array._allocation, array.runtime
+    if runtime.driver.dlpack_device == HOST:
+        transfers.settle(array, writes=True)
+        return holder
+    capturing = runtime._capturing_library()
+    if capturing == "PyTorch" and allocation.unfinished_uses():  # a wait would break its capture
+        runtime._refuse_foreign_capture()
+    transfers.settle(array, writes=True, but_for=native_stream, for_others=not capturing)
+    if capturing:
+        native_stream = None  # their graph may be replayed in any stream
+    with runtime._lock:
+        loan = Loan(native_stream, weakref.ref(holder))
+        kept = (old for old in allocation.loans if old.stream != native_stream or old.holder())
+        allocation.loans, allocation.stream = tuple({*kept, loan}), None
     return holder
 
 

@@ -186,10 +186,11 @@ def read_item(array: Array) -> Any:
     return reader(array._address).value
 
 
-def settle(array: Array, writes: bool, but_for: int | None = None) -> None:
+def settle(array: Array, writes: bool, but_for: int | None = None, for_others: bool = True) -> None:
     """Waits until the host may read an array, or write it too. Raises a failure that poisons it.
 
-    It waits for the libraries that own or have borrowed it too, but for loans to that stream.
+    With `for_others` it waits for the libraries that own or have borrowed it too, but for loans to
+    the stream `but_for`.
     """
     context.refuse_in_capture("read an array on the host")
     allocation = array._allocation
@@ -201,7 +202,7 @@ def settle(array: Array, writes: bool, but_for: int | None = None) -> None:
         context.tell_tape("fetch", array, writes)
     if writes:
         allocation.tell_watchers()
-    if allocation.loans or allocation.owner_stream:
+    if (allocation.loans or allocation.owner_stream) and for_others:
         _wait_for_borrowers(allocation, but_for)
     for use in allocation.unfinished_uses() if writes else (allocation.write,):
         if use is not None:

@@ -182,22 +182,23 @@ class Runtime:
 
     def _drain_after_error(self) -> None:
         """Not in another library's capture, where a wait would fail and break that capture."""
-        if self._busy_streams() and not self._in_foreign_capture():
+        if self._busy_streams() and not self._capturing_library():
             self._drain()
 
-    def _in_foreign_capture(self) -> bool:
+    def _capturing_library(self) -> str | None:
         place = self.driver.dlpack_device
-        if place is None or place[0] not in (dlpack.CUDA, dlpack.ROCM):
-            return False
+        if place is None or place[0] not in (dlpack.CUDA, dlpack.ROCM) or self._lost:
+            return None
         with self.driver.made_current():
-            return gpu_arrays.is_capturing()
+            return gpu_arrays.capturing_library()
 
     def _refuse_foreign_capture(self) -> None:
         """Their graph would outlive the pool's memory and the status words, and miss all faults."""
-        if self._in_foreign_capture():
+        if library := self._capturing_library():
             raise UnsupportedError(
-                "PyTorch or CuPy is capturing a CUDA graph, and Treadle's work cannot be part of "
-                "it. Do this work outside their capture, or record it with td.capture()."
+                f"{library} is capturing a CUDA graph, and Treadle's work cannot be part of it. "
+                "Do this work, and wait for it, outside that capture, or record it with "
+                "td.capture()."
             )
 
     def _reset(self) -> None:

@@ -159,16 +159,16 @@ class Stream:
             if self._stopped_by:
                 raise failures.Interrupted(self._stopped_by)
             try:
-                is_unusual = False
+                has_owner = False
                 for allocation in writes:
                     if allocation.stream is not self:
-                        is_unusual = True
                         self._order_write(allocation)
+                        has_owner |= allocation.owner_stream is not None
                 for allocation in reads:
                     if allocation.stream is not self:
-                        is_unusual = True
                         self._order_read(allocation)
-                owners = self._follow_owners((*reads, *writes)) if is_unusual else ()
+                        has_owner |= allocation.owner_stream is not None
+                owners = self._follow_owners((*reads, *writes)) if has_owner else ()
                 if label and observers:
                     event = self._observed(action, steps, reads, writes, label)
                 else:

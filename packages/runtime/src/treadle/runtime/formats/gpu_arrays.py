@@ -31,18 +31,19 @@ def owner_stream_getter(value: Any) -> Callable[[int], int] | None:
     return None
 
 
-def is_capturing() -> bool:
-    """Whether either is capturing a graph in this thread's stream on the current device."""
+def capturing_library() -> str | None:
+    """Which of them is capturing a graph in this thread's stream on the current device."""
     torch: Any = sys.modules.get("torch")
     cupy: Any = sys.modules.get("cupy")
-    # Either may be absent, half imported or without a driver.
+    # Either may be absent, half imported or without a driver, and CuPy cannot tell on ROCm.
     with suppress(AttributeError, RuntimeError):
         if torch.cuda.is_initialized() and torch.cuda.is_current_stream_capturing():
-            return True
+            return "PyTorch"
     with suppress(AttributeError, RuntimeError):
         stream = cupy.cuda.get_current_stream()
-        return stream.ptr not in _DEFAULT_STREAMS and bool(stream.is_capturing())
-    return False
+        if stream.ptr not in _DEFAULT_STREAMS and stream.is_capturing():
+            return "CuPy"
+    return None
 
 
 def lasting_stream(stream: int | None, consumer: str) -> int | None:

@@ -392,7 +392,7 @@ class _Writer:
         self.lines.append(f"foreign_stream = {first}")
         for other in others:
             self.require(f"{other} == foreign_stream")
-        self.require("foreign_stream < 2 or not runtime._in_foreign_capture()")  # 0, 1: never
+        self.require("foreign_stream < 2 or not runtime._capturing_library()")  # 0, 1: never
         # Their library orders its arrays, and keeps them alive in the order of its stream.
         self.lines += ["foreign = blank(Allocation)", "foreign.stream = stream"]
         self.lines.append("foreign.poison_word = None")
