@@ -22,7 +22,8 @@ def stream_getter(value: Any) -> Callable[[int], int] | None:
 def owner_stream_getter(value: Any) -> Callable[[int], int] | None:
     """The same for subclasses too, whose memory only DLPack can describe."""
     torch, cupy = sys.modules.get("torch"), sys.modules.get("cupy")
-    if torch and isinstance(value, getattr(torch, "Tensor", ())):
+    tensor_type: Any = getattr(torch, "Tensor", ())
+    if torch and isinstance(value, tensor_type):
         # The public `current_stream` takes as long as a whole launch.
         return getattr(torch._C, "_cuda_getCurrentRawStream", None) if value.is_cuda else None
     if cupy and isinstance(value, getattr(cupy, "ndarray", ())):
