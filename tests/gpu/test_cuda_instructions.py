@@ -14,7 +14,7 @@ from treadle.core import PluginError
 from treadle_cuda import nvrtc
 
 BENCHMARKS = Path(__file__).parents[2] / "benchmarks"
-FLOATS = np.zeros(1024, np.float32)
+FLOATS, INTS = np.zeros(1024, np.float32), np.zeros(1024, np.int32)
 
 pytestmark = pytest.mark.slow
 
@@ -160,3 +160,21 @@ def test_tiles_move_in_vectors_and_meet_on_tensor_cores(compiler, monkeypatch):
     result = compiler.compile(text.encode(), "k.cu", options, entry)
     assert all(word in result.assembly for word in ("ld.global.nc.v4", "ldmatrix", "mma.sync"))
     assert re.findall(r"(\d+) bytes (?:stack|spill)", result.log) == ["0"] * 3
+
+
+def test_a_thread_that_has_faulted_makes_no_misaligned_access():
+    """It goes on to the barriers, and a GPU would trap before the fault is reported."""
+
+    def stores_only_if_sound(step):
+        text = f"""__global__ void k(const int* x, int* y) {{
+            __shared__ int tile[64];
+            *(int*)((char*)tile + {step} * (x[threadIdx.x] & 63)) = 7;
+            __syncthreads();
+            *y = tile[0];
+        }}"""
+        kernel = td.CudaModule(text).kernel("k")
+        text = kernel.source(INTS, INTS, target="cuda", block=64)
+        before = re.search(r"(.*)\n.*tile.* = 7;", re.sub(r"#line.*\n", "", text))[1]
+        return bool(re.search(r"if \(fault\w* == 0\)", before))
+
+    assert stores_only_if_sound(1) and not stores_only_if_sound(4)

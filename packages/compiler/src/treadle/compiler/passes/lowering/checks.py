@@ -11,6 +11,7 @@ come.
 
 from __future__ import annotations
 
+import math
 from dataclasses import replace
 from itertools import groupby
 
@@ -18,6 +19,7 @@ from treadle.compiler import ir
 from treadle.compiler.abi import status
 from treadle.compiler.ir import op
 from treadle.compiler.passes.analysis import loop_exits, ranges
+from treadle.compiler.passes.analysis.affine import Forms
 from treadle.compiler.passes.analysis.uniformity import (
     breaks_uniformly,
     is_uniform,
@@ -220,18 +222,34 @@ class _Lowering:
         return body
 
     def guard_unproven(self, body: ir.Body) -> ir.Body:
-        """Guard the accesses left to bystanders, unless they are in bounds for bystanders too."""
+        """Guard the accesses left to bystanders, unless they are valid for bystanders too."""
         if not self.unguarded:
             return body
         safe = ranges.analyse(replace(self.kernel, body=body)).safe
         unproven = {stmt for stmt in self.unguarded if not safe.get(stmt)}
+        unproven |= _maybe_misaligned(self.unguarded - unproven, body)
         return ir.rewrite(
             body, lambda s: [ir.If(self.notes.is_sound(), (s,), pos=s.pos) if s in unproven else s]
         )
 
 
+def _maybe_misaligned(accesses: set[ir.Stmt], body: ir.Body) -> set[ir.Stmt]:
+    """Those that only a check keeps aligned. A GPU traps on a misaligned address."""
+    found: set[ir.Stmt] = set()
+    forms = None
+    for stmt in accesses:
+        assert isinstance(stmt, ir.Load | ir.Store | ir.Atomic)
+        size = (stmt.value if isinstance(stmt, ir.Store) else stmt.var).type.size
+        _, index, scale, offset = stmt.address
+        if math.gcd(scale, offset) % size:
+            forms = forms or Forms(body)
+            if math.gcd(forms.of(index).divisor * scale, offset) % size:
+                found.add(stmt)
+    return found
+
+
 def _is_harmless(stmt: ir.Stmt) -> bool:
-    """Whether a bystander may run it, provided that its accesses are in bounds."""
+    """Whether a bystander may run it, provided that its accesses are in bounds and aligned."""
     for inner in ir.walk([stmt]):
         address = ir.address_of(inner)
         if (
