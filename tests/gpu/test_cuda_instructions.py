@@ -178,3 +178,25 @@ def test_a_thread_that_has_faulted_makes_no_misaligned_access():
         return bool(re.search(r"if \(fault\w* == 0\)", before))
 
     assert stores_only_if_sound(1) and not stores_only_if_sound(4)
+
+
+def test_a_vector_in_shared_memory_stays_whole_after_a_check(ptx):
+    text = """__global__ void k(const int* x, float* y) {
+        __shared__ float4 tile[64];
+        int at = x[threadIdx.x];
+        tile[at] = make_float4(1, 2, 3, 4);
+        __syncthreads();
+        float4 v = tile[at];
+        __syncthreads();
+        *y = v.x + v.y + v.z + v.w;
+    }"""
+    kernel = td.CudaModule(text).kernel("k")
+    # NVRTC may merge the parts by itself, so the text says more.
+    assert re.findall(
+        r"td_(load|store)<td_bytes16", kernel.source(INTS, FLOATS, target="cuda")
+    ) == [
+        "store",
+        "load",
+    ]
+    counts = ptx(kernel, INTS, FLOATS)
+    assert total(counts, r"(ld|st).shared.v4") == total(counts, r"(ld|st).shared") > 0

@@ -228,9 +228,16 @@ class _Lowering:
         safe = ranges.analyse(replace(self.kernel, body=body)).safe
         unproven = {stmt for stmt in self.unguarded if not safe.get(stmt)}
         unproven |= _maybe_misaligned(self.unguarded - unproven, body)
-        return ir.rewrite(
-            body, lambda s: [ir.If(self.notes.is_sound(), (s,), pos=s.pos) if s in unproven else s]
-        )
+
+        def visit(body: ir.Body) -> ir.Body:
+            out: list[ir.Stmt] = []
+            # Neighbours share a guard, so that they can still become one wide access.
+            for needs_guard, group in groupby(body, unproven.__contains__):
+                run = tuple(ir.map_bodies(stmt, visit) for stmt in group)
+                out += [ir.If(self.notes.is_sound(), run, pos=run[0].pos)] if needs_guard else run
+            return tuple(out)
+
+        return visit(body)
 
 
 def _maybe_misaligned(accesses: set[ir.Stmt], body: ir.Body) -> set[ir.Stmt]:
