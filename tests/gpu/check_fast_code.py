@@ -140,3 +140,21 @@ def test_grid_syncs_in_a_loop_end_at_a_fault(blocks):
     assert_array_equal(x, np.roll(data, -400) + 45)
     with pytest.raises(td.KernelError, match="out of bounds"):
         rotate[blocks, 32](x, y, 2**30, 3).wait()
+
+
+@td.kernel
+def count_until_stopped(stops, out):
+    i = td.thread_idx.x
+    stop = td.shared(96, td.int32)
+    stop[95 - i] = stops[95 - i]
+    td.sync_threads()
+    for turn in range(stops.size):
+        if td.warp.max(stop[i]) == turn:
+            return
+        out[i] += 1
+
+
+def test_warps_return_from_a_loop_at_different_turns():
+    out = td.zeros(96, td.int32)
+    count_until_stopped[1, 96](np.repeat(np.int32([5, 0, 200]), 32), out)
+    assert_array_equal(out, np.repeat([5, 0, 96], 32))

@@ -200,3 +200,17 @@ def test_a_vector_in_shared_memory_stays_whole_after_a_check(ptx):
     ]
     counts = ptx(kernel, INTS, FLOATS)
     assert total(counts, r"(ld|st).shared.v4") == total(counts, r"(ld|st).shared") > 0
+
+
+@pytest.mark.parametrize("meets_again", [False, True])
+def test_a_return_from_a_warps_loop_needs_a_block_barrier_only_before_another(meets_again):
+    text = f"""__global__ void k(int* y, int n) {{
+        __syncthreads();
+        for (int j = 0; j < n; j++) {{
+            if (__shfl_xor_sync(~0u, y[threadIdx.x], 1) == j) return;
+            y[threadIdx.x] += 2;
+        }}
+        {"__syncthreads();" * meets_again}
+    }}"""
+    text = td.CudaModule(text).kernel("k").source(INTS, 3, target="cuda", block=64)
+    assert ("__syncthreads_count" in text) == meets_again

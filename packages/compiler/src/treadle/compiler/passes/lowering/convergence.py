@@ -72,11 +72,17 @@ class _Converger:
         self.b = ir.Builder()
         self.lower_warp: LowerWarp | None = None
         self.may_be_empty = False  # whether all threads may have returned since the last vote
+        self.warps_may_return = False  # each by itself, since no barrier lies ahead
 
     def run(self, head: ir.Body, tail: ir.Body, lower_warp: LowerWarp | None) -> ir.Body:
         self.b, self.lower_warp, self.may_be_empty = ir.Builder(), lower_warp, False
         self.b.assign(self.alive, ir.TRUE)
-        self.body(head, _Place((self.alive,), True, None))
+        end = len(head)
+        while self.by_warps and end and not ir.holds(head[end - 1 : end], ir.Barrier):
+            end -= 1
+        for part, is_past_barriers in ((head[:end], False), (head[end:], True)):
+            self.warps_may_return = is_past_barriers
+            self.body(part, _Place((self.alive,), True, None))
         self.b.emit(ir.If(self.alive, tail))
         return self.b.body()
 
@@ -153,6 +159,11 @@ class _Converger:
             return ir.op("ne", self.b.warp("ballot", ir.U32, vote), 0)
         return ir.op("ne", self.count(vote), 0)
 
+    def all_have_returned(self) -> ir.Expr:
+        if self.warps_may_return:
+            return ir.op("eq", self.b.warp("ballot", ir.U32, self.alive), 0)
+        return ir.op("eq", self.count(self.alive), 0)
+
     def branch(self, stmt: ir.If, place: _Place) -> None:
         b = self.b
         if is_uniform(stmt.cond, self.uniform):
@@ -178,7 +189,7 @@ class _Converger:
                 returns = ir.holds(stmt.body, ir.Return)
                 with b.collect() as vote:
                     if returns or self.may_be_empty:
-                        with b.if_(ir.op("eq", self.count(self.alive), 0)):
+                        with b.if_(self.all_have_returned()):
                             b.emit(ir.Return())
                 before, inside = ([], vote) if returns else (vote, [])
                 self.may_be_empty = False
