@@ -158,3 +158,19 @@ def test_warps_return_from_a_loop_at_different_turns():
     out = td.zeros(96, td.int32)
     count_until_stopped[1, 96](np.repeat(np.int32([5, 0, 200]), 32), out)
     assert_array_equal(out, np.repeat([5, 0, 96], 32))
+
+
+@td.kernel(checked=False)
+def overwrite_through_a_wrap(x):
+    i = td.thread_idx.x
+    x[4 * i] = 1
+    x[4 * (i + 2**30)] = 2
+    x[4 * i + 1] = 3
+    x[4 * i + 2] = 4
+    x[4 * i + 3] = 5
+
+
+def test_indices_that_are_equal_by_wrapping_keep_their_order():
+    x = td.zeros(128, td.int32)
+    overwrite_through_a_wrap[1, 32](x)
+    assert_array_equal(x, [2, 3, 4, 5] * 32)

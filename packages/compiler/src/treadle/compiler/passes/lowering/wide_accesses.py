@@ -102,7 +102,7 @@ class _Merger:
     def locate(self, at: int, stmt: ir.Load | ir.Store) -> tuple[Hashable, _Access]:
         address = stmt.address
         index = self.forms.of(address.index)
-        byte = index.constant * address.scale + address.offset
+        byte = address.index.type.wrap(index.constant) * address.scale + address.offset
         # Two valid indices cannot differ by a wrap, so the constants say how far apart they are.
         base = address.buffer, index.terms, address.index.type, address.scale
         return base, _Access(at, stmt, byte, index.alignment * address.scale)
