@@ -174,3 +174,21 @@ def test_indices_that_are_equal_by_wrapping_keep_their_order():
     x = td.zeros(128, td.int32)
     overwrite_through_a_wrap[1, 32](x)
     assert_array_equal(x, [2, 3, 4, 5] * 32)
+
+
+CASTS = """__global__ void k(const char* x, char* a, char* b, char* c) {
+    int i = threadIdx.x;
+    long long v = ((const long long*)x)[i];
+    ((short*)a)[i] = v >> 8, ((int*)b)[i] = v >> 24, ((long long*)c)[i] = ~v;
+}"""
+
+
+@pytest.mark.parametrize("start", [0, 1, 4])
+def test_bytes_are_cast_to_wider_types_at_any_address(start):
+    values = RANDOM.integers(-(2**63), 2**63, 32)
+    x = td.asarray(np.r_[np.zeros(start, "i1"), values.view("i1")])[start:]
+    outs = [td.zeros(start + 32 * size, td.int8)[start:] for size in (2, 4, 8)]
+    td.CudaModule(CASTS).kernel("k")[1, 32](x, *outs)
+    expected = (values >> 8).astype("i2"), (values >> 24).astype("i4"), ~values
+    for out, each in zip(outs, expected, strict=True):
+        assert_array_equal(out, each.view("i1"))

@@ -214,3 +214,33 @@ def test_a_return_from_a_warps_loop_needs_a_block_barrier_only_before_another(me
     }}"""
     text = td.CudaModule(text).kernel("k").source(INTS, 3, target="cuda", block=64)
     assert ("__syncthreads_count" in text) == meets_again
+
+
+@pytest.mark.parametrize(
+    ("body", "size"),
+    [
+        ("*y = ((const short*)x)[n];", 2),
+        ("*y = ((const double*)x)[n];", 8),
+        ("float2 v = *(const float2*)((const float*)x + n); *y = v.x + v.y;", 4),
+        ("__shared__ int s[4]; __pipeline_memcpy_async(s, x + 16 * n, 16); *y = s[n];", 4),
+    ],
+    ids=["short", "double", "vector", "copy"],
+)
+def test_a_misaligned_array_of_bytes_is_read_by_bytes(compiler, monkeypatch, body, size):
+    from treadle.cupy.device_code import without_assumptions
+    from treadle_cuda.backend import CudaGenerator
+
+    def keep(*arguments, generate=CudaGenerator.generate):
+        codes.append(generate(*arguments))
+        return codes[-1]
+
+    codes = []
+    monkeypatch.setattr(CudaGenerator, "generate", keep)
+    text = f"""#include <cuda_pipeline.h>
+    __global__ void k(const char* x, float* y, int n) {{ {body} }}"""
+    kernel = td.CudaModule(text).kernel("k")
+    text = kernel.source(np.zeros(64, "i1"), FLOATS, 1, target="cuda:sm_90")
+    assert codes[0].info["aligned"] == [(0, size)]
+    for version, by_bytes in ((text, False), (without_assumptions(text), True)):
+        assembly = compiler.compile(version.encode(), expression=codes[0].info["entry"]).assembly
+        assert bool(re.search(r"ld\.global\S*\.[bus]8\b", assembly)) == by_bytes

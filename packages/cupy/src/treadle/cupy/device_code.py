@@ -11,16 +11,17 @@ _IRREGULAR = "#define TD_REGULAR 0\n#define TD_RESTRICT\n"
 
 # The narrow way is set apart, or the compiler may take both ways for the same and keep only it.
 # An empty `asm` does that for loads, since a volatile one can cost the array its read-only cache.
+# A pointer cast can leave an irregular array misaligned even for the unit.
 WIDE_ACCESSES = """
 struct __attribute__((may_alias, aligned(16))) td_bytes16 { unsigned word[4]; };
 struct __attribute__((may_alias, aligned(8))) td_bytes8 { unsigned word[2]; };
 struct __attribute__((may_alias, aligned(4))) td_bytes4 { unsigned word[1]; };
+struct __attribute__((may_alias, aligned(2))) td_bytes2 { unsigned short word[1]; };
 template <class Whole> static __device__ __forceinline__ bool td_fits(const void *at) {
     return (size_t)at % sizeof(Whole) == 0;
 }
 template <class Whole, class Unit>
-static __device__ __forceinline__ Whole td_load(const void *at, bool is_aligned) {
-    if (is_aligned || td_fits<Whole>(at)) return *(const Whole *)at;
+static __device__ __forceinline__ Whole td_load_units(const void *at) {
     asm volatile("");
     typedef const Unit __attribute__((may_alias)) any;
     Whole whole = {};
@@ -30,12 +31,23 @@ static __device__ __forceinline__ Whole td_load(const void *at, bool is_aligned)
     return whole;
 }
 template <class Whole, class Unit>
-static __device__ __forceinline__ void td_store(void *at, bool is_aligned, Whole whole) {
-    if (is_aligned || td_fits<Whole>(at)) { *(Whole *)at = whole; return; }
+static __device__ __forceinline__ void td_store_units(void *at, Whole whole) {
     typedef volatile Unit __attribute__((may_alias)) any;
     #pragma unroll
     for (unsigned n = 0; n < sizeof(Whole); n += sizeof(Unit))
         ((any *)at)[n / sizeof(Unit)] = (Unit)(whole.word[n / 4] >> 8 * (n % 4));
+}
+template <class Whole, class Unit>
+static __device__ __forceinline__ Whole td_load(const void *at, bool is_aligned) {
+    if (is_aligned || td_fits<Whole>(at)) return *(const Whole *)at;
+    if (!TD_REGULAR && !td_fits<Unit>(at)) return td_load_units<Whole, unsigned char>(at);
+    return td_load_units<Whole, Unit>(at);
+}
+template <class Whole, class Unit>
+static __device__ __forceinline__ void td_store(void *at, bool is_aligned, Whole whole) {
+    if (is_aligned || td_fits<Whole>(at)) *(Whole *)at = whole;
+    else if (!TD_REGULAR && !td_fits<Unit>(at)) td_store_units<Whole, unsigned char>(at, whole);
+    else td_store_units<Whole, Unit>(at, whole);
 }"""
 
 RING_ALARM = f"**(volatile unsigned **)({{pointer}} + {status.ALARM}) = 1"

@@ -175,7 +175,7 @@ def _functions() -> dict[str, str]:
     table = {"min": "min", "max": "max", "isnan": "({0} != {0})"}
     table["native:word"] = "{0}.word[{1}]"
     for size, whole in WORDS.items():
-        words = ", ".join(f"{{{n}}}" for n in range(size // 4))
+        words = ", ".join(f"{{{n}}}" for n in range(size // 4)) or "(unsigned short){0}"
         table[f"native:{whole.name}"] = f"td_{whole.name}{{{{{{{{{words}}}}}}}}}"
     for type, suffix in ((ir.F32, "f"), (ir.F64, "")):
         table |= {f"{name}.{type}": f"{name}{suffix}" for name in _FLOAT_FUNCTIONS}

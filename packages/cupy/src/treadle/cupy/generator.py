@@ -67,13 +67,22 @@ class CudaLikeGenerator(CodeGenerator):
 
 def _alignments(kernel: ir.Kernel, printed: ir.Body) -> list[tuple[int, int]]:
     """The buffers that wide accesses take to be aligned, and to what."""
+    from treadle.compiler.passes.common.hints import AsyncCopy
     from treadle.compiler.passes.lowering.wide_accesses import WideLoad, WideStore
 
     sizes: dict[int, int] = {}
-    for stmt in (stmt for stmt in ir.walk(printed) if isinstance(stmt, WideLoad | WideStore)):
-        if stmt.width.is_aligned and stmt.address.buffer.space == "global":
-            number = kernel.buffers.index(stmt.address.buffer)
-            sizes[number] = max(sizes.get(number, 0), stmt.width.size)
+    for stmt in ir.walk(printed):
+        match stmt:
+            case WideLoad(width=width) | WideStore(width=width):
+                buffer = stmt.address.buffer
+                size = width.size if width.is_aligned else width.unit.size
+            case AsyncCopy():
+                buffer, size = stmt.source.buffer, ir.U32.size
+            case _:
+                continue
+        if buffer.space == "global" and size > buffer.element.size:
+            number = kernel.buffers.index(buffer)
+            sizes[number] = max(sizes.get(number, 0), size)
     return list(sizes.items())
 
 

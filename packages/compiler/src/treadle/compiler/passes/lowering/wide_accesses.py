@@ -3,6 +3,9 @@
 A load moves up to the first of its group, and a store down to the last, but never past anything
 that could touch the same memory. A group is merged if its address is a multiple of its size from
 the array's start, or if it is one expression of the source, whose alignment is then tested.
+
+An access that is wider than its argument's elements is a wide one by itself, since the argument's
+start may be misaligned for it.
 """
 
 from __future__ import annotations
@@ -16,7 +19,7 @@ from treadle.compiler.ir import U32, U64, bitcast, cast, op
 from treadle.compiler.passes.analysis.affine import Forms
 from treadle.compiler.passes.common.simplify import remove_dead_code
 
-WORDS = {size: ir.Type(f"bytes{size}", "fragment", 8 * size) for size in (16, 8, 4)}
+WORDS = {size: ir.Type(f"bytes{size}", "fragment", 8 * size) for size in (16, 8, 4, 2)}
 """Made by the operation `native:` and the type's name, and read by `native:word`."""
 
 
@@ -119,7 +122,7 @@ def _runs(group: list[_Access]) -> Iterator[tuple[list[_Access], Width]]:
         return
     left = {access.byte: access for access in group if access.type is not ir.BOOL}
     for first in sorted(left.values(), key=lambda access: access.byte):
-        for size in WORDS if first.byte in left else ():
+        for size in (16, 8, 4) if first.byte in left else ():
             run, end = [], first.byte
             while (
                 end - first.byte < size
@@ -139,6 +142,10 @@ def _runs(group: list[_Access]) -> Iterator[tuple[list[_Access], Width]]:
                 unit = ir.integer_type(min(32, *(access.type.bits for access in run)), False)
                 yield run, Width(size, unit, is_aligned)
                 break
+    for access in left.values():
+        if isinstance(buffer.arg, int) and access.type.size > buffer.element.size:
+            unit = ir.integer_type(min(32, access.type.bits), False)
+            yield [access], Width(access.type.size, unit, True)
 
 
 def _start(run: list[_Access], member: _Access) -> ir.Address:
@@ -169,7 +176,7 @@ def _merge_loads(run: list[_Access], width: Width, out: list[list[ir.Stmt]]) -> 
 
 
 def _merge_stores(run: list[_Access], width: Width, out: list[list[ir.Stmt]]) -> None:
-    last, words = max(run), [ir.const(U32, 0)] * (width.size // 4)
+    last, words = max(run), [ir.const(U32, 0)] * max(width.size // 4, 1)
     for access in run:
         assert isinstance(access.stmt, ir.Store)
         byte, kept = access.byte - run[0].byte, ir.Var("stored", access.type)
