@@ -192,3 +192,31 @@ def test_bytes_are_cast_to_wider_types_at_any_address(start):
     expected = (values >> 8).astype("i2"), (values >> 24).astype("i4"), ~values
     for out, each in zip(outs, expected, strict=True):
         assert_array_equal(out, each.view("i1"))
+
+
+@pytest.mark.parametrize(
+    "wait",
+    [
+        "pipe.producer_commit(); pipe.consumer_wait();",
+        "pipe.producer_commit(); cuda::pipeline_consumer_wait_prior<0>(pipe);",
+        "cg::memcpy_async(block, spare, x, sizeof spare); cg::wait(block);",
+    ],
+    ids=["pipeline", "prior", "group"],
+)
+def test_pipelines_and_groups_wait_for_the_primitives_copies(wait):
+    text = f"""#include <cooperative_groups/memcpy_async.h>
+    #include <cuda/pipeline>
+    #include <cuda_pipeline.h>
+    namespace cg = cooperative_groups;
+    __global__ void k(const int* x, int* y) {{
+        __shared__ int tile[32], spare[32];
+        auto block = cg::this_thread_block();
+        auto pipe = cuda::make_pipeline();
+        tile[threadIdx.x] = -1;
+        __pipeline_memcpy_async(tile + threadIdx.x, x + threadIdx.x, 4);
+        {wait}
+        y[threadIdx.x] = tile[threadIdx.x];
+    }}"""
+    x, y = np.arange(32, dtype=np.int32), td.zeros(32, td.int32)
+    td.CudaModule(text).kernel("k")[1, 32](x, y)
+    assert_array_equal(y, x)

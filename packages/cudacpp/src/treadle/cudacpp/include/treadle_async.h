@@ -1,5 +1,6 @@
 // Asynchronous copies, with their pipelines and barriers. Each copy is done at once, but for
-// those of the primitives on a device that has the instruction.
+// those of the primitives on a device that has the instruction. As in CUDA, a pipeline's and a
+// group's commits and waits cover those too.
 #pragma once
 #include <cooperative_groups.h>
 #include <cuda/version>
@@ -49,9 +50,9 @@ template <thread_scope _Scope> struct barrier {
 // Every thread both produces and consumes.
 template <thread_scope _Scope, unsigned char _Stages> struct pipeline_shared_state {};
 template <thread_scope _Scope> struct pipeline {
-    __device__ void producer_acquire() { consumer_wait(); }
-    __device__ void producer_commit() {}
-    __device__ void consumer_wait() { if (_Scope != thread_scope_thread) __syncthreads(); }
+    __device__ void producer_acquire() { if (_Scope != thread_scope_thread) __syncthreads(); }
+    __device__ void producer_commit() { __td_hint_commit(); }
+    __device__ void consumer_wait() { __td_hint_wait(0); producer_acquire(); }
     __device__ void consumer_release() {}
 };
 __TD_FN pipeline<thread_scope_thread> make_pipeline() { return {}; }
@@ -60,7 +61,9 @@ template <unsigned char _Stages> __device__ pipeline<thread_scope_block> make_pi
     return {};
 }
 template <int _Prior>
-__device__ void pipeline_consumer_wait_prior(pipeline<thread_scope_thread>&) {}
+__device__ void pipeline_consumer_wait_prior(pipeline<thread_scope_thread>&) {
+    __td_hint_wait(_Prior);
+}
 
 template <class _T, class _S, class _Waiter>
 __device__ void memcpy_async(_T* target, const _S* source, size_t bytes, _Waiter&) {
@@ -77,13 +80,16 @@ namespace cooperative_groups {
 template <class _Group, class _T, class _S>
 __device__ void memcpy_async(const _Group& group, _T* target, const _S* source, size_t bytes) {
     __td_copy_together(group, target, source, bytes);
+    __td_hint_commit();
 }
 template <class _Group, class _T> __device__ void memcpy_async(
     const _Group& group, _T* target, size_t room, const _T* source, size_t count) {
     __td_copy_together(group, target, source, (room < count ? room : count) * sizeof(_T));
+    __td_hint_commit();
 }
-template <class _Group> __device__ void wait(const _Group& group) { group.sync(); }
 template <unsigned _Prior, class _Group> __device__ void wait_prior(const _Group& group) {
+    __td_hint_wait(_Prior);
     group.sync();
 }
+template <class _Group> __device__ void wait(const _Group& group) { wait_prior<0>(group); }
 }  // namespace cooperative_groups
