@@ -244,3 +244,12 @@ def test_a_misaligned_array_of_bytes_is_read_by_bytes(compiler, monkeypatch, bod
     for version, by_bytes in ((text, False), (without_assumptions(text), True)):
         assembly = compiler.compile(version.encode(), expression=codes[0].info["entry"]).assembly
         assert bool(re.search(r"ld\.global\S*\.[bus]8\b", assembly)) == by_bytes
+
+
+def test_a_vector_is_copied_whole(ptx):
+    text = "__global__ void k(const float4* x, float4* y) { y[threadIdx.x] = x[threadIdx.x]; }"
+    kernel = td.CudaModule(text).kernel("k")
+    text = kernel.source(FLOATS, FLOATS.copy(), target="cuda")
+    assert "td_load<td_bytes16" in text and "td_store<td_bytes16" in text
+    counts = ptx(kernel, FLOATS, FLOATS.copy())
+    assert total(counts, r"ld.global.nc.v4") == total(counts, r"st.global.v4") > 0

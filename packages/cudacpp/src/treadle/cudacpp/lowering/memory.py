@@ -25,6 +25,7 @@ from treadle.cudacpp.parsing.nodes import Node
 from treadle.cudacpp.textures import is_handle
 
 _UNROLLED_ELEMENTS, _UNROLLED_NUMBERS = 32, 1024
+_READ_AT_ONCE = _UNROLLED_ELEMENTS  # bytes, so that such an object's copy has no loop
 _MOST_BYTES = {"local": limits.LOCAL_BYTES, "shared": limits.SHARED_BYTES}
 _POINTER_IN_GLOBAL = (
     "a pointer cannot be {} global memory through one that may also point to shared or local "
@@ -199,10 +200,19 @@ def copy(cx: Context, target: Place, source: Place) -> None:
     source = pointers.locate(cx, source._replace(type=target.type))
     bases = (target.pointer.base, source.pointer.base)
     is_global = all(isinstance(base, Allocation) and base.space == "global" for base in bases)
+    # Unless all its loads come first, a vector cannot move whole: a store may overlap the source.
+    in_memory = all(isinstance(base, Allocation) for base in bases)
+    reads_first = in_memory and target.type.size <= _READ_AT_ONCE
+    waiting: list[tuple[Place, Value]] = []
     for to, origin in _leaves(cx, pointers.locate(cx, target), source):
         if is_global and isinstance(to.type, t.PointerType):  # there is no need to look it up
             to, origin = (each._replace(type=t.scalar(ir.U64)) for each in (to, origin))
-        store(cx, to, load(cx, origin))
+        if reads_first:
+            waiting.append((to, load(cx, origin)))
+        else:
+            store(cx, to, load(cx, origin))
+    for to, value in waiting:
+        store(cx, to, value)
 
 
 def clear(cx: Context, target: Place) -> None:
