@@ -290,6 +290,21 @@ def test_what_goes_to_nvrtc_as_written(module):
     assert as_written(CudaModule(MEMORY, checked=False)) == [True, True]
 
 
+@pytest.mark.parametrize(
+    ("statement", "as_written"),
+    [
+        ("*y = 7 / n;", True),
+        ("*y = *(long long*)(y + n);", True),
+        ("assert(n); *y = 7 / n;", False),
+        ("if (n) __trap();", False),
+        ('printf("%d", n);', False),
+    ],
+)
+def test_unchecked_code_is_translated_only_to_report_what_it_asks_for(statement, as_written):
+    text = f"#include <cassert>\n__global__ void k(int* y, int n) {{ {statement} }}"
+    assert source_of(CudaModule(text, checked=False).kernel("k")).prefers_verbatim == as_written
+
+
 def test_a_tile_through_ldmatrix_mma_and_stmatrix(launch):
     text = r"""
     #define R4(c, r) c(r[0]), c(r[1]), c(r[2]), c(r[3])

@@ -32,6 +32,9 @@ from treadle.runtime.internal import choose_stream, host, imported, is_foreign, 
 _LARGE_BYTES = 2**31 - 2**21
 _NEEDS_ADDRESSES = "It keeps pointers in global memory or uses the heap, so it runs as written."
 
+# How the messages start of the checks that a program asks for. The others find undefined behaviour.
+_TRAPS = ("assertion failed", "__trap()", "__brkpt()")
+
 
 class Switches(NamedTuple):
     checked: bool
@@ -283,9 +286,11 @@ class CudaSource:
             return False
         if found.asks_hardware or self._switches.checked:
             return found.asks_hardware
-        # Fragments gain most by it, and have checks of their own that do not count.
+        # Fragments gain most by it.
         multiplies = any(isinstance(s, ir.Warp) and "mma" in s.op for s in ir.walk(found.body))
-        return found.has_ptx or multiplies or not ir.holds(found.body, ir.Print, ir.Check)
+        checks = (found.messages[s.message] for s in ir.walk(found.body) if isinstance(s, ir.Check))
+        traps = any(message.template.startswith(_TRAPS) for message in checks)
+        return found.has_ptx or multiplies or not (traps or ir.holds(found.body, ir.Print))
 
     def lower_verbatim(self, signature: Signature) -> Lowered:
         from treadle.cudacpp.verbatim import lower_verbatim
