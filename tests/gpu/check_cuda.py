@@ -186,3 +186,19 @@ def test_a_missing_cublaslt_is_reported(double, monkeypatch):
     with td.Runtime(), pytest.warns(RuntimeWarning, match="slower kernels.*cuda13"):
         x = td.full((4, 4), 1.0)
         assert (blas.matmul(x, x)[0, 0].item(), blas.last_provider()) == (4, "portable")
+
+
+@td.kernel
+def square_a_tile(which, out):
+    tiles = td.shared((2, 16, 16), td.float16)
+    a, b = td.matrix.load(tiles[which[0]], "a"), td.matrix.load(tiles[0], "b")
+    td.matrix.store(out, td.matrix.mma(a, b, td.matrix.fill(0, td.float32)))
+
+
+def test_a_warp_that_has_faulted_loads_no_fragment_from_a_stray_address():
+    which, out = np.int32([2**21]), td.zeros((16, 16))
+    with pytest.raises(td.KernelError, match="out of bounds"):
+        square_a_tile[1, 32](which, out).wait()
+    text = square_a_tile.source(which, out, target="cuda:sm_90", block=32)
+    rows = [line for line in text.splitlines() if line.lstrip().startswith("int row_")]
+    assert ["min(" in line for line in rows] == [True, False]  # the second is always in bounds

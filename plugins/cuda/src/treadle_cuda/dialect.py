@@ -76,6 +76,10 @@ class Cuda(CudaLike):
         templates = {name: each.template for name, each in self.natives.items()}
         self.functions = {**self.functions, **templates}
 
+    def finish(self, kernel: ir.Kernel) -> ir.Kernel:
+        loads = self.tensor_cores.loads
+        return super().finish(loads.without_idle_clamps(kernel) if loads else kernel)
+
     def preamble(self, entry: Entry) -> str:
         used = {e.op for e in ir.expressions(entry.body) if isinstance(e, ir.Op)}
         used |= {stmt.op for stmt in ir.walk(entry.body) if isinstance(stmt, ir.Atomic)}
