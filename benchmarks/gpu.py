@@ -1,5 +1,6 @@
 """Treadle on a GPU, beside CUDA C++ as written and launched through CuPy, PyTorch and Triton."""
 
+import tempfile
 from functools import partial
 from importlib import import_module
 from pathlib import Path
@@ -23,6 +24,8 @@ ATTENTION = {
     "4x16x2048x128, causal": ((4, 16, 2048, 2048, 128), True),
     "decoding 32x8192x128": ((1, 32, 1, 8192, 128), False),
 }
+# Run-time compilers have no <math.h>.
+PRELUDE = "#ifndef INFINITY\n#define INFINITY __int_as_float(0x7f800000)\n#endif\n"
 harness.PAUSE_SECONDS = 0.01  # no side has workers that spin
 
 
@@ -45,13 +48,33 @@ def generated(make, checked, options):
     )
 
 
+def compile_as_written(work, capability):
+    """With nvcc's arithmetic. CuPy always adds -ftz=true, which shortens maths functions."""
+    from treadle_cuda import nvrtc
+
+    text, (compiler, _) = PRELUDE + source_of(work).read_text(), nvrtc.compiler_for(capability)
+    return compiler.compile(text.encode(), "kernels.cu", nvrtc.include_options(), work.name)
+
+
+def raw_kernel(cupy, device, work):
+    if device.backend == "rocm":
+        if work.name in TUNED:
+            raise Unavailable("its source includes CUDA's headers")
+        text = PRELUDE + source_of(work).read_text()
+        return cupy.RawModule(code=text, name_expressions=[work.name]).get_function(work.name)
+    compiled = compile_as_written(work, int(cupy.cuda.Device().compute_capability))
+    with tempfile.TemporaryDirectory() as folder:
+        (file := Path(folder, "kernels.cubin")).write_bytes(compiled.image)
+        return cupy.RawModule(path=str(file)).get_function(compiled.symbol)
+
+
 def handwritten(make, options):
-    cupy, work = cupy_on(find_device(options.device)), make(options.quick)
-    module = cupy.RawModule(code=source_of(work).read_text(), name_expressions=[work.name])
+    device, work = find_device(options.device), make(options.quick)
+    cupy = cupy_on(device)
     scalars = {float: np.float32, int: np.int32}
     args = tuple(scalars.get(type(a), cupy.asarray)(a) for a in work.args)
     return repeated(
-        partial(module.get_function(work.name), work.grid, work.block, args),
+        partial(raw_kernel(cupy, device, work), work.grid, work.block, args),
         cupy.cuda.Stream.null.synchronize,
         lambda: work.check(*(a.get() if isinstance(a, cupy.ndarray) else a for a in args)),
         options.quick,

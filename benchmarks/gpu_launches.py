@@ -94,19 +94,20 @@ def cupy_replay(options):
     return case(launch, stream.synchronize, y, 2 * STEPS, options, batch=100)
 
 
+def blocks_and_syncs(options):
+    return (1, 4) if options.quick else (BLOCKS, SYNCS)
+
+
 def treadle_syncs(options):
-    device, (blocks, syncs) = (
-        find_device(options.device),
-        (1, 4) if options.quick else (BLOCKS, SYNCS),
-    )
+    device, (blocks, syncs) = find_device(options.device), blocks_and_syncs(options)
     x, y = (td.zeros(256 * blocks, "f4", device) for _ in range(2))
     launch = partial(rotate[blocks, 256], x, y, syncs)
     return case(launch, partial(td.synchronize, device), x, syncs, options, batch=1)
 
 
 def cupy_syncs(options):
-    cupy = cupy_on(find_device(options.device))
+    cupy, (blocks, syncs) = cupy_on(find_device(options.device)), blocks_and_syncs(options)
     kernel = cupy.RawKernel(SOURCE, "rotate", enable_cooperative_groups=True)
-    x, y = (cupy.zeros(256 * BLOCKS, "f4") for _ in range(2))
-    launch = partial(kernel, (BLOCKS,), (256,), (x, y, np.int32(SYNCS)))
-    return case(launch, cupy.cuda.Stream.null.synchronize, x, SYNCS, options, batch=1)
+    x, y = (cupy.zeros(256 * blocks, "f4") for _ in range(2))
+    launch = partial(kernel, (blocks,), (256,), (x, y, np.int32(syncs)))
+    return case(launch, cupy.cuda.Stream.null.synchronize, x, syncs, options, batch=1)

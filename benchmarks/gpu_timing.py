@@ -1,7 +1,6 @@
 """What the sides of gpu.py share."""
 
 import time
-from functools import partial
 
 from harness import Case, Unavailable
 
@@ -63,5 +62,6 @@ def torch_on(device):
     place = torch.device("mps" if device.backend == "metal" else f"cuda:{device.id}")
     if not (backend := getattr(torch, place.type)).is_available():
         raise Unavailable("this build of PyTorch cannot use the GPU")
-    wait = backend.synchronize if place.type == "mps" else partial(backend.synchronize, place)
-    return torch, place, wait
+    if place.type == "cuda":
+        backend.set_device(place)  # Triton launches on the current device, wherever its tensors are
+    return torch, place, backend.synchronize

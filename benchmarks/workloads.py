@@ -81,15 +81,19 @@ def blackscholes(spot, strike, years, call, put, r, v, n):
         put[i] = kd * (1.0 - c2) - s * (1.0 - c1)
 
 
+def normal_cdf(x):
+    """Without SciPy, which a machine that runs the GPU bundle may lack."""
+    return np.fromiter(map(math.erfc, (x / -math.sqrt(2)).data), np.float64, x.size) / 2
+
+
 def make_blackscholes(quick):
     def check(spot, strike, years, call, put, r, v, n):
-        from scipy.special import ndtr
-
         s, k, t = (a.astype(np.float64) for a in (spot, strike, years))
         vs, kd = v * np.sqrt(t), k * np.exp(-r * t)
         d1 = (np.log(s / k) + (r + 0.5 * v * v) * t) / vs
-        assert_close(call, s * ndtr(d1) - kd * ndtr(d1 - vs), 2e-4)
-        assert_close(put, kd * ndtr(vs - d1) - s * ndtr(-d1), 2e-4)
+        c1, c2 = normal_cdf(d1), normal_cdf(d1 - vs)
+        assert_close(call, s * c1 - kd * c2, 2e-4)
+        assert_close(put, kd * (1 - c2) - s * (1 - c1), 2e-4)
 
     n = 2**12 if quick else 2**22
     inputs = uniform(n, 5, 30), uniform(n, 1, 100, seed=1), uniform(n, 0.25, 10, seed=2)

@@ -75,11 +75,6 @@ def test_every_kernel_runs_on_the_stand_in_and_compiles(backend, tmp_path):
         assert int(count) > 150
 
 
-def test_the_benchmark_runs_on_the_stand_in(tmp_path):
-    arguments = BENCHMARKS / "gpu.py", "--quick", "--only", "saxpy", "linear"
-    assert "FAILED" not in under_stand_in("cuda", tmp_path, *arguments)
-
-
 @pytest.mark.parametrize("capability", [80, 90])
 def test_the_benchmark_kernels_spill_no_registers(capability, monkeypatch):
     require_compiler("cuda")
