@@ -50,7 +50,7 @@ def row_name(backend, workload, mode):
 
 
 def rows(options):
-    for backend in BACKENDS:
+    for backend in options.backends:
         selector = f"{backend}:{getattr(options, backend)}"
         for name, make_sized in WORKLOADS.items():
             make = partial(make_sized, options.quick)
@@ -70,6 +70,7 @@ def summary(results):
 
 
 def add_arguments(parser):
+    parser.add_argument("--backends", nargs="+", choices=BACKENDS, default=BACKENDS)
     for backend in BACKENDS:
         parser.add_argument(
             f"--{backend}", type=int, default=0, metavar="ID", help="its device (default: 0)"

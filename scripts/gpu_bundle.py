@@ -12,7 +12,7 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 MOST_BYTES = 60_000_000
 WHEELS = [
-    *("cloudpickle", "ml_dtypes", "libclang<19"),
+    *("cloudpickle", "ml_dtypes", "libclang<19", "find-libpython"),
     *("cuda-core", "cuda-pathfinder", "nvidia-ml-py", "nvmath-python"),
     *("wgpu==0.33.*", "cffi", "pycparser", "rendercanvas"),
     *("pyopencl", "platformdirs", "pytools", "siphash24", "typing-extensions"),
@@ -26,6 +26,7 @@ TREE = [
 MAIN = '''"""Unpacks the wheels, and runs the checks. `--help` lists the steps."""
 
 import os
+import signal
 import subprocess
 import sys
 import tempfile
@@ -42,7 +43,10 @@ with tempfile.TemporaryDirectory() as site:
         site += os.pathsep + str(folder)
     path = os.pathsep.join(filter(None, [site, os.environ.get("PYTHONPATH")]))
     command = [sys.executable, here / "tree/tests/gpu/run.py", *sys.argv[1:]]
-    sys.exit(subprocess.call(command, env=os.environ | dict(PYTHONPATH=path)))
+    child = subprocess.Popen(command, env=os.environ | dict(PYTHONPATH=path))
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # run.py stops and reports
+        signal.signal(number, lambda number, _: child.send_signal(number))
+    sys.exit(child.wait())
 '''
 
 
