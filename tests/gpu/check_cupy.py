@@ -165,5 +165,9 @@ def test_the_drivers_errors_become_treadles(double):
 
 def test_a_grid_beyond_the_devices_is_refused():
     grid = (1, 65536) if td.device().backend == "cuda" else 2**25
-    with pytest.raises(td.LaunchError, match="another axis"):
-        increment[grid, 256](td.zeros(4, td.int32))
+    x = td.zeros(256, td.int32)
+    for _ in range(4):  # a repeated launch takes another way
+        with pytest.raises(td.LaunchError, match="another axis"):
+            increment[grid, 256](x)
+        increment[1, 256](x)
+    assert x.numpy().tolist() == [4] * 256

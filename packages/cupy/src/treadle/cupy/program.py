@@ -219,7 +219,8 @@ class Program:
         names |= {"function": function, "handle": function._handle}
         names |= {"free": [function.new_room()], "pack_into": self._format.pack_into}
         exec(text, names)
-        return names.pop("launch")
+        launch: Callable[..., bool] = names.pop("launch")
+        return launch
 
 
 def _reader(
