@@ -81,6 +81,7 @@ def test_every_kernel_of_the_library():
         k for k in kernels if getattr(k._definition, "fn", k).__module__.startswith("treadle.blas")
     ]
     assert len(ours) > 10
-    # `_finish` serves vendor providers, and the rest matrix hardware. Other checks run them.
-    elsewhere = {"_finish", "_by_fragments", "_flash_by_fragments", "_check_sequences"}
+    # `_finish` serves vendor providers, and the rest devices with matrix hardware.
+    # Other checks run them.
+    elsewhere = {"_finish", "_by_fragments", "_flash_by_fragments", "_check_sequences", "_by_warps"}
     assert {k.name for k in ours if not k._specializations} <= elsewhere

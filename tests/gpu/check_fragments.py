@@ -12,7 +12,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import treadle as td
 from treadle import blas
 from treadle.blas.kernels.launching import with_constants
-from treadle.blas.portable import fragment_attention, fragment_matmul
+from treadle.blas.portable import fragment_attention, fragment_matmul, matvec
 from treadle.core import as_dtype
 from treadle.testing.cases.matrices import product
 
@@ -133,7 +133,7 @@ def test_checked_wmma(factor, total, shape):
 
 @pytest.fixture
 def by_fragments(monkeypatch):
-    """Compares a result with what was expected, once it has seen that fragments made it."""
+    """Compares a result with what was expected, once it has seen that such a kernel made it."""
     driver = td.empty(0, td.uint8).runtime.driver
     if td.device().backend == "cpu":
         native = ("float16", "bfloat16")
@@ -144,16 +144,16 @@ def by_fragments(monkeypatch):
         pytest.skip("the device has neither bfloat16 nor float32 matrices")
     configs = []
 
-    def planned(launch, config):
+    def planned(launch, config, *rest):
         configs.append(config)
-        return with_constants(launch, config)
+        return with_constants(launch, config, *rest)
 
     def check(result, expected, tolerance=1e-5, used=True):
         assert len(configs) == used
         assert_allclose(wide(result), expected, 0, tolerance * np.nanmax(np.abs(expected)))
         return configs.pop() if used else None
 
-    for module in (fragment_matmul, fragment_attention):
+    for module in (fragment_matmul, fragment_attention, matvec):
         monkeypatch.setattr(module, "with_constants", planned)
     check.has_float32 = "float32" in driver.capabilities.native_matrices
     with td.Runtime(td.device()), blas.use_provider("portable"):  # it has made no plans yet
@@ -272,6 +272,41 @@ def test_group_scales_and_zero_points(by_fragments, large_tiles, format, k, opti
     by_fragments(result, expected, 4e-6, by_fragments.has_float32 or options != {"group_size": 24})
 
 
+@pytest.mark.parametrize(
+    ("format", "rows", "options"),
+    [
+        ("q4_0", 1, {}),
+        ("int4", 3, {"group_size": 24, "symmetric": False}),
+        ("float8_e4m3fn", 4, {"symmetric": False}),
+        ("int8", 1, {"group_size": 20}),
+    ],
+    ids=str,
+)
+def test_few_rows_with_codes(by_fragments, format, rows, options):
+    x, weight = normal("float16", rows, 808), normal("float32", 14, 808) + 1
+    weight = blas.quantize(weight * np.linspace(1, 9, 808, dtype=np.float32), format, **options)
+    first, second = np.split(wide(x) @ wide(blas.dequantize(weight)).T / 100, 2, axis=1)
+    result = blas.linear(x, weight, activation="swiglu", alpha=0.01, out_dtype=td.float32)
+    expected = first / (1 + np.exp(-first)) * second
+    by_fragments(result, expected, 4e-6, options != {"group_size": 20})
+
+
+def test_few_rows_of_views_in_place_with_an_infinity(by_fragments):
+    x = td.asarray(normal("float32", 2, 272))[:, 3:-5]
+    w, c = normal("float16", 9, 272), normal("float32", 2, 9)
+    w[2, -8] = np.inf  # in the last run, which lanes past the end read too
+    w = td.asarray(w)[::-1, 1:-7]
+    expected, out = wide(x) @ wide(w).T + c, td.asarray(c).copy()
+    result = blas.linear(x, w, c=out, beta=1, out=out).numpy()
+    assert_array_equal(result[:, 6], expected[:, 6])
+    by_fragments(np.delete(result, 6, 1), np.delete(expected, 6, 1))
+
+
+def test_a_long_sum_of_one_row_is_compensated(by_fragments):
+    x, w = np.full((1, 1 << 17), 0.1, np.float32), np.ones((2, 1 << 17), np.float32)
+    by_fragments(blas.linear(x, w), wide(x) @ wide(w).T, 2e-7)
+
+
 def attention(q, k, v, causal=False, mask=0, scale=None, lengths=None):
     q, (k, v) = wide(q), (np.repeat(wide(x), q.shape[1] // x.shape[1], axis=1) for x in (k, v))
     scores = q @ k.swapaxes(2, 3) * (scale or q.shape[3] ** -0.5)
@@ -341,6 +376,17 @@ def test_attention_reads_only_the_pages_of_its_sequences(attends, queries):
         blas.attention(q, *pools, causal=True, lengths=lengths, page_table=table).numpy()
     with pytest.raises(td.KernelError, match="lengths"):
         blas.attention(q, *caches, causal=True, lengths=lengths + 10).numpy()
+
+
+def test_attention_with_pages_of_two_sizes_that_start_anywhere(attends):
+    q, caches = normal("float16", 1, 2, 1, 32), normal("float16", 2, 1, 1, 48, 32)
+    expected, memory = attention(q, *caches), td.empty(caches.size + 4, td.float16)
+    for size, start in ((16, 0), (16, 4), (3, 0)):
+        pools = memory[start : start + caches.size].reshape(2, -1, 1, size, 32)
+        pools[:, ::-1] = caches.reshape(pools.shape)
+        table = np.arange(48 // size, dtype=np.int32)[None, ::-1].copy()
+        result = blas.attention(q, pools[0], pools[1], page_table=table)
+        attends(result, expected, used=not start)  # the misaligned call takes the plan before it
 
 
 @pytest.mark.parametrize(("queries", "window"), [(1, 520), (40, 7)])

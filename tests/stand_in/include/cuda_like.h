@@ -129,6 +129,7 @@ static struct Copies {
     unsigned first, end, groups;
 } copies[1024];
 static inline void copy_later(void *target, const void *source, size_t size) {
+    if (((size_t)target | (size_t)source) % size) __builtin_trap();
     Copies &own = copies[stand_in_thread];
     own.pending[own.end++ % 64] = {target, source, size, own.groups};
 }

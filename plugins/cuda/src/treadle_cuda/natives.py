@@ -12,8 +12,9 @@ _HALVES = {"float16": ("f16", 60, 60), "bfloat16": ("bf16", 80, 90)}
 _ARITHMETIC = {"add": 2, "sub": 2, "mul": 2, "fma": 3}
 
 _COPY_ASYNC = f"""
-template <class Whole> {_FUNCTION} void td_copy_async(void *target, const void *source) {{
-    if (!td_fits<Whole>((const void *)((size_t)target | (size_t)source)))
+template <class Whole>
+{_FUNCTION} void td_copy_async(void *target, const void *source, bool is_aligned) {{
+    if (!is_aligned && !td_fits<Whole>((const void *)((size_t)target | (size_t)source)))
         return td_store<Whole, unsigned>(target, false, td_load<Whole, unsigned>(source, false));
     asm volatile("cp.async.ca.shared.global [%0], [%1], %2;" :: "r"(
         (unsigned)__cvta_generic_to_shared(target)), "l"(source), "n"(sizeof(Whole)) : "memory");
@@ -38,7 +39,7 @@ def operations(capability: int) -> dict[str, Native]:
                     table[f"native:{name}{suffix}.{type}"] = native
     if capability >= 80:
         table["native:copy_async"] = Native(
-            "td_copy_async<td_bytes{size}>({target}, {source})", _COPY_ASYNC
+            "td_copy_async<td_bytes{size}>({target}, {source}, {is_aligned})", _COPY_ASYNC
         )
         table["native:commit"] = Native('asm volatile("cp.async.commit_group;" ::: "memory")')
         table["native:wait"] = Native('asm volatile("cp.async.wait_group {0};" ::: "memory")')

@@ -28,7 +28,10 @@ class PortableProvider(Provider):
 
         if self._native_matrices:
             from treadle.blas.portable.fragment_matmul import plan_by_fragments
+            from treadle.blas.portable.matvec import plan_by_warps
 
+            if run := plan_by_warps(problem):  # with matrix hardware come native warps
+                return run
             if run := plan_by_fragments(problem, self._native_matrices, self._shared_bytes):
                 return run
         return plan_matmul(problem, self._max_threads)

@@ -84,6 +84,7 @@ class Config(NamedTuple):
     tiles: Tiles
     causal: bool
     unit: float  # of scores: a float mask times log2(e) might overflow, and all else is in bits
+    page_size: int  # or 0. Dividing by a variable would cost far more than the copy it leads to.
     q: Staging
     k: Staging
     v: Staging
@@ -116,7 +117,8 @@ def plan_by_fragments(problem: Attention, native: tuple[str, ...], shared_bytes:
             continue
         unit = 1.0 if problem.mask and problem.mask.dtype is not bool_ else _LOG2_E
         stagings = (Staging.of(*shape, _RUN, threads) for shape in shapes)
-        config = Config(tiles, problem.causal, unit, *stagings)
+        page_size = k.shape[2] if problem.page_table else 0
+        config = Config(tiles, problem.causal, unit, page_size, *stagings)
         splits = split_count(problem, blocks * tiles.warps)
         splits = max(splits, ceil_div(key_room(problem), _MAX_KEYS))
         attend = with_constants(_flash_by_fragments[(blocks, splits), threads], config)
@@ -139,9 +141,9 @@ def _with_check(attend: Run, problem: Attention) -> Run:
 
 @func
 def _cached(cache: Any, sequence: Any, position: Any) -> Any:
-    page_table, page, head = sequence
+    page_table, page_size, page, head = sequence
     if page_table is not None:
-        index, position = divmod(position, cache.shape[2])
+        index, position = divmod(position, page_size)
         page = max(min(int32(page_table[page, index]), cache.shape[0] - 1), 0)
     return in_runs(cache, _RUN)[page, head, position]
 
@@ -298,7 +300,7 @@ def _flash_by_fragments(
     blocks = ceil_div(queries * group, height)
     first = (blocks - 1 - block_idx.x % blocks) * height  # causal rows with most keys go first
     batch, key_head = divmod(block_idx.x // blocks, k.shape[1])
-    sequence = (page_table, batch, key_head)
+    sequence = (page_table, config.page_size, batch, key_head)
     keys = key_count(k, page_table, None, batch)
     if lengths is not None:
         keys = max(min(int32(lengths[batch]), keys), 0)

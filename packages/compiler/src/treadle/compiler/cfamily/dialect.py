@@ -77,7 +77,7 @@ class Dialect(ABC):
 
     Required: min, max, and for floats abs, sqrt, floor, ceil, trunc, rint and fma.
     "native:" and the name of an `ir.Hint` is a statement, which takes its count; that of
-    copy_async takes the {size} in bytes, and pointers to the {target} and the {source}.
+    copy_async takes the {size} in bytes, pointers to the {target} and {source}, and {is_aligned}.
     """
 
     atomics: Mapping[tuple[str, ir.Type], str]

@@ -157,7 +157,8 @@ class _Printer:
                     self.memory.pointer(a, ir.U32) for a in (stmt.address, stmt.source)
                 )
                 template = self.dialect.functions["native:copy_async"]
-                self.line(f"{template.format(size=stmt.size, target=target, source=source)};", pos)
+                facts = {"size": stmt.size, "is_aligned": str(stmt.is_aligned).lower()}
+                self.line(f"{template.format(target=target, source=source, **facts)};", pos)
             case ir.Hint():
                 self.line(
                     f"{self.dialect.functions[f'native:{stmt.name}'].format(stmt.count)};", pos

@@ -55,7 +55,7 @@ def _start_copy(cx: Context, target: Array, source: Array) -> None:
     values = [cx.b.load(ir.U32, address) for address in words(source)]
     for address, value in zip(targets, values, strict=True):
         cx.b.store(address, value)
-    cx.b.emit(ir.Hint("copy_async", len(values), pos=cx.b.pos))
+    cx.b.emit(ir.Hint("copy_async", len(values), is_aligned=True, pos=cx.b.pos))
 
 
 def _sync_any(cx: Context, vote: Value) -> Scalar:

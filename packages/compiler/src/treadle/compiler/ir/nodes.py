@@ -316,11 +316,13 @@ class Hint(Fence):
     """For a target whose copies to shared memory can run behind the thread. Others never see one.
 
     copy_async: the `count` words just loaded and stored may arrive as late as a wait asks.
+    With `is_aligned`, both addresses are promised to be multiples of the copy's size.
     commit: ends a group of such copies. wait: for all but the latest `count` groups.
     """
 
     name: str
     count: int = 0
+    is_aligned: bool = False
 
 
 WarpOp = Literal[

@@ -83,7 +83,7 @@ class _Printer:
             case n.Print():
                 return f"print message {stmt.message}({self.list(*stmt.values)})"
             case n.Hint():
-                return f"{word} {stmt.name}({stmt.count})"
+                return f"{word} {stmt.name}({stmt.count}){' aligned' * stmt.is_aligned}"
             case n.Return() | n.GridSync() | n.Fence():
                 return word
         assert_never(stmt)

@@ -17,6 +17,7 @@ class AsyncCopy(ir.Store):
 
     source: ir.Address
     size: int
+    is_aligned: bool = False
 
 
 def resolve_hints(kernel: ir.Kernel, natives: Container[str] = ()) -> ir.Kernel:
@@ -53,7 +54,7 @@ def copy_asynchronously(kernel: ir.Kernel) -> ir.Kernel:
             if not (isinstance(stmt, ir.Hint) and stmt.name == COPY_ASYNC):
                 out.append(ir.map_bodies(stmt, visit))
             elif copy := _copy_of(out[-2 * stmt.count :], stmt.count):
-                out[-2 * stmt.count :] = [copy]
+                out[-2 * stmt.count :] = [replace(copy, is_aligned=stmt.is_aligned)]
         return tuple(out)
 
     return replace(kernel, body=visit(kernel.body))
