@@ -93,6 +93,7 @@ class Program(Binary):
         written = (self.buffer_arguments[n] for n in facts["writes"])
         self.own_writes = [argument for argument in written if isinstance(argument, int)]
         self.phases = lowered.relaunch.phases if lowered.relaunch else None
+        self.whole = self.phases.whole if self.phases else kernel  # with its grid syncs
         lent = lowered.relaunch.lent if lowered.relaunch else ()  # a child may write to these
         self.written_arguments = list(dict.fromkeys((*self.own_writes, *lent)))
         self.params = [

@@ -53,7 +53,7 @@ class PendingLaunch:
 
     @property
     def relaunch_position(self) -> ir.Position | None:
-        whole = self.program.phases.whole if self.program.phases else self.program.kernel
+        whole = self.program.whole
         syncs = [stmt for stmt in ir.walk(whole.body) if isinstance(stmt, ir.GridSync)]
         return next((stmt.pos for stmt in syncs or ir.walk(whole.body) if stmt.pos), None)
 

@@ -136,9 +136,7 @@ class _Tally:
     def launch(self, program: Program, run: BoundLaunch, stream: Stream) -> Event:
         if program not in self.programs:
             with instrumented.compiling():
-                made = counters.counted(
-                    instrumented.source_of(program), instrumented.count_arguments(run)
-                )
+                made = counters.counted(program.whole, instrumented.count_arguments(run))
                 counting = instrumented.load(made.kernel, stream)
             words = instrumented.zero_words(len(made.sites) * counters.SHARDS * counters.WORDS)
             self.programs[program] = made, counting, words

@@ -60,11 +60,6 @@ def compiling() -> Iterator[None]:
         yield
 
 
-def source_of(program: Program) -> ir.Kernel:
-    """The kernel to instrument. It still has its grid syncs."""
-    return program.phases.whole if program.phases else program.kernel
-
-
 def count_arguments(run: BoundLaunch) -> int:
     """Those that a tool adds are numbered from here on."""
     return sum(isinstance(number, int) for number in run.arguments)

@@ -44,7 +44,7 @@ class _Variants:
 
     def __init__(self, program: Program) -> None:
         with instrumented.compiling():
-            kernel = prepare(instrumented.source_of(program))
+            kernel = prepare(program.whole)
         sizes = races.smallest_accesses(kernel)
         self.sizes = {b.number: size for b, size in sizes.items() if is_argument(b)}
         self.read = {buffer.arg for buffer in ir.read_buffers(kernel.body)}
@@ -60,7 +60,7 @@ def _launch(warned: set[hazards.Site], program: Program, run: BoundLaunch, strea
     shadowed = dict(sorted((n, shadow.how) for shadow in shadows for n in shadow.starts))
     key = (tuple(shadowed.items()), run.shared_bytes)
     if key not in variants.made:
-        kernel, count = instrumented.source_of(program), instrumented.count_arguments(run)
+        kernel, count = program.whole, instrumented.count_arguments(run)
         with instrumented.compiling():
             made = races.sanitized(kernel, count, shadowed, run.shared_bytes)
             variants.made[key] = made, instrumented.load(made.kernel, stream)
