@@ -146,7 +146,7 @@ def typeof(value: Any) -> Type:
     if isinstance(value, int):
         return int64 if value < 2**63 else uint64
     if isinstance(value, tuple):
-        return Tuple(map(typeof, value))
+        return Tuple(map(typeof, tuple.__iter__(value)))
     if hasattr(value, "ndim") and hasattr(value, "flags"):
         flags = value.flags
         layout = "C" if flags["C_CONTIGUOUS"] else "F" if flags["F_CONTIGUOUS"] else "A"

@@ -123,7 +123,8 @@ def struct_of(
         return complex_of(*items)
     if issubclass(model, Tensor):
         return (rows.vector if issubclass(model, vec) else rows.matrix)(cx, tuple(items))
-    if issubclass(model, tuple):
+    # The front end iterates over its values, which a named tuple's own `__iter__` would mislead.
+    if issubclass(model, tuple) and (not names or model.__iter__ is tuple.__iter__):
         return tuple.__new__(model, items) if structs.has_methods(model) else tuple(items)
     return fields_class(model, names or ())(items)
 

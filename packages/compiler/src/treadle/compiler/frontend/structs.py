@@ -13,14 +13,13 @@ from typing import Any
 from treadle.compiler.frontend import heap, sequences
 from treadle.compiler.frontend.compounds import (
     BoundMethod,
-    Fields,
     fields_class,
     fields_of,
     is_complex,
     model_of,
     tuple_like,
 )
-from treadle.compiler.frontend.constants import admit
+from treadle.compiler.frontend.constants import admit, struct_of
 from treadle.compiler.frontend.context import Context
 from treadle.compiler.frontend.descriptions import describe
 from treadle.compiler.frontend.guards import MISSING
@@ -116,7 +115,7 @@ def attribute(cx: Context, owner: tuple[Value, ...] | Instance, name: str) -> Va
     found = class_member(cx, model, name)
     if found is not MISSING and name != "_fields":
         return bound(cx, found, owner, model, f"{model.__name__}.{name}")
-    if name == "_replace" and names and not isinstance(fields, Fields):
+    if name == "_replace" and names and issubclass(model, tuple):
         return Method("_replace", replace, owner)
     others: dict[str, Value] = {"__class__": model, "_fields": names}
     return others.get(name, MISSING)
@@ -184,15 +183,15 @@ def construct(cx: Context, model: Any, /, *args: Value, **keywords: Value) -> Va
         except TypeError as error:
             raise LoweringError(f"{error}.") from None
         defaults = getattr(model, "_field_defaults", {})
-        return tuple_like(
-            made,
-            [
-                admit(cx, item, f"{model.__name__}.{name}")
-                if defaults.get(name, MISSING) is item
-                else item
-                for name, item in zip(names, made, strict=True)
-            ],
-        )
+        items = [
+            admit(cx, item, f"{model.__name__}.{name}")
+            if defaults.get(name, MISSING) is item
+            else item
+            for name, item in zip(names, tuple.__iter__(made), strict=True)
+        ]
+        if type(made).__iter__ is not tuple.__iter__:
+            return struct_of(cx, type(made), names, items)
+        return tuple_like(made, items)
     if initializer := class_member(cx, model, "__init__") is not MISSING:
         values = [
             _default(cx, model, field, is_called=False) for field in dataclasses.fields(model)

@@ -48,7 +48,7 @@ def plain(value: Any) -> Any:
     if isinstance(value, (DeviceNDArray, *_NUMBERS)) or type(value) is np.ndarray:
         return value
     if isinstance(value, tuple):
-        return made(type(value), list(map(plain, value)))
+        return made(type(value), list(map(plain, tuple.__iter__(value))))
     if isinstance(value, InOut):
         inner = plain(value.value)
         is_kept = isinstance(value, In) and isinstance(inner, np.ndarray | np.void)
@@ -67,7 +67,7 @@ def borrowed(values: Iterable[Any]) -> Iterator[DeviceNDArray]:
     """Those among `plain` values that view another library's memory."""
     for value in values:
         if isinstance(value, tuple):
-            yield from borrowed(value)
+            yield from borrowed(tuple.__iter__(value))
         elif isinstance(value, DeviceNDArray) and value._owner is not None:
             yield value
 
@@ -98,7 +98,7 @@ def places_of(values: Iterable[Any]) -> Places | None:
 def _arrays_in(values: Iterable[Any]) -> Iterator[Any]:
     for value in values:
         if isinstance(value, tuple):
-            yield from _arrays_in(value)
+            yield from _arrays_in(tuple.__iter__(value))
         elif isinstance(value, runtime.Array):
             yield value
         elif isinstance(value, np.ndarray):
@@ -124,7 +124,9 @@ def kind_of(value: Any) -> Any:
 def type_of(value: Any) -> types.Type:
     if isinstance(value, DeviceNDArray):
         return value._type
-    return types.Tuple(map(type_of, value)) if isinstance(value, tuple) else types.typeof(value)
+    if isinstance(value, tuple):
+        return types.Tuple(map(type_of, tuple.__iter__(value)))
+    return types.typeof(value)
 
 
 def converter(type: types.Type, is_nested: bool = False) -> Callable[[Any], Any]:
@@ -172,7 +174,8 @@ def _integer(type: types.Scalar, value: Any) -> Any:
 
 
 def _tuple(converters: list[Callable[[Any], Any]], value: Any) -> Any:
-    return made(type(value), [each(item) for each, item in zip(converters, value, strict=True)])
+    pairs = zip(converters, tuple.__iter__(value), strict=True)
+    return made(type(value), [each(item) for each, item in pairs])
 
 
 def _constant(is_nested: bool, value: Any) -> Any:

@@ -66,8 +66,9 @@ def _frozen(value: Any, names: set[str], seen: dict[int, Any]) -> Any:
     if isinstance(value, np.ndarray | np.void) and not hasattr(value, "copy_to_host"):
         return read_only(value)
     if isinstance(value, tuple):
-        items = [_frozen(item, names, seen) for item in value]
-        return made(type(value), items) if any(map(operator.is_not, items, value)) else value
+        fields = tuple(tuple.__iter__(value))
+        items = [_frozen(item, names, seen) for item in fields]
+        return made(type(value), items) if any(map(operator.is_not, items, fields)) else value
     return value
 
 
