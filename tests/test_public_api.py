@@ -43,7 +43,7 @@ OPAQUE = {"Func"}  # the class is public, for annotations, and its members are n
 # Members that are documented but not promised, since using them takes Treadle's internals.
 UNSTABLE = {
     "CodeGenerator": {"generate_script"},
-    "Driver": {"create_alarm", "load_external", "runs_all_phases"},
+    "Driver": {"create_alarm", "direct_launch", "load_external", "runs_all_phases"},
     "Dialect": {
         *("aligned_arguments", "finish", "matrix_unit", "target"),
         *("wide_load", "wide_store", "zeros"),

@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
+from treadle.core.tuples import released_with
+
 if TYPE_CHECKING:
     from treadle.compiler import Func
 
@@ -23,6 +25,7 @@ class Operand(NamedTuple):
     dtype: type[Any]
 
 
+@released_with(5)
 class Encoding(NamedTuple):
     """How the (K, N) matrix `b` is stored. Its scales and zero points have the same arrangement.
 
@@ -88,6 +91,7 @@ class Matmul(NamedTuple):
         return frozenset(["float16_scales"] * narrow + ["words"] * self.encoding.words)
 
 
+@released_with(9)
 class Attention(NamedTuple):
     """out = softmax(scale * q @ k.T + mask) @ v. The one number is `scale`.
 

@@ -24,6 +24,7 @@ from typing import Any, NamedTuple
 from treadle.compiler import ir
 from treadle.core import Device
 from treadle.core.errors import LocalMemoryError
+from treadle.core.tuples import released_with
 
 __all__ = [
     "Backend",
@@ -78,6 +79,7 @@ class Region(NamedTuple):
     size: int
 
 
+@released_with(3)
 class Code(NamedTuple):
     """Generated source, and whatever the driver must know to run it, in values that JSON holds.
 
